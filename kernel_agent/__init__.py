@@ -1,0 +1,1 @@
+"""An agent whose only action is running a cell."""

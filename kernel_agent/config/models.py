@@ -1,0 +1,93 @@
+"""Settings for providers, models and levels, and the endpoint that they add up to."""
+
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
+
+from kernel_agent.config.section import Section
+
+Api = Literal["chat_completions", "anthropic_messages", "responses"]
+
+
+class Price(Section):
+    """US dollars per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+class WireOptions(Section):
+    """How to talk to a model. A provider, a model or a level may set each; the later one wins."""
+
+    api: Api = "chat_completions"
+    path: str | None = None
+    """Replaces the format's usual path under `base_url`. It may carry a query."""
+    timeout: PositiveFloat = 300
+    """Seconds of silence from the server after which an attempt has failed."""
+    retries: NonNegativeInt = 4
+    headers: dict[str, SecretStr] = {}
+    params: dict[str, Any] = {}
+    """Merged into the request's body, such as `reasoning_effort` or `temperature`."""
+    reasoning_field: str | None = None
+    """Chat Completions: the field that carries reasoning back. Unset, it goes back in the field
+    that it came in. Empty, it is not sent back."""
+    images: bool = True
+    tools: bool = True
+    """False selects the text protocol, in which fenced code is the call."""
+    context_window: PositiveInt | None = None
+    max_output_tokens: PositiveInt | None = None
+    max_images: PositiveInt | None = None
+    """The most images that one request may hold."""
+    max_request_bytes: PositiveInt | None = None
+    price: Price | None = None
+
+
+class Connection(WireOptions):
+    """Where a model is served."""
+
+    base_url: str = ""
+    api_key: SecretStr | None = None
+    api_key_env: str | None = None
+    """The environment variable that holds the key."""
+    api_key_header: str | None = None
+    """The header that carries the key, where it is not the format's usual one."""
+    proxy: SecretStr | None = None
+    """Overrides `HTTPS_PROXY` and its kin."""
+    ca_bundle: str | None = None
+    """A PEM file of certificate authorities. Overrides `SSL_CERT_FILE`."""
+
+
+class ProviderSettings(Connection):
+    """A `[providers.NAME]` table, or a preset."""
+
+    base_url_env: str | None = None
+    """An environment variable that overrides `base_url`."""
+    default_model: str | None = None
+
+
+class ModelSettings(WireOptions):
+    """A `[models.NAME]` table."""
+
+    provider: str | None = None
+    id: str | None = None
+    """The provider's name for the model, if it is not NAME."""
+
+
+class LevelSettings(WireOptions):
+    """A `[levels.NAME]` table: a model chosen by role, such as `fast` or `deep`."""
+
+    model: str
+
+
+LOCAL_PROVIDER = "local"
+
+
+class Endpoint(Connection):
+    """One model with all its settings resolved. `api_key` is already read from the environment."""
+
+    provider: str
+    """`local` for the embedded model, and `custom` for a bare `base_url`."""
+    model: str
+    """Empty for the embedded default."""

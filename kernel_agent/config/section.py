@@ -1,0 +1,9 @@
+"""The base of every table in the settings."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Section(BaseModel):
+    """Refuses unknown keys, so that a misspelt one is an error and not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
