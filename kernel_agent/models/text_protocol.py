@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -26,8 +26,11 @@ from kernel_agent.models.text_reply import Parts, split_reply
 _INSTRUCTIONS = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").strip()
 
 
+@dataclass(frozen=True, eq=False)
 class CellReport(UserMessage):
     """A user message that ends with a cell's result, and not with a person's words."""
+
+    failed: bool = False
 
 
 class TextProtocol:
@@ -110,7 +113,9 @@ def _merge(run: Sequence[Message]) -> Message:
     if isinstance(run[-1], AssistantMessage):
         return AssistantMessage(text)
     images = tuple(i for m in run if not isinstance(m, AssistantMessage) for i in m.images)
-    return (CellReport if isinstance(run[-1], ToolResult) else UserMessage)(text, images)
+    if isinstance(run[-1], ToolResult):
+        return CellReport(text, images, run[-1].is_error)
+    return UserMessage(text, images)
 
 
 def _as_text(message: Message) -> str:

@@ -1,0 +1,130 @@
+"""The embedded model as a text-only `Model`, with the help that a small one needs."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.config.models import Endpoint
+from kernel_agent.errors import ContextOverflowError, ModelError
+from kernel_agent.events import Emit, Notice, TextDelta
+from kernel_agent.messages import AssistantMessage, Message, Reply, Request, Usage
+from kernel_agent.models.local.engine import Engine
+from kernel_agent.models.local.weights import find_weights
+from kernel_agent.models.text_protocol import CellReport
+from kernel_agent.models.text_reply import split_reply
+
+_SHORT_SYSTEM = Path(__file__).with_name("small_model.md").read_text(encoding="utf-8").strip()
+_SMALL_BYTES = 4e9
+_OPEN_FENCE = "```python\n"
+_FORCED_REPAIRS = 2
+
+
+class LocalModel:
+    def __init__(self, endpoint: Endpoint, context_window: int) -> None:
+        self._endpoint = endpoint
+        self._context_window = context_window
+        self._engine: Engine | None = None
+        self._small = True
+        self._preparing = asyncio.Lock()
+
+    async def prepare(self, emit: Emit) -> None:
+        await self._started_engine(emit)
+
+    async def reply(self, request: Request, emit: Emit) -> Reply:
+        engine = await self._started_engine(emit)
+        is_turn = request.purpose == "turn"
+        # Left alone, a small model guesses the answer and runs nothing.
+        prefill = _OPEN_FENCE if self._small and is_turn and _owes_a_cell(request.messages) else ""
+        text, usage, finish = prefill, Usage(), None
+        if prefill:
+            emit(TextDelta(prefill))
+        async with aclosing(engine.stream(self._body(request, prefill))) as chunks:
+            async for chunk in chunks:
+                _raise_for_error(chunk)
+                usage = _usage(chunk["timings"]) if "timings" in chunk else usage
+                for choice in chunk["choices"]:
+                    finish = choice["finish_reason"] or finish
+                    if delta := choice["delta"].get("content"):
+                        text += delta
+                        emit(TextDelta(delta))
+                if is_turn and split_reply(text, ended=False).call:
+                    break  # All that could follow is invented output.
+        return Reply(AssistantMessage(text), usage, "length" if finish == "length" else "stop")
+
+    async def aclose(self) -> None:
+        if self._engine:
+            await self._engine.aclose()
+
+    async def _started_engine(self, emit: Emit) -> Engine:
+        async with self._preparing:
+            if self._engine is None:
+                weights = await find_weights(self._endpoint.model, emit)
+                self._small = weights.path.stat().st_size < _SMALL_BYTES
+                if self._small:
+                    emit(Notice(_small_model_notice(weights.name)))
+                self._engine = Engine(weights.path, self._context_window)
+            await self._engine.start()
+            return self._engine
+
+    def _body(self, request: Request, prefill: str) -> dict[str, Any]:
+        system = _SHORT_SYSTEM if self._small and request.purpose != "title" else request.system
+        messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
+        if prefill:
+            messages.append({"role": "assistant", "content": prefill})
+        return {
+            # The likeliest words are the best first try, but would repeat a cell that failed.
+            "temperature": 0.7 if _failures(request.messages) else 0,
+            "max_tokens": self._endpoint.max_output_tokens or (1024 if self._small else -1),
+            "chat_template_kwargs": {"enable_thinking": False},
+            **self._endpoint.params,
+            "messages": messages,
+            "stream": True,
+            "timings_per_token": True,
+            "return_progress": True,  # Gives the engine a chance to stop within a long prompt.
+        }
+
+
+def _small_model_notice(name: str) -> str:
+    return (
+        f"Using {name} on this machine. It is a small model: slow, and often wrong beyond simple "
+        "questions. For a better one, set KERNEL_AGENT_BASE_URL and KERNEL_AGENT_MODEL, or a "
+        "provider's key such as OPENAI_API_KEY."
+    )
+
+
+def _failures(messages: Sequence[Message]) -> int:
+    """How many cells in a row have just failed."""
+    inputs = (m for m in reversed(messages) if not isinstance(m, AssistantMessage))
+    return len(list(takewhile(lambda m: isinstance(m, CellReport) and m.failed, inputs)))
+
+
+def _owes_a_cell(messages: Sequence[Message]) -> bool:
+    if not messages or isinstance(messages[-1], AssistantMessage):
+        return False
+    return not isinstance(messages[-1], CellReport) or 0 < _failures(messages) <= _FORCED_REPAIRS
+
+
+def _as_chat(message: Message) -> dict[str, str]:
+    if isinstance(message, AssistantMessage):
+        return {"role": "assistant", "content": message.text}
+    note = "\n[An image is shown to the user here. You cannot see it.]" * len(message.images)
+    return {"role": "user", "content": message.text + note}
+
+
+def _usage(timings: Any) -> Usage:
+    cached = timings["cache_n"]
+    return Usage(cached + timings["prompt_n"], timings["predicted_n"], cached)
+
+
+def _raise_for_error(chunk: Any) -> None:
+    if not (error := chunk.get("error")):
+        return
+    if error.get("type") == "exceed_context_size_error":
+        raise ContextOverflowError(
+            f"The request has {error['n_prompt_tokens']} tokens, and the embedded model's window "
+            f"holds {error['n_ctx']}. Raise --context-window, or start a new session."
+        )
+    raise ModelError(f"The embedded model failed: {error['message']}")
