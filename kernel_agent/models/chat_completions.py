@@ -1,0 +1,235 @@
+"""OpenAI's Chat Completions format, and the many servers that come close to it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kernel_agent.messages import (
+    TOOL_DESCRIPTION,
+    TOOL_NAME,
+    TOOL_PARAMETERS,
+    AssistantMessage,
+    Image,
+    Message,
+    Reply,
+    Request,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from kernel_agent.models.draft import Draft, DraftCall, Json, as_object, as_text, count
+from kernel_agent.models.failures import Failure, reported
+from kernel_agent.models.inline_tags import InlineTags
+from kernel_agent.models.quirks import Quirk
+from kernel_agent.models.wire import Wire, data_url, encode, objects
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_BRIDGE = b"," + encode({"role": "assistant", "content": "Noted."})
+# Google's stand-in for the signature of a call that Gemini did not write.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatDraft(Draft):
+    def __init__(self, origin: str, request: Request, offers_tool: bool) -> None:
+        super().__init__(origin, request, offers_tool)
+        self._content = InlineTags(self.text, self.reasoning)
+        self._indexes: list[int | None] = []
+        self._details: list[Json] = []
+        self._field: str | None = None
+        self._refused = False
+
+    def take(self, event: Json) -> None:
+        self.recognised |= "choices" in event
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self.usage = _usage(usage)
+        for choice in event.get("choices") or []:
+            if choice.get("index"):
+                continue
+            if choice.get("error"):
+                raise reported(choice)
+            if "delta" in choice:
+                self._take_delta(choice["delta"] or {})
+            elif "message" in choice:
+                self._take_delta(choice["message"])
+                self.finish = "stop"
+            if reason := choice.get("finish_reason"):
+                self._take_finish(reason.lower())
+
+    def native(self) -> Json:
+        extras = [call.extra for call in self.calls]
+        native = {"field": self._field, "details": self._details, "calls": any(extras) and extras}
+        return {key: value for key, value in native.items() if value}
+
+    def reply(self) -> Reply:
+        tagged = self._content.end(takes_calls=self.offers_tool)
+        self.calls = self.calls or tagged
+        if self._refused:
+            self.finish = "refusal"
+        return super().reply()
+
+    def _take_finish(self, reason: str) -> None:
+        if reason in ("error", "abort", "insufficient_system_resource") or "malformed" in reason:
+            raise Failure(f"gave up on its reply ({reason})")
+        if reason in ("length", "max_tokens", "model_length"):
+            self.finish = "length"
+        else:
+            self.finish = "refusal" if reason.startswith("content_filter") else "stop"
+
+    def _take_delta(self, delta: Json) -> None:
+        for name in _REASONING_FIELDS:
+            if isinstance(thought := delta.get(name), str) and thought:
+                self._field = self._field or name
+                self.reasoning.add(thought)
+                break  # Some servers send it under two names.
+        for detail in delta.get("reasoning_details") or []:
+            self._take_detail(detail)
+        content = delta.get("content") or []
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            self._content.add(part.get("text") or "")
+            for thought in objects(part.get("thinking")):
+                self.reasoning.add(thought.get("text"))
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self.text.add(refusal)
+        if function := delta.get("function_call"):
+            self._take_call({"function": function})
+        for piece in delta.get("tool_calls") or []:
+            self._take_call(piece)
+
+    def _take_detail(self, detail: Json) -> None:
+        """OpenRouter streams each signed block in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        is_same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not last or not is_same or "data" in detail or last.get("signature"):
+            self._details.append(dict(detail))
+            return
+        for key, value in detail.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+
+    def _take_call(self, piece: Json) -> None:
+        """Servers leave out, repeat or reuse `index` and `id`, so the arguments decide too."""
+        function, index = piece.get("function") or {}, piece.get("index")
+        call_id, name = piece.get("id") or "", function.get("name") or ""
+        arguments = as_text(function.get("arguments"))
+        peers = [c for c, i in zip(self.calls, self._indexes, strict=True) if index in (i, None)]
+        peers = [call for call in peers if call_id and call.id == call_id] or peers
+        call = peers[-1] if peers else None
+        opens = arguments.lstrip().startswith("{")
+        if call and call_id == call.id != "" and arguments == call.arguments:
+            arguments = ""  # The whole call, once more.
+        elif call and call.arguments == "{}" and opens and call_id in ("", call.id):
+            call.arguments = ""  # That was a placeholder.
+        elif (
+            call is None
+            or (name and call.id and call_id not in ("", call.id) and (opens or not arguments))
+            or (opens and call.arguments.rstrip().endswith("}") and as_object(call.arguments))
+        ):
+            call = DraftCall(name=name or (call.name if call else ""))
+            self.calls.append(call)
+            self._indexes.append(index)
+        call.id = call.id or call_id
+        call.name = name if name.startswith(call.name) else call.name + name
+        call.arguments += arguments
+        call.extra = piece.get("extra_content") or call.extra
+
+
+def _usage(usage: Json) -> Usage:
+    read = count(usage, "prompt_tokens")
+    cached = count(usage, "prompt_tokens_details", "cached_tokens")
+    return Usage(
+        read,
+        # Gemini and xAI count reasoning in the total alone.
+        max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read),
+        cached or count(usage, "prompt_cache_hit_tokens") or count(usage, "cached_tokens"),
+        count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )
+
+
+class ChatCompletions(Wire):
+    path = "chat/completions"
+    draft_type = ChatDraft
+    call_id_pattern = r"[\w.:-]{1,40}"
+
+    def _head(self, system: str, tool: bool) -> bytes:
+        fields, limit = self._params(tool)
+        if limit:
+            # A server that lacks the new name may ignore it, while one that lacks the old says so.
+            is_new = "max_completion_tokens" in self.endpoint.params
+            is_new ^= Quirk.OTHER_LIMIT_NAME in self.quirks
+            fields["max_completion_tokens" if is_new else "max_tokens"] = limit
+        if Quirk.NO_STREAM_OPTIONS not in self.quirks:
+            fields.setdefault("stream_options", {"include_usage": True})
+        if tool:
+            function = {"name": TOOL_NAME, "description": TOOL_DESCRIPTION}
+            fields["tools"] = [
+                {"type": "function", "function": {**function, "parameters": TOOL_PARAMETERS}}
+            ]
+        head = self._open(fields, "messages")
+        return head + encode({"role": "system", "content": system}) + b"," if system else head
+
+    def _encode(self, message: Message) -> bytes:
+        if isinstance(message, UserMessage):
+            return b"," + _user(message.text, message.images)
+        if isinstance(message, AssistantMessage):
+            return b"," + encode(self._assistant(message))
+        result = {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+        if not message.images:
+            return b"," + encode(result)
+        # A tool message holds no images. They follow a line break, which JSON here never has.
+        caption = f"Images from the output of call {message.call_id}:"
+        return b",%s\n,%s" % (encode(result), _user(caption, message.images))
+
+    def _join(self, messages: Sequence[Message], pieces: list[bytes]) -> Iterator[bytes]:
+        bridge = _BRIDGE if Quirk.ALTERNATING_ROLES in self.quirks else b""
+        pictures: list[bytes] = []
+        previous = messages[0]
+        yield pieces[0][1:]
+        for message, piece in zip(messages[1:], pieces[1:], strict=True):
+            if isinstance(message, ToolResult):
+                if message.images and self._sees_images:
+                    piece, _, picture = piece.partition(b"\n")
+                    pictures += [bridge, picture]
+            elif pictures:
+                yield from pictures
+                pictures = []
+            if bridge and isinstance(message, UserMessage):
+                yield b"" if isinstance(previous, AssistantMessage) else bridge
+            yield piece
+            previous = message
+        yield from pictures
+
+    def _assistant(self, message: AssistantMessage) -> Json:
+        fields: Json = {"role": "assistant", "content": message.text}
+        extras = iter(objects(message.native.get("calls")))
+        for number, call in enumerate(message.calls):
+            function = {"name": call.name, "arguments": call.arguments}
+            entry: Json = {"id": call.id, "type": "function", "function": function}
+            must_sign = number == 0 and Quirk.SIGNED_CALLS in self.quirks
+            if extra := next(extras, None) or (must_sign and _UNSIGNED):
+                entry["extra_content"] = extra
+            fields.setdefault("tool_calls", []).append(entry)
+        if not message.text.strip():
+            fields["content"] = None
+        return self._reasoning(message) | fields
+
+    def _reasoning(self, message: AssistantMessage) -> Json:
+        name = self.endpoint.reasoning_field
+        if name == "" or Quirk.NO_REASONING_FIELD in self.quirks:
+            return {}
+        if Quirk.ALWAYS_REASONING in self.quirks:
+            name = name or "reasoning_content"
+        fields: Json = {}
+        if details := objects(message.native.get("details")):
+            fields["reasoning_details"] = details
+        if name and (message.reasoning or message.calls):
+            fields[name] = message.reasoning
+        elif not details and message.native.get("field") in _REASONING_FIELDS:
+            fields[message.native["field"]] = message.reasoning
+        return fields
+
+
+def _user(text: str, images: Sequence[Image]) -> bytes:
+    parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+    content: Any = [{"type": "text", "text": text}, *parts] if parts else text
+    return encode({"role": "user", "content": content})

@@ -1,0 +1,187 @@
+"""What went wrong with one attempt, and the line that tells the user its cause and fix."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from kernel_agent.config.models import Endpoint
+from kernel_agent.errors import ContextOverflowError, ModelError
+
+_OVERFLOW = (
+    r"context.(?:length|window|size|limit)|(?:prompt|input|request|messages?) (?:is |are )?too long"
+    r"|maximum (?:prompt|model|input) length|input token count|prompt token count|max_model_len"
+    r"|tokens exceeds? the|model token limit|reduce the length|too many (?:\w+ )?(?:tokens|images)"
+    r"|too large for model|range of input length|max_new_tokens. must be|too much media"
+    r"|(?:request|payload|entity|body).(?:size |is )?(?:too.large|exceeds)|many-image"
+    r"|at most [1-9]\d* image|(?:number of|up to \d+|maximum of \d+) images|image exceeds"
+)
+_NO_CREDIT = (
+    r"insufficient.(?:quota|balance|credits|funds)|credit balance|exceeded your current quota"
+    r"|spend(?:ing)? limit|usage limits?\b|billing.hard.limit|out of credits"
+)
+_BAD_KEY = r"(?:invalid|incorrect|valid|missing).{0,12}api.key|api.key.{0,12}(?:not valid|invalid)"
+_NO_MODEL = (
+    r"model.{0,120}(?:not.found|not exist|decommissioned)|not_found_error.*model|model: "
+    r"|(?:unknown|invalid|no such|not a valid) model|deployment.?not.?found"
+)
+_STATUS_OF_CODE = {
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "invalid_image": 400,
+}
+
+
+@dataclass
+class Failure(Exception):
+    """One failed attempt. With a `status`, `text` is the server's words; without, it is ours."""
+
+    text: str
+    status: int | None = None
+    fix: str = "Try again later."
+    codes: str = ""
+    retry_after: float | None = None
+    permanent: bool = False
+    unreached: bool = False
+    """No connection has ever been made."""
+
+    @property
+    def words(self) -> str:
+        return f"{self.codes} {self.text}"
+
+    def says(self, pattern: str) -> bool:
+        return self.status is not None and bool(re.search(pattern, self.words, re.IGNORECASE))
+
+    @property
+    def is_overflow(self) -> bool:
+        if self.status == 429:  # "Too many tokens" is a rate limit here, and passes.
+            return self.says("request too large")
+        return self.status == 413 or self.says(_OVERFLOW)
+
+    @property
+    def is_out_of_credit(self) -> bool:
+        # Gemini words its limit per minute as a quota, but says when to come back.
+        passes = self.retry_after is not None and not self.says("insufficient_quota")
+        return self.status == 402 or (self.says(_NO_CREDIT) and not passes)
+
+    @property
+    def is_transient(self) -> bool:
+        if self.permanent or self.is_overflow or self.is_out_of_credit:
+            return False
+        return self.status is None or self.status in (408, 409, 429) or self.status >= 500
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether a changed request might pass. llama.cpp refuses with 500, OpenRouter with 404."""
+        return self.status in (400, 404, 415, 422, 500, 501) and not self.is_overflow
+
+
+def reported(body: Any, status: int | None = None) -> Failure:
+    """The failure that an error's JSON describes. An error inside a stream has no `status`."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    fields = body if isinstance(body, dict) else {}
+    codes = [str(fields[key]) for key in ("code", "type", "param") if fields.get(key)]
+    for code in codes:
+        is_status = re.fullmatch(r"[45]\d\d", code)
+        status = status or (int(code) if is_status else _STATUS_OF_CODE.get(code))
+    return Failure(" ".join(_words(body).split())[:4000], status or 500, codes=" ".join(codes))
+
+
+def _words(error: Any) -> str:
+    if isinstance(error, list):
+        return "; ".join(map(_words, error))
+    if not isinstance(error, dict):
+        return str(error)
+    if "msg" in error and isinstance(place := error.get("loc"), list):
+        return f"{'.'.join(map(str, place))}: {error['msg']}"
+    text = _words(error.get("message") or error.get("detail") or json.dumps(error))
+    # OpenRouter keeps the real provider's words here.
+    upstream = isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw")
+    return f"{text}: {upstream}" if upstream else text
+
+
+def explain(failure: Failure, endpoint: Endpoint, attempts: int) -> ModelError:
+    server = f"The model server at {public_url(endpoint.base_url)}"
+    if failure.status is None:
+        cause, fix = failure.text, failure.fix
+    else:
+        cause, fix = _diagnose(failure, endpoint)
+        said = quote(failure.text, endpoint).rstrip(".")
+        cause += f" ({failure.status}: {said})" if said else f" ({failure.status})"
+    tries = f" on the last of {attempts} attempts" if attempts > 1 and not failure.unreached else ""
+    kind = ContextOverflowError if failure.is_overflow else ModelError
+    return kind(quote(f"{server} {cause}{tries}. {fix}", endpoint, limit=900))
+
+
+def _diagnose(failure: Failure, endpoint: Endpoint) -> tuple[str, str]:
+    variable = endpoint.api_key_env or "KERNEL_AGENT_API_KEY"
+    if failure.is_overflow:
+        fix = "Start a new session, or choose a model with a larger context window."
+        return "found the request too large", fix
+    if failure.is_out_of_credit:
+        return "says that the quota is used up", "Check the account's billing, or change `--model`."
+    if failure.status == 407:
+        return "is behind a proxy that refused us", "Check the user and password in its URL."
+    if failure.status == 401 or failure.says(_BAD_KEY):
+        if endpoint.api_key:
+            return "refused the API key", f"Check {variable}, or `api_key` in the config."
+        return "needs an API key", f"Set {variable}."
+    if failure.status == 403:
+        return "denied access", f"Check that the key in {variable} may use `{endpoint.model}`."
+    if failure.says(_NO_MODEL) and not failure.is_transient:
+        return f"does not know the model `{endpoint.model}`", "Check the name given to `--model`."
+    if failure.status in (404, 405):
+        return "has no such API", url_advice(endpoint)
+    if failure.status == 429:
+        wait = f"{failure.retry_after:.0f} s" if (failure.retry_after or 0) >= 1 else "a while"
+        return "is limiting our requests", f"Wait {wait} and try again."
+    if failure.is_transient:
+        return "failed", "Try again later."
+    return "refused the request", "Check the model's `params` and `api` settings."
+
+
+def url_advice(endpoint: Endpoint) -> str:
+    lacks_version = not re.search(r"/v\d", urlsplit(endpoint.base_url).path)
+    if lacks_version and endpoint.api != "anthropic_messages":
+        return "Check the base URL: it usually ends in /v1."
+    return f"Check the base URL, and that the server speaks `{endpoint.api}` (see `--api`)."
+
+
+def public_url(url: str) -> str:
+    """A URL without its credentials and its query."""
+    return re.sub(r"[?#].*", "", re.sub(r"(?<=://).*@", "", url))
+
+
+def quote(text: str, endpoint: Endpoint, limit: int = 300) -> str:
+    """Someone else's text as one printable line, with none of the endpoint's secrets."""
+    for secret in sorted(filter(None, _secrets(endpoint)), key=len, reverse=True):
+        # A placeholder key, such as "x", must not eat parts of words.
+        edge = "" if len(secret) >= 8 else r"[\w./:-]"
+        pattern = rf"(?<!{edge}){re.escape(secret)}(?!\w)" if edge else re.escape(secret)
+        text = re.sub(pattern, "***", text)
+    text = re.sub(r"[\w-]*\*{3,}[\w-]*", "***", text)  # Providers echo both ends of a key.
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def _secrets(endpoint: Endpoint) -> list[str]:
+    secrets = [endpoint.api_key.get_secret_value().strip()] if endpoint.api_key else []
+    values = [word for v in endpoint.headers.values() for word in v.get_secret_value().split()]
+    proxy = endpoint.proxy.get_secret_value() if endpoint.proxy else ""
+    for url in (endpoint.base_url, endpoint.path or "", proxy):
+        if login := re.search(r"://([^/]*)@", url):
+            secret = login[1].split(":", 1)[-1]
+            secrets += [secret, unquote(secret)]
+        values += [value for _, value in parse_qsl(url.partition("?")[2])]
+    return secrets + [value for value in values if len(value) >= 8]

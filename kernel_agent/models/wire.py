@@ -1,0 +1,189 @@
+"""A request as bytes: what the encoders of all wire formats share.
+
+The bytes depend only on the request and the endpoint, and the messages come last. So each request
+begins with the one before it, which is what providers' caches need.
+"""
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary, WeakSet
+
+from kernel_agent.config.models import Endpoint
+from kernel_agent.errors import ConfigError
+from kernel_agent.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Request,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from kernel_agent.models.draft import Draft, Json, as_object, well_formed
+from kernel_agent.models.quirks import Quirk
+
+_OURS = ("messages", "input", "system", "instructions", "tools", "stream")
+_LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_NO_IMAGE = "[An image is left out here, since this model cannot see images.]"
+_OPENING = UserMessage("(The conversation starts here.)")
+_CONTINUE = UserMessage("Continue.")
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=str)
+
+
+def encode(*values: Any) -> bytes:
+    """JSON values, with commas between. Keys are sorted, since a notebook's get sorted on disk."""
+    return well_formed(",".join(map(_JSON.encode, values))).encode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in a list that came from a notebook's metadata, which anyone may have edited."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def in_order(message: AssistantMessage) -> Iterator[tuple[Json, str | ToolCall | None]]:
+    """A reply's parts as the model wrote them, each with its entry in `native["layout"]`.
+
+    An entry is `{"reasoning": item}`, `{"text": length}` or `{"call": true}`. Signed reasoning is
+    valid only in its own place, so it is dropped from a reply that has been edited since.
+    """
+    layout = objects(message.native.get("layout"))
+    lengths = [entry["text"] for entry in layout if isinstance(entry.get("text"), int)]
+    calls = sum("call" in entry for entry in layout)
+    if sum(lengths) != len(message.text) or calls < len(message.calls):
+        layout = [{"text": len(message.text)}, *({"call": True} for _ in message.calls)]
+    text, remaining_calls = message.text, iter(message.calls)
+    thoughts: list[tuple[Json, None]] = []
+    for entry in layout:
+        part: str | ToolCall = ""
+        if "call" in entry:
+            part = next(remaining_calls, "")  # The last may have been cut off.
+        elif isinstance(length := entry.get("text"), int):
+            part, text = text[:length], text[length:]
+        elif isinstance(entry.get("reasoning"), dict):
+            thoughts.append((entry, None))
+        # Providers refuse blank text, and reasoning that leads to nothing.
+        if isinstance(part, ToolCall) or part.strip():
+            yield from thoughts
+            yield entry, part
+            thoughts = []
+
+
+class Wire(ABC):
+    """One format, as one server takes it."""
+
+    path: ClassVar[str]
+    headers: ClassVar[Mapping[str, str]] = {}
+    key_header: ClassVar[str] = "Authorization"
+    draft_type: ClassVar[type[Draft]]
+    call_id_pattern: ClassVar[str] = r"[\w-]{1,64}"
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        quirks: frozenset[Quirk] = frozenset(),
+        unsigned: Iterable[Message] = (),
+    ) -> None:
+        if clash := next((key for key in _OURS if key in endpoint.params), None):
+            raise ConfigError(f"kernel-agent sets `{clash}` itself. Remove it from `params`.")
+        self.endpoint, self.quirks = endpoint, quirks
+        self._origin = f"{endpoint.api}/{endpoint.provider}/{endpoint.model}"
+        self._unsigned = WeakSet(unsigned)
+        self._encoded: WeakKeyDictionary[Message, bytes] = WeakKeyDictionary()
+        self._heads: dict[bool, tuple[str, bytes]] = {}
+
+    def body(self, request: Request) -> bytes:
+        tool = self._offers_tool(request)
+        system, head = self._heads.get(tool, (None, b""))
+        if system != request.system:
+            head = self._head(request.system, tool)
+            self._heads[tool] = request.system, head
+        messages = list(request.messages)
+        if not messages or isinstance(messages[0], AssistantMessage):
+            messages.insert(0, _OPENING)
+        if isinstance(messages[-1], AssistantMessage):
+            messages.append(_CONTINUE)
+        known = self._encoded.get
+        pieces = [known(message) or self._remember(message) for message in messages]
+        return b"".join([head, *self._join(messages, pieces), b"]}"])
+
+    def draft(self, request: Request) -> Draft:
+        return self.draft_type(self._origin, request, self._offers_tool(request))
+
+    def adapted(self, quirk: Quirk, request: Request) -> Self:
+        if quirk is Quirk.STALE_REASONING:  # Reasoning that is yet to come will be good again.
+            return type(self)(self.endpoint, self.quirks, [*self._unsigned, *request.messages])
+        return type(self)(self.endpoint, self.quirks | {quirk}, self._unsigned)
+
+    @abstractmethod
+    def _head(self, system: str, tool: bool) -> bytes:
+        """The body up to the first message."""
+
+    @abstractmethod
+    def _encode(self, message: Message) -> bytes:
+        """One message, which `_acceptable` has been through."""
+
+    @abstractmethod
+    def _join(self, messages: Sequence[Message], pieces: list[bytes]) -> Iterable[bytes]:
+        """The encoded messages, with all that goes between them."""
+
+    @property
+    def _sees_images(self) -> bool:
+        return self.endpoint.images and Quirk.NO_IMAGES not in self.quirks
+
+    def _offers_tool(self, request: Request) -> bool:
+        return self.endpoint.tools and request.purpose != "title"
+
+    def _params(self, tool: bool) -> tuple[Json, int | None]:
+        """The user's params, and apart from them the output limit, however it was spelt."""
+        params = dict(self.endpoint.params)
+        limits = [params.pop(name) for name in _LIMIT_NAMES if name in params]
+        if not tool:
+            params.pop("tool_choice", None)
+            params.pop("parallel_tool_calls", None)
+        return params, limits[-1] if limits else self.endpoint.max_output_tokens
+
+    def _open(self, fields: Json, list_name: str) -> bytes:
+        fields = {"model": self.endpoint.model, "stream": True, **fields}
+        return b'%s,"%s":[' % (encode(fields)[:-1], list_name.encode())
+
+    def _remember(self, message: Message) -> bytes:
+        encoded = self._encoded[message] = self._encode(self._acceptable(message))
+        return encoded
+
+    def _acceptable(self, message: Message) -> Message:
+        """The message without what this server would refuse. Another model may have written it."""
+        if isinstance(message, AssistantMessage):
+            is_ours = message.native.get("origin") == self._origin and message not in self._unsigned
+            text = message.text if message.text.strip() or message.calls else "(no reply)"
+            calls = tuple(map(self._acceptable_call, message.calls))
+            native = message.native if is_ours else {}
+            return AssistantMessage(text, calls, message.reasoning, native)
+        text, images = message.text if message.text.strip() else "", message.images
+        if images and not self._sees_images:
+            text, images = "\n".join([text, *[_NO_IMAGE] * len(images)]).lstrip("\n"), ()
+        if isinstance(message, ToolResult):
+            call_id, text = self._call_id(message.call_id), text or "(no text output)"
+            return replace(message, call_id=call_id, text=text, images=images)
+        return UserMessage(text or "(no text)", images)
+
+    def _acceptable_call(self, call: ToolCall) -> ToolCall:
+        name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
+        arguments = call.arguments
+        if as_object(arguments) is None:  # Many servers parse the history's arguments.
+            arguments = _JSON.encode({"invalid_arguments": arguments} if arguments else {})
+        return ToolCall(self._call_id(call.id), name, arguments)
+
+    def _call_id(self, call_id: str) -> str:
+        pattern = "[a-zA-Z0-9]{9}" if Quirk.SHORT_CALL_IDS in self.quirks else self.call_id_pattern
+        if re.fullmatch(pattern, call_id, re.ASCII):
+            return call_id
+        return hashlib.sha256(encode(call_id)).hexdigest()[:9]
