@@ -31,6 +31,7 @@ class AnthropicDraft(Draft):
         super().__init__(origin, request, offers_tool)
         self._layout: list[Json] = []
         self._blocks: dict[int | None, Json | DraftCall] = {}
+        self._streamed: dict[int | None, str] = {}
         self._usage: Json = {}
 
     def take(self, event: Json) -> None:
@@ -65,7 +66,7 @@ class AnthropicDraft(Draft):
             arguments = as_text(block.get("input") or None)
             call = DraftCall(block.get("id") or "", block.get("name") or "", arguments)
             self.calls.append(call)
-            self._blocks[index] = call
+            self._blocks[index], self._streamed[index] = call, ""
             self._layout.append({"call": True})
         elif kind == "text":
             self._blocks[index] = entry = {"text": 0}
@@ -83,7 +84,9 @@ class AnthropicDraft(Draft):
             self._start(index, {"type": "text"})
         block = self._blocks.get(index)
         if isinstance(block, DraftCall):
-            block.arguments += delta.get("partial_json") or ""
+            if piece := delta.get("partial_json"):
+                # Some gateways send the input whole at the start, and then stream it too.
+                block.arguments = self._streamed[index] = self._streamed.get(index, "") + piece
         elif block is not None and "text" in block:
             before = self.text.length
             self.text.add(delta.get("text"))

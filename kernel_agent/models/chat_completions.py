@@ -36,6 +36,7 @@ class ChatDraft(Draft):
         self._details: list[Json] = []
         self._field: str | None = None
         self._refused = False
+        self.patience = 5.0  # Usage follows the finish reason, and on some servers more calls do.
 
     def take(self, event: Json) -> None:
         self.recognised |= "choices" in event
@@ -46,13 +47,17 @@ class ChatDraft(Draft):
                 continue
             if choice.get("error"):
                 raise reported(choice)
-            if "delta" in choice:
-                self._take_delta(choice["delta"] or {})
-            elif "message" in choice:
+            if choice.get("delta") is not None:
+                self._take_delta(choice["delta"])
+            elif choice.get("message"):
                 self._take_delta(choice["message"])
                 self.finish = "stop"
             if reason := choice.get("finish_reason"):
                 self._take_finish(reason.lower())
+
+    def take_done(self) -> None:
+        super().take_done()
+        self.patience = 0.5
 
     def native(self) -> Json:
         extras = [call.extra for call in self.calls]
@@ -94,6 +99,8 @@ class ChatDraft(Draft):
             self._take_call({"function": function})
         for piece in delta.get("tool_calls") or []:
             self._take_call(piece)
+            if self.finish == "stop" and as_object(self.calls[-1].arguments) is None:
+                self.finish = None  # That finish was only the last call's.
 
     def _take_detail(self, detail: Json) -> None:
         """OpenRouter streams each signed block in pieces, and wants it back whole."""

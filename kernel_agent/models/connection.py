@@ -22,7 +22,6 @@ from kernel_agent.models.retry import requested_delay
 from kernel_agent.models.wire import Wire
 
 _CONNECT_SECONDS = 5.0
-_DRAIN_SECONDS = 1.0
 _MOST_REDIRECTS = 3
 _LONGEST_ERROR = 65536
 
@@ -98,8 +97,8 @@ class Connection:
             async with asyncio.timeout(None) as drain:
                 async for chunk in response.aiter_bytes():
                     self._take(stream.feed(chunk), draft, emit)
-                    if draft.finish and drain.when() is None:
-                        drain.reschedule(asyncio.get_running_loop().time() + _DRAIN_SECONDS)
+                    deadline = asyncio.get_running_loop().time() + draft.patience
+                    drain.reschedule(deadline if draft.finish else None)
         except TimeoutError:
             if not drain.expired():
                 raise

@@ -92,6 +92,8 @@ class Draft(ABC):
         """Whether anything so far was in this format."""
         self.finish: Literal["stop", "length", "refusal"] | None = None
         """Set once the server has said that the reply is over."""
+        self.patience = 0.5
+        """Seconds to wait for anything more after that."""
 
     @abstractmethod
     def take(self, event: Json) -> None:

@@ -23,7 +23,7 @@ _NO_CREDIT = (
 )
 _BAD_KEY = r"(?:invalid|incorrect|valid|missing).{0,12}api.key|api.key.{0,12}(?:not valid|invalid)"
 _NO_MODEL = (
-    r"model.{0,120}(?:not.found|not exist|decommissioned)|not_found_error.*model|model: "
+    r"model.{0,120}(?:not.found|not exist|decommissioned)|(?:^|error) model: "
     r"|(?:unknown|invalid|no such|not a valid) model|deployment.?not.?found"
 )
 _STATUS_OF_CODE = {
@@ -40,7 +40,7 @@ _STATUS_OF_CODE = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure(Exception):
     """One failed attempt. With a `status`, `text` is the server's words; without, it is ours."""
 
@@ -81,7 +81,9 @@ class Failure(Exception):
     @property
     def is_refusal(self) -> bool:
         """Whether a changed request might pass. llama.cpp refuses with 500, OpenRouter with 404."""
-        return self.status in (400, 404, 415, 422, 500, 501) and not self.is_overflow
+        if self.is_overflow or self.says(_NO_MODEL):
+            return False
+        return self.status in (400, 404, 415, 422, 500, 501)
 
 
 def reported(body: Any, status: int | None = None) -> Failure:

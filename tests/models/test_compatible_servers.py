@@ -58,6 +58,37 @@ def test_parallel_calls_are_told_apart_and_get_unique_ids(pieces):
     assert {call.name for call in calls} == {"run_python"}
 
 
+def test_a_cut_after_an_early_finish_reason_is_still_retried():
+    early = events(piece(A, index=0), STOP, piece(B[:5], index=1))
+    with converse(early, run("a", "b")) as talk:
+        assert codes(talk.step()) == ["a", "b"]
+
+
+def test_input_that_comes_both_whole_and_streamed_counts_once():
+    block = {"type": "tool_use", "id": "x", "name": "run_python", "input": {"code": "a"}}
+    stream = events(
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": {"partial_json": A}},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+    )
+    with converse(stream, api="anthropic_messages") as talk:
+        assert codes(talk.step()) == ["a"]
+
+
+def test_a_stream_left_open_after_its_end_does_not_hold_up_the_reply():
+    stream = events(delta(content="Hi"), STOP, "[DONE]")
+    with converse(raw(stream.body, headers={"Content-Length": 9999}), timeout=3600) as talk:
+        assert talk.step().message.text == "Hi"
+
+
+def test_an_unknown_vision_model_is_not_taken_for_a_refusal_of_images():
+    with converse(fail(404, "model 'llama-vision' not found")) as talk:
+        talk.history = [UserMessage("Look", (PICTURE,))]
+        with pytest.raises(ModelError, match="does not know the model"):
+            talk.step()
+    assert not talk.seen(Notice)
+
+
 def test_gemini_gets_its_thought_signature_back():
     signed = {"google": {"thought_signature": "opaque"}}
     with converse(events(piece(A, extra_content=signed), piece(B), STOP), say("ok")) as talk:

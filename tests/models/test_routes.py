@@ -116,6 +116,22 @@ def test_a_private_authority_must_be_named(tls, monkeypatch):
         assert talk.step().message.text == "ok"
 
 
+def test_https_to_a_plain_server_suggests_http(tls):
+    class Plain(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(65536)
+            self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Plain) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"https://127.0.0.1:{server.server_address[1]}/v1"
+        with (
+            converse(base_url=url, ca_bundle=tls[1]) as talk,
+            pytest.raises(ModelError, match="start the base URL with http://"),
+        ):
+            talk.step()
+
+
 def test_the_proxy_setting_holds_even_for_loopback(proxy):
     with converse(say("ok"), proxy=proxy.url) as talk:
         proxy.target = talk.server.port

@@ -115,7 +115,7 @@ class ScriptedModel:
             self._errors.append(error)
             step = fail(400, f"The script raised {error!r}.")
         if isinstance(step, Raw):
-            headers = {**step.headers, "Content-Length": len(step.body)}
+            headers = {"Content-Length": len(step.body), **step.headers}
             lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
             sock.sendall(f"HTTP/1.1 {step.status} Scripted\r\n{lines}\r\n".encode() + step.body)
             return True
