@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kernel_agent.errors import ModelError
@@ -31,6 +32,15 @@ class Engine:
     async def start(self) -> None:
         if self._process and self._process.returncode is None:
             return
+        with TemporaryDirectory(prefix="kernel-agent-", ignore_cleanup_errors=True) as folder:
+            try:
+                await self._launch(folder)
+                await self._receive(0)
+            except BaseException:
+                await self.aclose()
+                raise
+
+    async def _launch(self, folder: str) -> None:
         self._last_words.clear()
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", Path(__file__).with_name("worker.py")),
@@ -41,14 +51,10 @@ class Engine:
             # Threads that spin for long starve one another on a busy machine.
             env={"GOMP_SPINCOUNT": "10000", **os.environ},
             start_new_session=True,  # Ctrl-C is for the host, which then cancels the request.
+            cwd=folder,
             limit=2**24,
         )
         self._logging = asyncio.create_task(self._log_stderr(self._process))
-        try:
-            await self._receive(0)
-        except BaseException:
-            await self.aclose()
-            raise
 
     async def stream(self, body: Mapping[str, Any]) -> AsyncGenerator[Any, None]:
         """The chunks of one chat completion. Closing this early stops the generation."""
@@ -90,8 +96,9 @@ class Engine:
                 "The embedded model's engine stopped, perhaps for lack of memory. "
                 "Close other programs or lower --context-window, and try again."
             )
-        causes = [line.partition(" E ")[2] for line in self._last_words if " E " in line]
-        cause = causes[0] if causes else "".join(list(self._last_words)[-1:]) or "it was killed"
+        errors = [line for line in self._last_words if " E " in line]
+        cause = next(iter(errors or reversed(self._last_words)), "the engine was killed")
+        cause = cause.rpartition(": ")[2].removesuffix(f" from {self._weights}")
         raise ModelError(
             f"Could not load {self._weights} ({cause}). Check that it is a whole GGUF file, "
             "and that there is enough free memory."

@@ -18,7 +18,8 @@ from kernel_agent.models.text_reply import split_reply
 
 _SHORT_SYSTEM = Path(__file__).with_name("small_model.md").read_text(encoding="utf-8").strip()
 _SMALL_BYTES = 4e9
-_OPEN_FENCE = "```python\n"
+# Unlike a prefilled message, a grammar leaves the chat template, and so the prompt cache, alone.
+_OPENS_WITH_A_CELL = {"grammar": r'root ::= "```python\n" .*'}
 _FORCED_REPAIRS = 2
 
 
@@ -35,13 +36,8 @@ class LocalModel:
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         engine = await self._started_engine(emit)
-        is_turn = request.purpose == "turn"
-        # Left alone, a small model guesses the answer and runs nothing.
-        prefill = _OPEN_FENCE if self._small and is_turn and _owes_a_cell(request.messages) else ""
-        text, usage, finish = prefill, Usage(), None
-        if prefill:
-            emit(TextDelta(prefill))
-        async with aclosing(engine.stream(self._body(request, prefill))) as chunks:
+        text, usage, finish = "", Usage(), None
+        async with aclosing(engine.stream(self._body(request))) as chunks:
             async for chunk in chunks:
                 _raise_for_error(chunk)
                 usage = _usage(chunk["timings"]) if "timings" in chunk else usage
@@ -50,7 +46,7 @@ class LocalModel:
                     if delta := choice["delta"].get("content"):
                         text += delta
                         emit(TextDelta(delta))
-                if is_turn and split_reply(text, ended=False).call:
+                if request.purpose == "turn" and split_reply(text, ended=False).call:
                     break  # All that could follow is invented output.
         return Reply(AssistantMessage(text), usage, "length" if finish == "length" else "stop")
 
@@ -69,16 +65,17 @@ class LocalModel:
             await self._engine.start()
             return self._engine
 
-    def _body(self, request: Request, prefill: str) -> dict[str, Any]:
+    def _body(self, request: Request) -> dict[str, Any]:
         system = _SHORT_SYSTEM if self._small and request.purpose != "title" else request.system
         messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
-        if prefill:
-            messages.append({"role": "assistant", "content": prefill})
+        # Left alone, a small model guesses the answer and runs nothing.
+        needs_push = self._small and request.purpose == "turn" and _owes_a_cell(request.messages)
         return {
             # The likeliest words are the best first try, but would repeat a cell that failed.
             "temperature": 0.7 if _failures(request.messages) else 0,
             "max_tokens": self._endpoint.max_output_tokens or (1024 if self._small else -1),
             "chat_template_kwargs": {"enable_thinking": False},
+            **(_OPENS_WITH_A_CELL if needs_push else {}),
             **self._endpoint.params,
             "messages": messages,
             "stream": True,
@@ -110,7 +107,9 @@ def _owes_a_cell(messages: Sequence[Message]) -> bool:
 def _as_chat(message: Message) -> dict[str, str]:
     if isinstance(message, AssistantMessage):
         return {"role": "assistant", "content": message.text}
-    note = "\n[An image is shown to the user here. You cannot see it.]" * len(message.images)
+    note = "\n[The user sees an image here. You cannot, so do not describe it.]" * len(
+        message.images
+    )
     return {"role": "user", "content": message.text + note}
 
 

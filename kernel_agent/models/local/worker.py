@@ -9,7 +9,6 @@ import os
 import queue
 import secrets
 import sys
-import tempfile
 import threading
 from contextlib import suppress
 from functools import partial
@@ -57,16 +56,11 @@ def _load(path: str, context_window: int) -> Any:
     params.verbosity = 1
     params.reasoning_format = xllamacpp.common_reasoning_format.COMMON_REASONING_FORMAT_NONE
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
-    # The engine insists on listening. It gets a key that nobody knows, and a Unix socket in a
-    # private folder that is deleted at once. The name is relative, as such paths must be short.
+    # The engine insists on listening. It gets a key that nobody knows, and a Unix socket in the
+    # working folder, which is private, and which the host deletes once the model has loaded.
     params.api_keys = [secrets.token_hex(32)]
     params.hostnames = ["engine.sock"]
-    with tempfile.TemporaryDirectory(prefix="kernel-agent-", ignore_cleanup_errors=True) as folder:
-        os.chdir(folder)
-        try:
-            return xllamacpp.Server(params)
-        finally:
-            os.chdir(os.path.dirname(folder))
+    return xllamacpp.Server(params)
 
 
 def _send(host: TextIO, inbox: _Inbox, number: int, chunk: Any) -> bool:
