@@ -8,6 +8,8 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import gguf
+import numpy as np
 import pytest
 
 from kernel_agent.config.folders import cache_dir
@@ -173,3 +175,46 @@ def test_a_name_that_is_no_model_is_a_usage_error(hub, name, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ConfigError, match=r"\.gguf"):
         find(name)
+
+
+def write_checkpoint(folder, tensors):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 8, "vocab_size": 3}
+    rest = {"num_hidden_layers": 1, "max_position_embeddings": 8, "rms_norm_eps": 1e-5}
+    config = {"model_type": "llama", "rope_theta": 1e4, **sizes, **rest}
+    tokenizer = {
+        "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
+        "model": {"vocab": {"a": 0, "aa": 1}, "merges": ["a a"]},
+        "added_tokens": [],
+    }
+    header, data = {}, b""
+    for name, values in tensors.items():
+        bfloat16 = (values.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
+        offsets = [len(data), len(data := data + bfloat16)]
+        header[name] = {"dtype": "BF16", "shape": values.shape, "data_offsets": offsets}
+    index = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(index).to_bytes(8, "little") + index + data)
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def test_a_checkpoint_folder_is_converted_once_with_its_values(hub, tmp_path):
+    rows = np.arange(32.0).repeat(32).reshape(32, 32)
+    names = [f"model.layers.0.self_attn.{part}_proj.weight" for part in "qv"]
+    write_checkpoint(tmp_path, dict.fromkeys(names, rows))
+    weights, events = find(str(tmp_path))
+    query, value = (
+        gguf.dequantize(tensor.data, tensor.tensor_type).round()
+        for tensor in gguf.GGUFReader(weights.path).tensors
+    )
+    assert (value == rows).all()
+    assert query[:8, 0].tolist() == [0, 2, 1, 3, 4, 6, 5, 7]  # Each head's halves interleave.
+    assert events[-1].done == events[-1].total
+    assert find(str(tmp_path)) == (weights, [])
+
+
+def test_a_truncated_checkpoint_is_a_clear_error(hub, tmp_path):
+    write_checkpoint(tmp_path, {"model.norm.weight": np.ones(32)})
+    shard = tmp_path / "model.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-8])
+    with pytest.raises(ModelError, match="damaged"):
+        find(str(tmp_path))

@@ -1,9 +1,8 @@
 """The embedded model as a text-only `Model`, with the help that a small one needs."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import aclosing
-from itertools import takewhile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ _SHORT_SYSTEM = Path(__file__).with_name("small_model.md").read_text(encoding="u
 _SMALL_BYTES = 4e9
 # Unlike a prefilled message, a grammar leaves the chat template, and so the prompt cache, alone.
 _OPENS_WITH_A_CELL = {"grammar": r'root ::= "```python\n" .*'}
-_FORCED_REPAIRS = 2
 
 
 class LocalModel:
@@ -36,19 +34,20 @@ class LocalModel:
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         engine = await self._started_engine(emit)
-        text, usage, finish = "", Usage(), None
-        async with aclosing(engine.stream(self._body(request))) as chunks:
-            async for chunk in chunks:
-                _raise_for_error(chunk)
-                usage = _usage(chunk["timings"]) if "timings" in chunk else usage
-                for choice in chunk["choices"]:
-                    finish = choice["finish_reason"] or finish
-                    if delta := choice["delta"].get("content"):
-                        text += delta
-                        emit(TextDelta(delta))
-                if request.purpose == "turn" and split_reply(text, ended=False).call:
-                    break  # All that could follow is invented output.
-        return Reply(AssistantMessage(text), usage, "length" if finish == "length" else "stop")
+        spent = Usage()
+        was_asked = request.purpose == "turn" and not isinstance(request.messages[-1], CellReport)
+        # Left alone, a small model guesses the answer and runs nothing.
+        if self._small and was_asked:
+            body = _OPENS_WITH_A_CELL | self._body(request)
+            reply = await _generate(engine, body, emit, until_call=True)
+            if (
+                reply.finish == "length"
+                or not split_reply(reply.message.text, ended=True).unfinished
+            ):
+                return reply
+            spent = reply.usage  # It left the block open, as it does when there is nothing to run.
+        reply = await _generate(engine, self._body(request), emit, request.purpose == "turn")
+        return replace(reply, usage=spent + reply.usage)
 
     async def aclose(self) -> None:
         if self._engine:
@@ -68,14 +67,12 @@ class LocalModel:
     def _body(self, request: Request) -> dict[str, Any]:
         system = _SHORT_SYSTEM if self._small and request.purpose != "title" else request.system
         messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
-        # Left alone, a small model guesses the answer and runs nothing.
-        needs_push = self._small and request.purpose == "turn" and _owes_a_cell(request.messages)
+        last = request.messages[-1]
         return {
             # The likeliest words are the best first try, but would repeat a cell that failed.
-            "temperature": 0.7 if _failures(request.messages) else 0,
+            "temperature": 0.7 if isinstance(last, CellReport) and last.failed else 0,
             "max_tokens": self._endpoint.max_output_tokens or (1024 if self._small else -1),
             "chat_template_kwargs": {"enable_thinking": False},
-            **(_OPENS_WITH_A_CELL if needs_push else {}),
             **self._endpoint.params,
             "messages": messages,
             "stream": True,
@@ -84,24 +81,28 @@ class LocalModel:
         }
 
 
+async def _generate(engine: Engine, body: dict[str, Any], emit: Emit, until_call: bool) -> Reply:
+    text, usage, finish = "", Usage(), None
+    async with aclosing(engine.stream(body)) as chunks:
+        async for chunk in chunks:
+            _raise_for_error(chunk)
+            usage = _usage(chunk["timings"]) if "timings" in chunk else usage
+            for choice in chunk["choices"]:
+                finish = choice["finish_reason"] or finish
+                if delta := choice["delta"].get("content"):
+                    text += delta
+                    emit(TextDelta(delta))
+            if until_call and split_reply(text, ended=False).call:
+                break  # All that could follow is invented output.
+    return Reply(AssistantMessage(text), usage, "length" if finish == "length" else "stop")
+
+
 def _small_model_notice(name: str) -> str:
     return (
         f"Using {name} on this machine. It is a small model: slow, and often wrong beyond simple "
         "questions. For a better one, set KERNEL_AGENT_BASE_URL and KERNEL_AGENT_MODEL, or a "
         "provider's key such as OPENAI_API_KEY."
     )
-
-
-def _failures(messages: Sequence[Message]) -> int:
-    """How many cells in a row have just failed."""
-    inputs = (m for m in reversed(messages) if not isinstance(m, AssistantMessage))
-    return len(list(takewhile(lambda m: isinstance(m, CellReport) and m.failed, inputs)))
-
-
-def _owes_a_cell(messages: Sequence[Message]) -> bool:
-    if not messages or isinstance(messages[-1], AssistantMessage):
-        return False
-    return not isinstance(messages[-1], CellReport) or 0 < _failures(messages) <= _FORCED_REPAIRS
 
 
 def _as_chat(message: Message) -> dict[str, str]:
