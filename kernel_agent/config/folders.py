@@ -1,8 +1,11 @@
-"""The user's own folders. They follow the platform's rules, `XDG_*` variables included."""
+"""The working folder, and the user's own, which follow the platform's rules and `XDG_*`."""
 
+import os
 from pathlib import Path
 
 import platformdirs
+
+from kernel_agent.errors import ConfigError
 
 _APP = "kernel-agent"
 
@@ -21,3 +24,10 @@ def state_dir() -> Path:
 
 def log_dir() -> Path:
     return platformdirs.user_log_path(_APP, appauthor=False)
+
+
+def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
+    folder = Path(cwd or ".").expanduser().resolve()
+    if not folder.is_dir():
+        raise ConfigError(f"There is no folder {folder} to work in. Check --cwd.")
+    return folder

@@ -1,0 +1,112 @@
+"""Work out which model the settings select, and which key may go to it."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from kernel_agent.config.load import merge
+from kernel_agent.config.models import LOCAL_PROVIDER, Endpoint, ModelSettings, ProviderSettings
+from kernel_agent.config.settings import Settings
+from kernel_agent.errors import ConfigError
+
+# Having one of these providers' keys in the environment is enough to select it.
+_IMPLICIT = ("openai", "anthropic")
+_CUSTOM = "custom"
+
+
+def resolve(settings: Settings, level: str | None = None) -> Endpoint:
+    """The endpoint for a level, or the session's own."""
+    own = level is None
+    level = level or settings.level
+    if level and level not in settings.levels:
+        known = ", ".join(settings.levels) or "none"
+        raise ConfigError(f"There is no level `{level}` (defined: {known}). Add it under [levels].")
+    name = settings.levels[level].model if level else settings.model
+    entry = settings.models.get(name or "", ModelSettings())
+    provider_name, model = _locate(settings, entry, entry.id or name)
+    provider = settings.providers.get(provider_name, ProviderSettings())
+
+    values: dict[str, Any] = {}
+    for table in (provider, entry, *([settings.levels[level]] if level else [])):
+        values = merge(values, table.model_dump(exclude_unset=True))
+    values = {key: value for key, value in values.items() if key in Endpoint.model_fields}
+    if provider_name == _CUSTOM:
+        values["base_url"] = settings.base_url or provider.base_url
+    else:
+        values["base_url"] = _variable(provider.base_url_env) or provider.base_url
+    if provider_name == "openai" and "api" not in values:
+        # Most servers that OPENAI_BASE_URL is pointed at have Chat Completions only.
+        at_home = urlsplit(values["base_url"]).hostname == "api.openai.com"
+        values["api"] = "responses" if at_home else "chat_completions"
+    if own:
+        values |= settings.model_dump(include={"api", "context_window"}, exclude_none=True)
+    if key := _key(settings, provider_name, provider, own=own):
+        values["api_key"] = key
+
+    model = model or _variable(f"{provider_name.upper()}_MODEL") or provider.default_model or ""
+    if provider_name != LOCAL_PROVIDER:
+        _check(provider_name, values["base_url"], model)
+    return Endpoint.model_validate({**values, "provider": provider_name, "model": model})
+
+
+def _variable(name: str | None) -> str:
+    return os.environ.get(name or "", "").strip()
+
+
+def _locate(settings: Settings, entry: ModelSettings, name: str | None) -> tuple[str, str]:
+    """The provider's name, and its name for the model."""
+    name = name or ""
+    if settings.base_url:
+        return _CUSTOM, name
+    known = [*settings.providers, LOCAL_PROVIDER]
+    if entry.provider:
+        if entry.provider not in known:
+            raise ConfigError(
+                f"There is no provider `{entry.provider}`. "
+                f"Add [providers.{entry.provider}], or use one of: {', '.join(known)}."
+            )
+        return entry.provider, name
+    prefix, _, rest = name.partition("/")
+    if prefix in known:
+        return prefix, rest
+    ready = [p for p in _IMPLICIT if _is_set_up(settings.providers[p])]
+    if name.startswith("claude") and "anthropic" in ready:
+        return "anthropic", name
+    if ready:
+        return ready[0], name
+    if name:
+        raise ConfigError(
+            f"It is not clear who serves the model `{name}`. Write it as provider/model, such as "
+            f"openai/{name} or ollama/{name}, or set KERNEL_AGENT_BASE_URL."
+        )
+    return LOCAL_PROVIDER, ""
+
+
+def _is_set_up(provider: ProviderSettings) -> bool:
+    return bool(
+        provider.api_key or _variable(provider.api_key_env) or _variable(provider.base_url_env)
+    )
+
+
+def _key(
+    settings: Settings, name: str, provider: ProviderSettings, *, own: bool
+) -> SecretStr | str | None:
+    """A provider's key goes to that provider alone, and the general key to the chosen endpoint."""
+    theirs = _variable(provider.api_key_env) or provider.api_key
+    if name == _CUSTOM:
+        host = urlsplit(settings.base_url or "")[:2]
+        same = [p for p in settings.providers.values() if urlsplit(p.base_url)[:2] == host]
+        at_home = same and (_variable(same[0].api_key_env) or same[0].api_key)
+        return settings.api_key or theirs or at_home or None
+    return theirs or (settings.api_key if own else None)
+
+
+def _check(provider: str, base_url: str, model: str) -> None:
+    where = "KERNEL_AGENT_BASE_URL" if provider == _CUSTOM else f"providers.{provider}.base_url"
+    if not base_url.startswith(("http://", "https://")):
+        raise ConfigError(f"{where} must be a URL, such as http://localhost:8000/v1.")
+    if not model:
+        example = "NAME" if provider == _CUSTOM else f"{provider}/NAME"
+        raise ConfigError(f"No model is named. Pass --model {example}, or set KERNEL_AGENT_MODEL.")

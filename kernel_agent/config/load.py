@@ -1,0 +1,132 @@
+"""Merge the layers of settings: defaults < user file < trusted project < environment < flags."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from kernel_agent.config import folders, trust
+from kernel_agent.config.options import VARIABLES, as_tables
+from kernel_agent.config.settings import Settings
+from kernel_agent.errors import ConfigError
+
+Layer = tuple[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    files: tuple[Path, ...]
+    """The files that were read, lowest precedence first."""
+    warnings: tuple[str, ...]
+
+
+def user_config(config: str | os.PathLike[str] | None = None) -> Path:
+    named = config or os.environ.get("KERNEL_AGENT_CONFIG")
+    return Path(named).expanduser() if named else folders.config_dir() / "config.toml"
+
+
+def load(
+    cwd: Path,
+    config: str | os.PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Loaded:
+    contents: dict[Path, bytes] = {}
+    warnings = []
+    user = user_config(config)
+    try:
+        contents[user] = user.read_bytes()
+    except OSError as error:
+        if user != folders.config_dir() / "config.toml" or user.exists():
+            raise ConfigError(
+                f"Cannot read the config file {user}: {error.strerror}. "
+                "Check --config and KERNEL_AGENT_CONFIG."
+            ) from None
+    project = trust.project_root(cwd) / trust.PROJECT_CONFIG
+    if project.is_file() and project.resolve() != user.resolve():
+        if (data := trust.read_trusted(project)) is not None:
+            contents[project] = data
+        else:
+            warnings.append(
+                f"{project} is new or has changed, so it is ignored. "
+                "Read it, then run `kernel-agent trust`."
+            )
+
+    presets = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
+    layers: list[Layer] = [("the presets", {"providers": presets})]
+    layers += [(str(path), _parse(path, data)) for path, data in contents.items()]
+    from_env = {name: os.environ.get(var, "").strip() or None for var, name in VARIABLES.items()}
+    layers.append(("the KERNEL_AGENT_* variables", as_tables(from_env)))
+    layers.append(("the options", as_tables(options or {})))
+
+    merged: dict[str, Any] = {}
+    for _, layer in layers:
+        if "model" in layer:
+            merged.pop("level", None)  # Both choose the model, so the higher layer's choice wins.
+        merged = merge(merged, layer)
+    try:
+        return Loaded(Settings.model_validate(merged), tuple(contents), tuple(warnings))
+    except ValidationError as error:
+        raise ConfigError(_explain(error, layers)) from None
+
+
+def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(low)
+    for key, value in high.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def _parse(path: Path, data: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8, which TOML must be. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _explain(error: ValidationError, layers: list[Layer]) -> str:
+    """Name the first fault and its layer. The value is left out, since it may be a key."""
+    faults = error.errors()
+    fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
+    place = [str(part) for part in fault["loc"]]
+    source = max(reversed(layers), key=lambda layer: _depth(layer[1], place))[0]
+    name = ".".join(place)
+    if fault["type"] != "extra_forbidden":
+        return f"Bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}."
+    known = _keys_at(place[:-1])
+    elsewhere = [table for table in Settings.model_fields if place[-1] in _keys_at([table])]
+    if close := difflib.get_close_matches(place[-1], known, n=1, cutoff=0.7):
+        hint = f"Did you mean `{close[0]}`?"
+    elif elsewhere:
+        hint = f"It belongs under [{elsewhere[0]}]."
+    else:
+        hint = f"The keys there are: {', '.join(known)}."
+    return f"Unknown setting `{name}` in {source}. {hint}"
+
+
+def _depth(table: Any, place: list[str]) -> int:
+    if place and isinstance(table, dict) and place[0] in table:
+        return 1 + _depth(table[place[0]], place[1:])
+    return 0
+
+
+def _keys_at(place: list[str]) -> list[str]:
+    kind: Any = Settings
+    for part in place:
+        fields = getattr(kind, "model_fields", None)
+        if fields is not None:
+            kind = fields[part].annotation
+        else:
+            inner = [arg for arg in get_args(kind) if arg not in (str, type(None))]
+            kind = inner[0] if inner else None
+        if type(None) in get_args(kind):
+            kind = get_args(kind)[0]
+    return list(kind.model_fields) if isinstance(kind, type) and issubclass(kind, BaseModel) else []

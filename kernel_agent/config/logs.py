@@ -1,0 +1,39 @@
+"""The rotating log file."""
+
+import logging
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from kernel_agent.config import folders
+from kernel_agent.config.secrets import Secrets
+
+
+class _Masking(logging.Formatter):
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__("%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s")
+        self._secrets = secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._secrets.mask(super().format(record))
+
+
+def log_file(name: str = "kernel-agent") -> Path:
+    return folders.log_dir() / f"{name}.log"
+
+
+def log_to_file(logger: logging.Logger, path: Path, level: str, secrets: Secrets) -> None:
+    """Send a logger's records to a file. Where that can't be written, they go nowhere."""
+    for old in [h for h in logger.handlers if isinstance(h, RotatingFileHandler)]:
+        logger.removeHandler(old)
+        old.close()
+    handler: logging.Handler
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handler = RotatingFileHandler(path, maxBytes=2_000_000, backupCount=3, encoding="utf-8")
+    except OSError:
+        handler = logging.NullHandler()
+    handler.setFormatter(_Masking(secrets))
+    # A full disk must not turn each record into a traceback on stderr.
+    handler.handleError = lambda record: None  # type: ignore[method-assign]
+    logger.addHandler(handler)
+    logger.setLevel(level.upper())

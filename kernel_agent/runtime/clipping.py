@@ -1,0 +1,175 @@
+"""Clip a cell's output before it is sent, so that a flood never reaches the host."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from .cell import Cell
+
+_TAIL = 50_000
+_MESSAGE_COST = 500
+"""Counted for each display, so that endless empty ones also reach the limit."""
+
+
+class _Stream:
+    """Passes text on while the budget lasts. After that it keeps the tail, for the cell's end."""
+
+    def __init__(self, stream: Any, budget: _Budget) -> None:
+        self.stream = stream
+        self.send = stream.write
+        self.budget = budget
+        self.tail: deque[str] = deque()
+        self.held = 0
+        self.dropped = 0
+        self.lock = threading.RLock()
+        self.open = True
+
+    def write(self, text: str) -> Any:
+        budget = self.budget
+        if not self.open or not isinstance(text, str):
+            return self.send(text)
+        if len(text) <= budget.stream_left and not self.held:
+            budget.stream_left -= len(text)
+            return self.send(text)
+        with self.lock:
+            rest = text
+            if budget.stream_left > 0 and not self.held:
+                self.send(text[: budget.stream_left])
+                rest, budget.stream_left = text[budget.stream_left :], 0
+            kept = rest[-budget.tail :]
+            self.dropped += len(rest) - len(kept)
+            self.tail.append(kept)
+            self.held += len(kept)
+            while self.held - len(self.tail[0]) >= budget.tail:
+                gone = len(self.tail.popleft())
+                self.held -= gone
+                self.dropped += gone
+        return len(text)
+
+    def release(self) -> None:
+        with self.lock:
+            if self.dropped:
+                self.send(_gap(self.dropped))
+            if self.held:
+                self.send("".join(self.tail))
+            self.tail.clear()
+            self.held = self.dropped = 0
+
+
+class _Budget:
+    def __init__(self, cell: Cell, limits: dict[str, int]) -> None:
+        self.limits = limits
+        self.tail = max(1, min(_TAIL, limits["stream"] // 20))
+        self.refill()
+        self.dropped_displays = 0
+        self.streams = [_Stream(stream, self) for stream in (sys.stdout, sys.stderr)]
+        self.session = cell.shell.kernel.session
+        self.send_message = self.session.send
+
+    def refill(self) -> None:
+        # Room is left for both streams' tails, so that the host has nothing more to cut.
+        self.stream_left = self.limits["stream"] - 5 * self.tail
+        self.displays_left = self.limits["display"]
+
+    def send(self, socket: Any, message: Any, content: Any = None, *args: Any, **kw: Any) -> Any:
+        kind, body = message, content
+        if isinstance(message, dict):
+            kind, body = message["header"]["msg_type"], message["content"]
+        if kind == "clear_output":
+            self.refill()
+            for stream in self.streams:
+                stream.tail.clear()
+                stream.held = stream.dropped = 0
+        elif kind in ("display_data", "execute_result", "update_display_data"):
+            size = self._shrink(body)
+            if kind == "display_data":
+                if size + _MESSAGE_COST > self.displays_left:
+                    self.dropped_displays += 1
+                    return None
+                self.displays_left -= size + _MESSAGE_COST
+        elif kind == "error":
+            shorten_error(body)
+        return self.send_message(socket, message, content, *args, **kw)
+
+    def _shrink(self, content: dict[str, Any]) -> int:
+        """Cut or drop each oversized form of one output. Returns the size of the rest."""
+        if not isinstance(content.get("data"), dict):
+            return 0
+        kept, total = {}, 0
+        for mime, value in content["data"].items():
+            size = len(value if isinstance(value, (str, bytes)) else str(value))
+            if mime == "text/plain" and isinstance(value, str):
+                value = _shorten(value, self.limits["stream"] - 200)
+                size = len(value)
+            elif size > self.limits["item"]:
+                sys.stderr.write(
+                    f"[An output of type {mime} was too big to keep: {size:,} bytes]\n"
+                )
+                continue
+            kept[mime] = value
+            total += size
+        content["data"] = kept
+        return total
+
+
+def _shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = max(1, limit // 2)
+    return text[:half] + _gap(len(text) - 2 * half) + text[-half:]
+
+
+def _gap(characters: int) -> str:
+    return f"\n[... {characters:,} characters were not kept ...]\n"
+
+
+def shorten_error(content: dict[str, Any]) -> None:
+    content["evalue"] = _shorten(str(content.get("evalue", "")), _TAIL)
+    content["traceback"] = [_shorten(str(line), _TAIL) for line in content.get("traceback") or ()]
+
+
+def _await_descriptor_output() -> None:
+    """What C code and subprocesses print comes through a thread, which may lag the cell's end."""
+    pipes = [stream._fid for stream in (sys.stdout, sys.stderr) if hasattr(stream, "_fid")]
+    deadline = time.monotonic() + 0.5
+    while pipes and os.name == "posix" and time.monotonic() < deadline:
+        if not select.select(pipes, [], [], 0)[0]:
+            return
+        time.sleep(0.005)
+
+
+_budget: _Budget
+
+
+def before(cell: Cell, limits: dict[str, int]) -> None:
+    global _budget
+    _budget = _Budget(cell, limits)
+    for stream in _budget.streams:
+        cell.patch(stream.stream, "write", stream.write)
+    cell.patch(_budget.session, "send", _budget.send)
+
+    # The reply repeats the error, and is built after the cell has ended.
+    kernel, finish = cell.shell.kernel, cell.shell.kernel.finish_metadata
+
+    def finish_once(parent: Any, metadata: Any, reply: dict[str, Any]) -> Any:
+        kernel.finish_metadata = finish
+        if reply.get("status") == "error":
+            shorten_error(reply)
+        return finish(parent, metadata, reply)
+
+    kernel.finish_metadata = finish_once
+
+
+def after(cell: Cell, limits: dict[str, int]) -> None:
+    _await_descriptor_output()
+    for stream in _budget.streams:
+        stream.open = False  # A logging handler may hold on to our `write`.
+        stream.release()
+    if _budget.dropped_displays:
+        sys.stderr.write(f"[{_budget.dropped_displays:,} more displays were not kept]\n")

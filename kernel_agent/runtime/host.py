@@ -1,0 +1,28 @@
+"""Helpers that reach the person or the session."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import bridge
+from .results import Text
+
+
+def ask(question: str, choices: Sequence[str] = ()) -> str:
+    """Ask the person and return the answer. Raises EOFError at once if nobody is there."""
+    return str(bridge.call("ask", question=str(question), choices=[str(c) for c in choices]))
+
+
+def submit(value: Any) -> None:
+    """End the turn after this cell, with `value` as its result: a string as it is, else JSON."""
+    print(f"Submitted: {bridge.call('submit', value=value) if bridge.has_host() else value}")
+
+
+def output(cell: str, start: int = 0, length: int = 15_000, find: str | None = None) -> Text:
+    """Read an earlier cell's output by the cell's id, however it was clipped.
+
+    Returns `length` characters from `start` (negative counts from the end). With `find`, a regular
+    expression, only the matching lines count.
+    """
+    return Text(bridge.call("output", cell=cell, start=start, length=length, find=find))

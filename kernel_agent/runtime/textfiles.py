@@ -1,0 +1,155 @@
+"""Read and change text files, keeping their encoding, byte order mark and line ends."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Union
+
+from .results import Text
+
+StrPath = Union[str, "os.PathLike[str]"]
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+@dataclass
+class TextFile:
+    """A file's exact text, with what it takes to write it back the same way."""
+
+    path: Path
+    text: str = ""
+    encoding: str = "utf-8"
+    mark: bytes = b""
+    guessed: bool = False
+
+    @classmethod
+    def load(cls, path: StrPath, encoding: str | None = None) -> TextFile:
+        file = Path(path).expanduser()
+        data = file.read_bytes()
+        for mark, marked in _MARKS:
+            if data.startswith(mark):
+                return cls(file, data[len(mark) :].decode(marked), marked, mark)
+        if encoding:
+            return cls(file, data.decode(encoding), encoding)
+        if b"\0" in data:
+            raise ValueError(f"{path} is not text. If it is UTF-16, pass encoding='utf-16-le'.")
+        try:
+            return cls(file, data.decode())
+        except UnicodeDecodeError:
+            # Whatever the real encoding, these two give back the same bytes.
+            single = "latin-1" if re.search(b"[\x81\x8d\x8f\x90\x9d]", data) else "cp1252"
+            return cls(file, data.decode(single), single, guessed=True)
+
+    @property
+    def newline(self) -> str:
+        ends = _LINE_END.findall(self.text)
+        return max(("\n", "\r\n", "\r"), key=ends.count)
+
+    def with_line_ends(self, text: str) -> str:
+        return _LINE_END.sub(self.newline, text)
+
+    def save(self, text: str) -> None:
+        try:
+            data = self.mark + text.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"{self.path} is in {self.encoding}, which has no {text[error.start]!r}, so it was "
+                "not changed. To convert it, use rt.write(path, text, encoding='utf-8')."
+            ) from None
+        if not self.path.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.write_bytes(data)
+            return
+        # In place, which keeps links and permissions. The old text goes back if the disk is full.
+        old = self.path.read_bytes()
+        try:
+            _overwrite(self.path, data)
+        except OSError:
+            _overwrite(self.path, old)
+            raise
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines as editors count them, each ending in a plain newline if it had any."""
+    return re.findall(r"[^\n]*\n|[^\n]+", _LINE_END.sub("\n", text))
+
+
+def read(
+    path: StrPath, start: int = 1, end: int | None = None, encoding: str | None = None
+) -> Text:
+    """Return a file's text, or its lines `start` to `end`, counted from 1."""
+    file = TextFile.load(path, encoding)
+    if file.guessed:
+        print(
+            f"[{path} is not UTF-8. Read as {file.encoding}: pass encoding= if that looks wrong.]",
+            file=sys.stderr,
+        )
+    return Text("".join(split_lines(file.text)[max(start, 1) - 1 : end]))
+
+
+def write(path: StrPath, text: str, encoding: str | None = None) -> Text:
+    """Create or replace a text file, and its folders. It keeps its encoding and line ends."""
+    if not isinstance(text, str):
+        raise TypeError(f"rt.write takes a str, not {type(text).__name__}.")
+    try:
+        file = TextFile.load(path)
+    except (FileNotFoundError, ValueError):
+        file = TextFile(Path(path).expanduser())
+    if encoding:
+        file.encoding, file.mark = encoding, b""
+    file.save(file.with_line_ends(text) if _LINE_END.search(file.text) else text)
+    return Text(f"Wrote {path} ({len(split_lines(text)):,} lines)")
+
+
+def edit(
+    path: StrPath, old: str, new: str, *, all: bool = False, encoding: str | None = None
+) -> Text:
+    """Replace the one place where `old` stands in a file with `new`, or every place with `all`."""
+    if not old:
+        raise ValueError("`old` is empty. Give the text to replace, or use rt.write.")
+    file = TextFile.load(path, encoding)
+    pattern = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
+    places = [match.start() for match in pattern.finditer(file.text)]
+    if not places:
+        raise ValueError(f"`old` is not in {path}.{_nearest(file.text, old)}")
+    lines = ", ".join(str(len(_LINE_END.findall(file.text, 0, at)) + 1) for at in places[:10])
+    if len(places) > 1 and not all:
+        raise ValueError(
+            f"`old` stands {len(places)} times in {path} (lines {lines}). "
+            "Include more of its surroundings, or pass all=True."
+        )
+    replacement = file.with_line_ends(new)
+    file.save(pattern.sub(lambda _: replacement, file.text))
+    return Text(f"Edited {path} at line{'s' if len(places) > 1 else ''} {lines}")
+
+
+def _nearest(text: str, wanted: str) -> str:
+    lines, sought = split_lines(text), split_lines(wanted)
+    anchor = max(sought, key=lambda line: len(line.strip()))
+    stripped = [line.strip() for line in lines]
+    close = difflib.get_close_matches(anchor.strip(), stripped, n=1, cutoff=0.5)
+    if not close:
+        return ""
+    first = max(0, stripped.index(close[0]) - sought.index(anchor))
+    return f" The nearest match is at line {first + 1}:\n" + "".join(
+        lines[first : first + len(sought)]
+    )

@@ -1,0 +1,50 @@
+"""Keep a cell from hanging where nobody can type at it."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import sys
+import threading
+from typing import Any
+
+from .cell import Cell
+
+
+def before(cell: Cell, options: Any) -> None:
+    shell = cell.shell
+
+    def system(command: str) -> None:
+        # IPython's own `!command` gets a pseudo terminal, where a password prompt waits for ever.
+        from .processes import stream_command
+
+        code = stream_command(shell.var_expand(command, depth=1))
+        shell.user_ns["_exit_code"] = code
+        if code:
+            print(f"[exit code {code}]", file=sys.stderr)
+
+    cell.patch(shell, "system", system)
+    if threading.current_thread() is threading.main_thread():
+        _interrupt_blocking_code()
+
+
+def _interrupt_blocking_code() -> None:
+    """Under top-level await an interrupt only cancels the task, which blocking code never sees.
+
+    The kernel puts its own handler back when the cell ends.
+    """
+    cancel = signal.getsignal(signal.SIGINT)
+    if cancel is signal.default_int_handler or not callable(cancel):
+        return
+    task = asyncio.current_task()
+
+    def handle(number: int, frame: Any) -> None:
+        if asyncio.current_task() is task:
+            raise KeyboardInterrupt
+        cancel(number, frame)
+
+    signal.signal(signal.SIGINT, handle)
+
+
+def after(cell: Cell, options: Any) -> None:
+    pass
