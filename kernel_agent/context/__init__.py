@@ -1,0 +1,1 @@
+"""The notebook as the model reads it: messages, clipping and images."""

@@ -1,0 +1,64 @@
+"""Someone else's running kernel, reached through its connection file."""
+
+import json
+import socket
+from pathlib import Path
+
+from kernel_agent.errors import ConfigError, KernelError
+from kernel_agent.kernels import protocol
+from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.sockets import Sockets
+
+
+class AttachedLink:
+    owned = False
+    remote = False
+
+    def __init__(self, file: str) -> None:
+        from jupyter_client.connect import find_connection_file
+
+        try:
+            path = Path(file).expanduser()
+            self.connection_file = path if path.is_file() else Path(find_connection_file(file))
+        except (OSError, NotImplementedError):
+            raise ConfigError(
+                f"There is no connection file {file}. Run %connect_info in the kernel to find it."
+            ) from None
+        self.connection_file = self.connection_file.resolve()
+        self.label = self.connection_file.name
+        self._sockets: Sockets | None = None
+
+    async def connect(self, listener: Listener) -> None:
+        try:
+            info = json.loads(self.connection_file.read_bytes())
+            address, port = info["ip"], int(info["shell_port"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise KernelError(
+                f"{self.connection_file} is gone or is not a kernel's connection file. "
+                "Run %connect_info in the kernel to find the right one."
+            ) from None
+        # ZeroMQ would wait for ever, and a silent kernel may only be busy. So knock first.
+        try:
+            if info.get("transport") == "ipc":
+                with socket.socket(socket.AF_UNIX) as knock:
+                    knock.connect(f"{address}-{port}")
+            else:
+                socket.create_connection((address, port), timeout=5).close()
+        except OSError:
+            raise KernelError(
+                f"The kernel of {self.connection_file} is not running. Start it again, "
+                "or leave out --existing."
+            ) from None
+        self._sockets = Sockets(info, listener, watch=True)
+
+    async def send(self, channel: Channel, message: Message) -> None:
+        if self._sockets is not None:
+            await self._sockets.send(channel, message)
+
+    async def interrupt(self) -> None:
+        await self.send("control", protocol.message("interrupt_request", {}))
+
+    async def disconnect(self, how: Parting) -> None:
+        sockets, self._sockets = self._sockets, None
+        if sockets is not None:
+            await sockets.close()

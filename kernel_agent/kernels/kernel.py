@@ -1,0 +1,121 @@
+"""A session's kernel, wherever it runs: start it, run cells in it, and bring it back."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.config.settings import KernelSettings
+from kernel_agent.errors import KernelError
+from kernel_agent.events import Emit, Notice
+from kernel_agent.kernels import protocol
+from kernel_agent.kernels.exchange import Exchange, KernelLostError
+from kernel_agent.kernels.execution import Execution, Run
+from kernel_agent.kernels.link import Link
+
+
+@cache
+def _runtime_sources() -> dict[str, str]:
+    root = Path(__file__).parent.parent / "runtime"
+    return {
+        ".".join(file.relative_to(root).with_suffix("").parts): file.read_text(encoding="utf-8")
+        for file in root.rglob("*.py")
+    }
+
+
+class Kernel:
+    def __init__(self, link: Link, settings: KernelSettings, emit: Emit) -> None:
+        self.link = link
+        self.token = ""
+        """New with each kernel process, so it tells whether the variables are still there."""
+        self.last_loss = ""
+        """Why the kernel before this one went, as a clause."""
+        self._settings = settings
+        self._emit = emit
+        self._exchange = Exchange(link)
+        self._connecting = asyncio.Lock()
+
+    @property
+    def alive(self) -> bool:
+        """As far as we have heard."""
+        return self._exchange.lost is None
+
+    async def ready(self) -> None:
+        """Have a live, idle kernel with our runtime in it. Compare `token` to see if it is new."""
+        exchange = self._exchange
+        async with self._connecting:
+            if self.alive and (self.link.remote or not self.link.owned):
+                # It may have been culled or restarted, or be busy with its owner's cell.
+                with suppress(KernelLostError), self._saying_if_busy():
+                    await self.call("cell.token")
+            if exchange.lost is not None:
+                self.last_loss = exchange.lost
+                await self.link.disconnect("detach" if exchange.maybe_alive else "kill")
+                await self._connect()
+
+    async def _connect(self) -> None:
+        exchange, owned, limit = self._exchange, self.link.owned, self._settings.start_timeout
+        given = {"owned": owned, "index_url": self._settings.index_url}
+        try:
+            await self.link.connect(exchange)
+            exchange.lost = None
+            with nullcontext() if owned else self._saying_if_busy():
+                async with asyncio.timeout(limit if owned else None):
+                    await self._greet()
+                    self.token = await exchange.call("cell.attach", given, _runtime_sources())
+        except BaseException as error:
+            exchange.lost, exchange.maybe_alive = self.last_loss, False
+            if isinstance(error, TimeoutError):
+                raise KernelError(
+                    f"The kernel ({self.link.label}) was not ready within {limit:g} s. "
+                    "Raise kernel.start_timeout."
+                ) from None
+            raise
+
+    async def _greet(self) -> None:
+        """Ask until both channels answer: IOPub drops what it sends before we are subscribed."""
+        while True:
+            request = protocol.message("kernel_info_request", {})
+            with self._exchange.expecting(request) as pending:
+                info = await self._exchange.ask(request, pending)
+                if info is not None and not pending.idle:
+                    await pending.change(0.05)
+                if info is not None and pending.idle:
+                    break
+        language = info.get("language_info", {}).get("name", "python")
+        if language.lower() != "python":
+            raise protocol.not_python(self.link.label, language)
+
+    @contextmanager
+    def _saying_if_busy(self) -> Iterator[None]:
+        notice = Notice(f"Waiting for the kernel ({self.link.label}), which is busy.")
+        timer = asyncio.get_running_loop().call_later(3, self._emit, notice)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    async def call(self, function: str, /, **arguments: Any) -> Any:
+        """Call `module.function` of the runtime, silently. Arguments and result are JSON.
+
+        It is sent again after a dropped connection, so it must be safe to repeat.
+        """
+        return await self._exchange.call(function, arguments)
+
+    async def execute(self, execution: Execution) -> None:
+        """Run a cell, after `ready`. If cancelled, this interrupts the cell and waits for it."""
+        await Run(self._exchange, execution, self._settings.interrupt_grace).to_end()
+
+    async def restart(self) -> None:
+        """End our own kernel at once, and start another."""
+        if not self.link.owned:
+            raise KernelError("This kernel is borrowed, so it is for its owner to restart.")
+        self._exchange.on_lost("the person restarted it")
+        await self.ready()
+
+    async def close(self) -> None:
+        alive = self.alive
+        self._exchange.on_lost("it was closed")
+        await self.link.disconnect("close" if alive else "kill")

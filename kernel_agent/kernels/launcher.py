@@ -1,0 +1,129 @@
+"""Run a kernel under a supervisor that ends it, and all its children, when the host is gone.
+
+This file runs as a script in the kernel's Python, and imports nothing of ours:
+
+    launcher.py FOLDER ipykernel [OVERLAY]    a tuned ipykernel on FOLDER/kernel.json
+    launcher.py FOLDER exec COMMAND...        any other kernel
+
+Standard input is a pipe from the host. A byte on it asks for an interrupt, and its end means that
+the host has closed the kernel or died. The supervisor is a process of its own, so neither depends
+on the kernel's GIL.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import signal
+import sys
+from contextlib import suppress
+
+NO_IPYKERNEL = 86
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def run_ipykernel(folder: str, overlay: list[str]) -> None:
+    sys.path += overlay  # Last, so that the environment's own packages win.
+    gc.disable()
+    # The debugger's import is half of a stock kernel's start-up.
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    try:
+        from ipykernel._version import __version__, version_info
+        from ipykernel.kernelapp import IPKernelApp
+    except ImportError:
+        if overlay:
+            raise
+        sys.exit(NO_IPYKERNEL)
+    if version_info < (6,):
+        sys.exit(f"ipykernel {__version__} is too old. Upgrade it to 6 or later.")
+    sys.argv = ["ipykernel_launcher"]
+    app = IPKernelApp.instance()
+    app.initialize(
+        [
+            f"--f={os.path.join(folder, 'kernel.json')}",
+            "--HistoryManager.enabled=False",
+            "--IPythonKernel._execute_sleep=0",  # We wait for idle, so a reply may come early.
+        ]
+    )
+    del sys.modules["debugpy"]
+    gc.freeze()
+    gc.enable()
+    app.start()
+
+
+def _children() -> list[int]:
+    found = []
+    with suppress(OSError):
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    found.append(int(name))
+    return found
+
+
+def supervise(kernel: int, folder: str) -> int:
+    """Wait for the kernel or the host to go, then end whatever is left. Returns an exit code."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError):
+            import ctypes
+
+            # Orphans become our children, even those that left the kernel's process group.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    code = 0
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == kernel:
+            code = os.waitstatus_to_exitcode(status)
+            break
+        if pid:
+            continue
+        ready = select.select([0, woken], [], [])[0]
+        if woken in ready and signal.SIGTERM in os.read(woken, 512):
+            break
+        if 0 in ready:
+            if not os.read(0, 1):
+                break
+            with suppress(OSError):
+                os.killpg(kernel, signal.SIGINT)
+    with suppress(OSError):
+        os.killpg(kernel, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            for child in _children():
+                with suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
+            os.wait()
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    return code if code >= 0 else 128 - code
+
+
+def main() -> None:
+    folder, mode, *rest = sys.argv[1:]
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]  # Our own folder.
+    if sys.platform != "win32":
+        kernel = os.fork()
+        if kernel:
+            with suppress(OSError):
+                os.setpgid(kernel, kernel)
+            os._exit(supervise(kernel, folder))
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        # When memory runs out, the system should end the kernel and not the host.
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("500")
+    if mode == "exec":
+        os.execvp(rest[0], rest)
+    run_ipykernel(folder, rest)
+
+
+if __name__ == "__main__":
+    main()

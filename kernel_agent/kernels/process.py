@@ -1,0 +1,117 @@
+"""A local kernel's process. What depends on the operating system is here and in the launcher."""
+
+import asyncio
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.kernels.link import Launch
+
+_PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
+
+
+class Process:
+    def __init__(self, launch: Launch, info: dict[str, Any]) -> None:
+        self.folder, self.info = launch.sockets, info
+        self._interrupt_event = None
+        env = launch.env
+        if sys.platform == "win32":
+            from jupyter_client.win_interrupt import create_interrupt_event
+
+            self._interrupt_event = create_interrupt_event()
+            env = env | _windows_variables(self._interrupt_event)
+        self._popen = subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            close_fds=sys.platform != "win32",
+            start_new_session=True,  # No terminal: Ctrl-C is ours to pass on, and nothing prompts.
+        )
+        self._stderr = b""
+        self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = self._loop.create_future()
+        threading.Thread(target=self._wait, name="kernel-exit", daemon=True).start()
+
+    def _wait(self) -> None:
+        reader = threading.Thread(target=self._drain, name="kernel-stderr", daemon=True)
+        reader.start()
+        code = self._popen.wait()
+        reader.join(1)
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.exited.set_result, code)
+
+    def _drain(self) -> None:
+        assert self._popen.stderr is not None
+        with self._popen.stderr as pipe:
+            while chunk := pipe.read(65536):
+                self._stderr = (self._stderr + chunk)[-2000:]
+
+    def is_listening(self) -> bool:
+        if self.info["transport"] == "ipc":
+            return os.path.exists(f"{self.info['ip']}-{self.info['iopub_port']}")
+        with socket.socket() as probe:
+            return probe.connect_ex((self.info["ip"], self.info["iopub_port"])) == 0
+
+    def last_words(self) -> str:
+        lines = self._stderr.decode(errors="replace").strip().splitlines()
+        return lines[-1] if lines else self.cause()
+
+    def cause(self) -> str:
+        code = self.exited.result()
+        number = -code if code < 0 else code - 128
+        if number == 9:
+            return "it was killed, most likely for running out of memory"
+        if number in list(signal.Signals):
+            return f"it crashed with {signal.Signals(number).name}"
+        return f"it exited with code {code}"
+
+    def interrupt(self) -> None:
+        if sys.platform == "win32":
+            from jupyter_client.win_interrupt import send_interrupt
+
+            send_interrupt(self._interrupt_event)
+        assert self._popen.stdin is not None
+        with suppress(OSError, ValueError):
+            self._popen.stdin.write(b"!")
+
+    async def end(self) -> None:
+        assert self._popen.stdin is not None
+        self._popen.stdin.close()
+        if sys.platform != "win32":
+            await asyncio.wait([self.exited], timeout=5)
+        self._popen.kill()
+        await asyncio.wait([self.exited], timeout=5)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _windows_variables(interrupt_event: Any) -> dict[str, str]:
+    """With no supervisor there, ipykernel itself watches for interrupts and for our exit."""
+    if sys.platform != "win32":
+        return {}
+    import _winapi
+
+    us = _winapi.GetCurrentProcess()
+    handle = _winapi.DuplicateHandle(us, us, us, 0, True, _winapi.DUPLICATE_SAME_ACCESS)
+    return {"JPY_INTERRUPT_EVENT": str(interrupt_event), "JPY_PARENT_PID": str(int(handle))}
+
+
+def connection_info(folder: Path) -> dict[str, Any]:
+    info: dict[str, Any] = {"key": os.urandom(24).hex(), "signature_scheme": "hmac-sha256"}
+    if sys.platform != "win32":
+        ports = {name: number for number, name in enumerate(_PORTS, 1)}
+        return info | ports | {"transport": "ipc", "ip": str(folder / "socket")}
+    with ExitStack() as held:
+        for name in _PORTS:
+            info[name] = held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    return info | {"transport": "tcp", "ip": "127.0.0.1"}

@@ -1,0 +1,130 @@
+"""The files behind one notebook: the notebook itself, its lock and its write-ahead journal."""
+
+import hashlib
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernel_agent.errors import NotebookError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+Stamp = tuple[int, int, int] | None
+
+
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f".{path.name[-200:]}.{suffix}")
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or the first of `path-2`, `path-3` and so on that nobody has."""
+    candidate, number = path, 1
+    while candidate.exists() or beside(candidate, "lock").exists():
+        number += 1
+        candidate = path.with_stem(f"{path.stem}-{number}")
+    return candidate
+
+
+def stamp(path: Path) -> Stamp:
+    """Changes whenever the file does."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def replace(path: Path, data: bytes, *, durable: bool = False) -> Stamp:
+    """Write a file so that a reader, or a crash, finds either the old contents or the new."""
+    partial = beside(path, "tmp")
+    try:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        written = stamp(partial)
+        partial.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+    return written
+
+
+class Lock:
+    """Held by a notebook's one writer. The system lets go of it if that process dies."""
+
+    def __init__(self, path: Path) -> None:
+        from filelock import FileLock, Timeout
+
+        self._file = beside(path, "lock")
+        self._lock: BaseFileLock = FileLock(self._file, timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise NotebookError(
+                f"{path} is in use by another session. Close that one, or work on a copy "
+                "made with `kernel-agent fork`."
+            ) from None
+
+    def release(self) -> None:
+        with suppress(OSError):
+            self._file.unlink()
+        self._lock.release()
+
+
+class Journal:
+    """Changed cells, one a line, that the notebook's file does not hold yet.
+
+    The first line has a digest of the file that they apply to.
+    """
+
+    def __init__(self, notebook: Path) -> None:
+        self.path = beside(notebook, "journal")
+        self._descriptor: int | None = None
+
+    def append(self, base: bytes, cells: list[dict[str, Any]]) -> None:
+        lines: list[Any] = list(cells)
+        if self._descriptor is None:
+            self.path.unlink(missing_ok=True)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            self._descriptor = os.open(self.path, flags, 0o600)
+            lines.insert(0, {"base": _digest(base)})
+        # Each append starts a line of its own, whatever a failed one left behind.
+        data = memoryview("".join(f"\n{json.dumps(line)}" for line in lines).encode() + b"\n")
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def read(self, base: bytes) -> tuple[list[dict[str, Any]], bool]:
+        """The cells, oldest first, and whether the file is still the one that they apply to."""
+        try:
+            lines = self.path.read_bytes().splitlines()
+        except OSError:
+            return [], True
+        entries = []
+        for line in lines:
+            with suppress(ValueError):  # A crash can tear the last line.
+                entries.append(json.loads(line))
+        cells = [entry for entry in entries if isinstance(entry, dict) and "cell_type" in entry]
+        return cells, not cells or entries[0] == {"base": _digest(base)}
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def remove(self) -> None:
+        self.close()
+        self.path.unlink(missing_ok=True)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

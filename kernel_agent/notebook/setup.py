@@ -1,0 +1,113 @@
+"""The setup cell, which gives a stock kernel what it needs to re-run the rest."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.notebook.store import Notebook
+
+_CHDIR = "os.chdir(os.path.join(get_ipython().starting_dir, {folder!r}))"
+
+_NO_PACKAGE = "except ImportError:  # Only the cells that use `rt` need kernel-agent."
+_REPLIES = re.compile(r"^_replies = \[(\]|\n.*?^\])", re.MULTILINE | re.DOTALL)
+
+_SETUP = """\
+# Set-up by kernel-agent, so that any Jupyter can re-run this notebook.
+import os
+
+{chdir}
+{replies}
+try:
+    from kernel_agent.runtime import rerun as _rerun
+{no_package}
+    {fallback}
+else:
+    {name} = _rerun(_replies)"""
+
+_TYPED = """\
+_typed = [r["result"] for r in _replies if r["call"] == "input" and "result" in r]
+    get_ipython().kernel.raw_input = lambda prompt="": print(prompt + _typed[0]) or _typed.pop(0)"""
+
+
+def relative(folder: Path | str, notebook: Path) -> str:
+    try:
+        return Path(os.path.relpath(folder, notebook.parent)).as_posix()
+    except ValueError:  # On another Windows drive.
+        return Path(folder).as_posix()
+
+
+def _listed(replies: list[dict[str, Any]]) -> str:
+    lines = "".join(f"\n    {reply!r}," for reply in replies)
+    return f"_replies = [{lines}\n]" if replies else "_replies = []"
+
+
+def _has_typed(replies: list[dict[str, Any]]) -> bool:
+    return any(reply["call"] == "input" and "result" in reply for reply in replies)
+
+
+def setup_source(folder: str, replies: list[dict[str, Any]], name: str = "rt") -> str:
+    return _SETUP.format(
+        chdir=_CHDIR.format(folder=folder),
+        replies=_listed(replies),
+        no_package=_NO_PACKAGE,
+        fallback=_TYPED if _has_typed(replies) else "pass",
+        name=name,
+    )
+
+
+def main_setup(notebook: Notebook) -> Cell | None:
+    return next((c for c in notebook.cells if c.role is Role.SETUP and "binds" in c.meta), None)
+
+
+def last_folder(notebook: Notebook) -> str | None:
+    """Where a re-run would be after the last cell, relative to the notebook."""
+    moves = (c.meta.get("cwd") for c in reversed(notebook.cells) if c.kind == "code")
+    return next((move for move in moves if isinstance(move, str)), None)
+
+
+def ensure_setup(notebook: Notebook, folder: str, *, rt_is_taken: bool = False) -> None:
+    """Append a setup cell if there is none, or a short one if a re-run would be elsewhere."""
+    if main_setup(notebook) is None:
+        name = "agent_rt" if rt_is_taken else "rt"
+        cell = Cell.code(setup_source(folder, [], name), Role.SETUP, cwd=folder, binds=name)
+    elif last_folder(notebook) != folder:
+        source = (
+            f"# A new kernel started in this folder.\nimport os\n\n{_CHDIR.format(folder=folder)}"
+        )
+        cell = Cell.code(source, Role.SETUP, cwd=folder)
+    else:
+        return
+    cell.data["metadata"]["jupyter"] = {"source_hidden": True}
+    notebook.append(cell)
+
+
+def record_replies(notebook: Notebook) -> None:
+    """Bring the setup cell's replies in line with the cells that a re-run would run.
+
+    Only the list of replies is rewritten, so a person's other edits to the cell stay.
+    """
+    cell = main_setup(notebook)
+    if cell is None:
+        return
+    replies = [r for c in notebook.cells if c.kind == "code" for r in c.meta.get("replies", ())]
+    source = _REPLIES.sub(lambda _: _listed(replies), cell.source, count=1)
+    if _has_typed(replies):
+        source = source.replace(f"{_NO_PACKAGE}\n    pass\n", f"{_NO_PACKAGE}\n    {_TYPED}\n")
+    if source != cell.source:
+        cell.data["source"] = source
+        cell.note()
+        notebook.changed(cell)
+
+
+def relocate(notebook: Notebook, old_path: Path) -> None:
+    """Keep the working folders the same in a copy of the notebook at `old_path`."""
+    for cell in notebook.cells:
+        if isinstance(old := cell.meta.get("cwd"), str):
+            new = relative(old_path.parent / old, notebook.path)
+            if cell.role is Role.SETUP:
+                before, after = _CHDIR.format(folder=old), _CHDIR.format(folder=new)
+                cell.data["source"] = cell.source.replace(before, after)
+            cell.note(cwd=new)
+            notebook.changed(cell)
