@@ -1,1 +1,39 @@
-"""An agent whose only action is running a cell."""
+"""An agent whose only action is running a cell, and whose session is a Jupyter notebook."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernel_agent.errors import KernelAgentError
+    from kernel_agent.events import CellResult, ExitReason, TurnResult
+    from kernel_agent.messages import Usage
+    from kernel_agent.session.asynchronous import AsyncSession
+    from kernel_agent.session.blocking import Session
+
+__version__ = "0.1.0"
+__all__ = [
+    "AsyncSession",
+    "CellResult",
+    "ExitReason",
+    "KernelAgentError",
+    "Session",
+    "TurnResult",
+    "Usage",
+]
+
+# Loaded on use: a re-run notebook imports `kernel_agent.runtime`, and needs none of these.
+_HOMES = {
+    "AsyncSession": "session.asynchronous",
+    "CellResult": "events",
+    "ExitReason": "events",
+    "KernelAgentError": "errors",
+    "Session": "session.blocking",
+    "TurnResult": "events",
+    "Usage": "messages",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

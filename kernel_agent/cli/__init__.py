@@ -1,0 +1,58 @@
+"""The command line. Each command is a module with `add_arguments` and `main`, loaded on use."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from kernel_agent import __version__
+from kernel_agent.cli.printing import Parser, warn
+from kernel_agent.errors import KernelAgentError
+
+COMMANDS = {
+    "ask": "Run one turn, and print the answer.",
+    "sessions": "List or search the sessions of this folder.",
+    "restore": "Continue a session.",
+    "fork": "Branch a session into a new notebook.",
+    "config": "Show the settings, with keys masked.",
+    "trust": "Let this project's own settings count.",
+    "doctor": "Check the model and the kernel.",
+}
+
+
+def _overview() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<12}{purpose}" for name, purpose in COMMANDS.items())
+    parser = Parser(
+        prog="kernel-agent",
+        description="An agent whose only action is running a cell, and whose record is a notebook.",
+        epilog=f"commands:\n{listing}\n\n`kernel-agent COMMAND --help` says more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("--version", action="version", version=f"kernel-agent {__version__}")
+    return parser
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    name = argv[0] if argv and argv[0] in COMMANDS else _overview().parse_args(argv[:1]).command
+    command = importlib.import_module(f"{__name__}.{name}")
+    parser = Parser(prog=f"kernel-agent {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    return int(command.main(parser.parse_args(argv[1:])))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KernelAgentError as error:
+        warn(f"kernel-agent: {error}")
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -1,0 +1,1 @@
+"""Sessions: the turn loop, and the features that join it at its seams."""

@@ -1,0 +1,64 @@
+"""The flags that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.cli.printing import warn
+from kernel_agent.config import folders
+from kernel_agent.config.load import Loaded, load
+from kernel_agent.config.options import Options
+
+
+def add_place(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--cwd", metavar="DIR", help="the folder to work in")
+    add("--config", metavar="PATH", help="a config file to read in place of your own")
+    add("--log-level", metavar="LEVEL", help="debug, info, warning or error")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--model", help="a name from [models], or provider/model-id")
+    add("--level", help="a name from [levels]")
+    add("--base-url", metavar="URL", help="an endpoint, with its /v1")
+    add("--api", choices=["chat_completions", "anthropic_messages", "responses"])
+    add("--context-window", type=int, metavar="N", help="the model's window, in tokens")
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("budget for a turn").add_argument
+    add("--max-steps", type=int, metavar="N", help="replies from the model (default: 100)")
+    add("--max-tokens", type=int, metavar="N", help="input and output tokens")
+    add("--max-seconds", type=float, metavar="SECONDS")
+    add("--max-cost", type=float, metavar="X")
+
+
+def add_kernel(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("kernel").add_argument
+    add("--cell-timeout", type=float, metavar="SECONDS", help="default: 300")
+    add("--python", metavar="PATH", help="an interpreter or environment (default: the project's)")
+    add("--kernel", metavar="NAME", help="a kernelspec to start")
+    add("--existing", metavar="FILE", help="borrow a running kernel, by its connection file")
+    add("--gateway", metavar="URL", help="a Kernel Gateway, Jupyter Server or hub server")
+    add("--gateway-token", metavar="T")
+    add("--kernel-id", metavar="ID", help="borrow a running kernel on the gateway")
+
+
+def add_all(parser: argparse.ArgumentParser) -> None:
+    for add in (add_place, add_model, add_budget, add_kernel):
+        add(parser)
+
+
+def options(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that are settings, as keywords of `Session`."""
+    return {name: value for name, value in vars(args).items() if name in Options.__annotations__}
+
+
+def load_settings(args: argparse.Namespace) -> tuple[Path, Loaded]:
+    """For commands that open no session. Returns the working folder too."""
+    cwd = folders.working_folder(args.cwd)
+    loaded = load(cwd, args.config, options(args))
+    for warning in loaded.warnings:
+        warn(warning)
+    return cwd, loaded

@@ -1,0 +1,181 @@
+"""A turn's live progress, as plain lines on stderr."""
+
+import getpass
+import os
+import shutil
+import sys
+from contextlib import suppress
+from typing import Any
+
+from kernel_agent import events
+from kernel_agent.cli.printing import harmless, short_path
+from kernel_agent.context.views import outputs_text
+from kernel_agent.events import CellStatus, ExitReason
+from kernel_agent.session.blocking import in_thread
+
+_OUTPUT_LINES = 20
+_STOPS = {
+    ExitReason.SUBMITTED: "Submitted.",
+    ExitReason.MAX_STEPS: "Stopped at the step budget (--max-steps).",
+    ExitReason.MAX_TOKENS: "Stopped at the token budget (--max-tokens).",
+    ExitReason.MAX_TIME: "Stopped at the time budget (--max-seconds).",
+    ExitReason.MAX_COST: "Stopped at the cost budget (--max-cost).",
+    ExitReason.INTERRUPTED: "Interrupted.",
+}
+_APPROVALS = {"y": "allow", "yes": "allow", "a": "always", "always": "always"}
+_DIM, _CYAN, _YELLOW = "2", "36", "33"
+
+
+class Reporter:
+    def __init__(self, *, quiet: bool = False) -> None:
+        """With `quiet`, another stream has the events, and only warnings are shown."""
+        self._quiet = quiet
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._colour = self._live and not os.environ.get("NO_COLOR")
+        self._status_shown = False
+        self._streamed = ""
+        self._said = ""
+        self._partial = ""
+        self._lines = 0
+        self._tenths = -1
+        self._terminal = _terminal_settings()
+
+    def line(self, text: str, style: str = "") -> None:
+        self._clear_status()
+        text = harmless(text)
+        print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, file=sys.stderr)
+
+    def _status(self, text: str) -> None:
+        """One line that the next thing shown replaces."""
+        if self._live:
+            room = shutil.get_terminal_size().columns - 1
+            text = " ".join(harmless(text).split())
+            shown = text[-(room if text.isascii() else room // 2) :]
+            print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
+            self._status_shown = True
+
+    def _clear_status(self) -> None:
+        if self._status_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._status_shown = False
+
+    def on_event(self, event: events.Event) -> None:
+        if self._quiet and getattr(event, "level", "") != "warning":
+            return
+        match event:
+            case events.TurnStarted():
+                self._status("Thinking...")
+            case events.TextDelta(text) | events.ReasoningDelta(text):
+                self._streamed = (self._streamed + text)[-400:]
+                self._status(self._streamed)
+            case events.ReplyFinished(text):
+                self._streamed, self._said = "", text.strip()
+            case events.CellStarted(_, code):
+                self._start_cell(code)
+            case events.CellOutput(_, output):
+                self._output(output)
+            case events.CellFinished(result):
+                self._finish_cell(result)
+            case events.Retrying(reason, _, delay):
+                self._streamed = ""
+                self._status(f"{reason} Trying again in {delay:.1f} s.")
+            case events.Notice(text, level):
+                self.line(text, _YELLOW if level == "warning" else _DIM)
+            case events.Progress():
+                self._bar(event)
+            case events.TurnFinished():
+                self._clear_status()
+
+    def _start_cell(self, code: str) -> None:
+        if self._said:  # Text that no cell follows is the answer, which goes to stdout.
+            self.line(self._said)
+        self._said, self._partial, self._lines = "", "", 0
+        for number, line in enumerate(code.strip("\n").split("\n")):
+            self.line(f"{'...' if number else '>>>'} {line}", _CYAN)
+
+    def _output(self, output: events.Output) -> None:
+        if output["output_type"] == "stream":
+            whole, _, self._partial = (self._partial[-2000:] + output["text"]).rpartition("\n")
+            text = outputs_text([output | {"text": whole}])
+        elif output["output_type"] == "error":
+            text = f"{output['ename']}: {output['evalue']}"
+        else:
+            text = outputs_text([output])
+        lines = text.splitlines()
+        for line in lines[: max(0, _OUTPUT_LINES - self._lines)]:
+            self.line(f"    {line[:300]}", _DIM)
+        self._lines += len(lines)
+        if self._partial or (lines and self._lines > _OUTPUT_LINES):
+            self._status(
+                outputs_text([{"output_type": "stream", "text": self._partial or lines[-1]}])
+            )
+
+    def _finish_cell(self, result: events.CellResult) -> None:
+        if self._partial:
+            self._output({"output_type": "stream", "text": "\n"})
+        if self._lines > _OUTPUT_LINES:
+            self.line(f"    ... {self._lines - _OUTPUT_LINES:,} more lines", _DIM)
+        if result.status not in (CellStatus.OK, CellStatus.ERROR):
+            for line in outputs_text(result.outputs[-1:]).splitlines():
+                self.line(f"    {line}", _YELLOW)
+        if result.changes:
+            self.line(f"    => {result.changes}", _DIM)
+        self._status("Thinking...")
+
+    def _bar(self, progress: events.Progress) -> None:
+        share = min(1.0, progress.done / progress.total) if progress.total else 1.0
+        text = f"{progress.label} [{'#' * int(share * 20):.<20}] {share:.0%}"
+        if self._live and share < 1:
+            self._status(text)
+        elif int(share * 10) != self._tenths:
+            self.line(text, _DIM)
+        self._tenths = int(share * 10) if share < 1 else -1
+
+    def sum_up(self, result: events.TurnResult) -> None:
+        if self._quiet or (result.exit_reason is ExitReason.FAILED and not result.steps):
+            return
+        if result.exit_reason in _STOPS:
+            self.line(_STOPS[result.exit_reason], _YELLOW)
+        steps = f"{result.steps} step{'s' * (result.steps != 1)}"
+        if os.path.exists(result.notebook):
+            usage = f"{steps}, {result.usage.total_tokens:,} tokens"
+            self.line(f"Notebook: {short_path(result.notebook)} ({usage})", _DIM)
+
+    async def ask(self, question: events.Question) -> str | None:
+        self._clear_status()
+        prompt = harmless(question.text).rstrip()
+        if question.kind == "approval":
+            prompt += " [y]es, [a]lways, [N]o:"
+        elif question.choices:
+            prompt += f" ({harmless(' / '.join(question.choices))})"
+
+        def read() -> str | None:
+            if question.kind == "password":
+                with suppress(EOFError):
+                    return getpass.getpass(f"{prompt} ")
+                return None
+            print(f"{prompt} ", end="", file=sys.stderr, flush=True)
+            # Unbuffered, since a thread that holds stdin's lock would block our exit.
+            line = os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
+            return line.rstrip("\r\n") if line else None
+
+        answer = await in_thread(read)
+        if question.kind == "approval":
+            return _APPROVALS.get((answer or "").strip().lower(), "deny")
+        return answer
+
+    def close(self) -> None:
+        self._clear_status()
+        if self._terminal is not None and self._terminal != _terminal_settings():
+            import termios
+
+            # An interrupted password prompt leaves the echo off.
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, self._terminal)
+
+
+def _terminal_settings() -> list[Any] | None:
+    if sys.platform == "win32" or sys.stdin is None or not sys.stdin.isatty():
+        return None
+    import termios
+
+    return termios.tcgetattr(sys.stdin)

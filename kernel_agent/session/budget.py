@@ -1,0 +1,25 @@
+"""What one turn has spent, against its limits."""
+
+from dataclasses import dataclass
+
+from kernel_agent.config.settings import BudgetSettings
+from kernel_agent.events import ExitReason
+from kernel_agent.messages import Usage
+
+
+@dataclass
+class Budget:
+    limits: BudgetSettings
+    steps: int = 0
+    usage: Usage = Usage()  # noqa: RUF009  (it is frozen)
+
+    def exhausted(self) -> ExitReason | None:
+        """Checked between steps. The time limit is the loop's, since it also cuts a step short."""
+        for spent, limit, reason in (
+            (self.steps, self.limits.max_steps, ExitReason.MAX_STEPS),
+            (self.usage.total_tokens, self.limits.max_tokens, ExitReason.MAX_TOKENS),
+            (self.usage.cost, self.limits.max_cost, ExitReason.MAX_COST),
+        ):
+            if limit is not None and spent >= limit:
+                return reason
+        return None

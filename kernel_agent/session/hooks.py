@@ -1,0 +1,111 @@
+"""The seams at which a feature joins a session. `features.py` lists the features, in order."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from kernel_agent.events import CellResult, CellStatus, TurnResult
+from kernel_agent.kernels.link import Launch
+from kernel_agent.messages import Reply
+from kernel_agent.notebook.cells import Cell
+
+if TYPE_CHECKING:
+    from kernel_agent.session.commands import Command
+    from kernel_agent.session.state import SessionState
+
+
+@dataclass
+class CellRun:
+    """One cell on its way through the session. Hooks read it and add to it."""
+
+    cell: Cell
+    code: str
+    timeout: float
+    author: Literal["agent", "person"] = "agent"
+    invalid: str | None = None
+    """What is wrong with the call, if there is nothing to run."""
+    watch: dict[str, Any] = field(default_factory=dict)
+    """Modules of the runtime to wrap the cell with, each with its options."""
+
+    status: CellStatus = CellStatus.PENDING
+    report: dict[str, Any] = field(default_factory=dict)
+    """What those modules found, by name. Empty if the kernel died."""
+    kernel_lost: bool = False
+    text: str = ""
+    """The outputs as the model will read them."""
+    notes: list[str] = field(default_factory=list)
+    """Lines from the host, which the model reads after the outputs."""
+    changes: str = ""
+    diffs: dict[str, str] = field(default_factory=dict)
+    result: CellResult | None = None
+    """Set once the cell is recorded, even if its run was cancelled."""
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """The host's end of a helper of `rt`. What it raises is raised in the cell."""
+
+    handle: Callable[..., Awaitable[Any]]
+    """Takes the `CellRun`, then the call's arguments by name. Returns JSON."""
+    recorded: bool = True
+    """Whether the reply goes into the notebook, for re-runs."""
+
+
+class Hook:
+    """Every method is optional."""
+
+    def __init__(self, state: "SessionState") -> None:
+        self.state = state
+
+    def wrap_launch(self, launch: Launch) -> Launch:
+        """Our local kernel is about to start."""
+        return launch
+
+    def system_prompt(self) -> str:
+        """Text to add to the system prompt of a new epoch."""
+        return ""
+
+    async def epoch_context(self) -> str:
+        """What the model must be told again when its history is replaced by a summary."""
+        return ""
+
+    def host_calls(self) -> Mapping[str, HostCall]:
+        return {}
+
+    def commands(self) -> Iterable["Command"]:
+        return ()
+
+    async def on_kernel(self) -> None:
+        """A kernel that this session has not used before is ready, at first or after a loss."""
+
+    async def before_turn(self, prompt: str) -> None:
+        """The kernel is ready, and the prompt is not yet in the notebook."""
+
+    async def before_request(self) -> None:
+        pass
+
+    async def on_overflow(self) -> bool:
+        """The request was too big. True means that it is smaller now."""
+        return False
+
+    async def before_cell(self, run: CellRun) -> str | None:
+        """Return a reason to refuse the cell."""
+        return None
+
+    async def on_timeout(self, run: CellRun) -> bool:
+        """The cell's time is up. True grants it as much again."""
+        return False
+
+    async def after_cell(self, run: CellRun) -> None:
+        """The cell ran, or was cut short. Its status and the model's view are not yet recorded."""
+
+    async def before_stop(self, reply: Reply) -> str | None:
+        """The model has stopped calling. Return a nudge to keep it going."""
+        return None
+
+    async def after_turn(self, result: TurnResult) -> TurnResult:
+        """Called however the turn ended, even if it never began."""
+        return result
+
+    async def on_close(self) -> None:
+        """The kernel, if it is alive, is still there."""

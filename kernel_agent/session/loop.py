@@ -1,0 +1,132 @@
+"""The turn loop: ask the model, run its cells, and go on until it answers or a budget ends."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from kernel_agent.errors import ContextOverflowError, KernelAgentError, NotebookError
+from kernel_agent.events import (
+    CellStatus,
+    ExitReason,
+    Notice,
+    ReplyFinished,
+    TurnFinished,
+    TurnResult,
+    TurnStarted,
+)
+from kernel_agent.messages import Image, Reply
+from kernel_agent.notebook.cells import Role
+from kernel_agent.session import transcript
+from kernel_agent.session.budget import Budget
+from kernel_agent.session.cells import run_cell
+from kernel_agent.session.state import SessionState
+
+log = logging.getLogger(__name__)
+
+
+class Turn:
+    def __init__(self, state: SessionState, prompt: str, images: Sequence[Image] = ()) -> None:
+        self._state = state
+        self._prompt, self._images = prompt, images
+        self._budget = state.budget = Budget(state.settings.budget)
+        self._output = ""
+        state.submitted = None
+
+    async def run(self) -> TurnResult:
+        """Cancelling this ends the turn as interrupted. However it ends, the notebook is whole."""
+        clock = asyncio.timeout(None)
+        try:
+            await self._state.models.prepare()  # A first download is no part of the time budget.
+            async with asyncio.timeout(self._budget.limits.max_seconds) as clock:
+                await self._begin()
+                reason = await self._work()
+        except asyncio.CancelledError:
+            reason = ExitReason.INTERRUPTED
+        except Exception as error:
+            if not (isinstance(error, TimeoutError) and clock.expired()):
+                with suppress(KernelAgentError):
+                    await self._finish(ExitReason.FAILED, error)
+                raise
+            reason = ExitReason.MAX_TIME
+        return await self._finish(reason)
+
+    async def _begin(self) -> None:
+        state = self._state
+        await transcript.begin(state)
+        for hook in state.hooks:
+            await hook.before_turn(self._prompt)
+        cell = transcript.add_prompt(state, self._prompt, self._images)
+        state.emit(TurnStarted(cell.text, cell.id, str(state.notebook.path)))
+
+    async def _work(self) -> ExitReason:
+        while (spent := self._budget.exhausted()) is None:
+            reply = await self._next_reply()
+            await self._act_on(reply)
+            if self._state.submitted is not None:
+                self._output = self._state.submitted
+                return ExitReason.SUBMITTED
+            if not reply.message.calls and not await self._goes_on(reply):
+                return ExitReason.ANSWERED
+        return spent
+
+    async def _next_reply(self) -> Reply:
+        state = self._state
+        while state.steering:
+            transcript.add_prompt(state, state.steering.pop(0))
+        for hook in state.hooks:
+            await hook.before_request()
+        while True:
+            try:
+                reply = await state.complete(state.history.request(), emit=state.emit)
+            except ContextOverflowError:
+                if not any([await hook.on_overflow() for hook in state.hooks]):
+                    raise
+            else:
+                self._budget.steps += 1
+                return reply
+
+    async def _act_on(self, reply: Reply) -> None:
+        state = self._state
+        head, runs = transcript.add_reply(state, reply)
+        self._output = reply.message.text
+        text_cell = head.id if head.role is Role.ASSISTANT else None
+        state.emit(ReplyFinished(reply.message.text, text_cell, reply.usage))
+        for run in runs:
+            await run_cell(state, run)
+            # The calls after it were written for a kernel, or a turn, that is no more.
+            if run.kernel_lost or run.status is CellStatus.UNKNOWN or state.submitted is not None:
+                transcript.close_unfinished(state, "an earlier call ended the reply")
+                break
+
+    async def _goes_on(self, reply: Reply) -> bool:
+        """Whether there is more to do, although the model has stopped calling."""
+        if self._state.steering:
+            return True
+        for hook in self._state.hooks:
+            if nudge := await hook.before_stop(reply):
+                self._state.tell(nudge)
+                return True
+        if reply.finish != "stop":
+            cause = "was cut off at its output limit" if reply.finish == "length" else "refused"
+            self._state.emit(Notice(f"The model {cause}.", "warning"))
+        return False
+
+    async def _finish(self, reason: ExitReason, error: Exception | None = None) -> TurnResult:
+        state, budget = self._state, self._budget
+        transcript.close_unfinished(state, "the turn was stopped first")
+        message = None if error is None else state.secrets.mask(str(error))
+        result = TurnResult(self._output, reason, "", budget.steps, budget.usage, message)
+        log.info("Turn ended: %s after %d steps %s", reason, budget.steps, message or "")
+        try:
+            for hook in state.hooks:
+                result = await hook.after_turn(result)
+            state.flush()
+        except NotebookError as unwritten:
+            result = replace(result, exit_reason=ExitReason.FAILED, error=message or str(unwritten))
+            raise
+        finally:
+            result = replace(result, notebook=str(state.notebook.path))
+            state.emit(TurnFinished(result))
+        return result

@@ -1,0 +1,222 @@
+"""The parts of one session, as the loop, the features and the faces share them."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from kernel_agent.config.secrets import Secrets
+from kernel_agent.config.settings import Settings
+from kernel_agent.context.history import History, base_system_prompt
+from kernel_agent.errors import NotebookError
+from kernel_agent.events import Emit, Event, Notice, Question
+from kernel_agent.kernels import open_kernel
+from kernel_agent.kernels.link import Launch
+from kernel_agent.messages import Reply, Request, Usage
+from kernel_agent.notebook import setup
+from kernel_agent.notebook.cells import Cell, Role, new_id
+from kernel_agent.notebook.store import Notebook
+from kernel_agent.session.budget import Budget
+from kernel_agent.session.hooks import Hook
+from kernel_agent.session.models import Models
+
+log = logging.getLogger(__name__)
+
+Responder = Callable[[Question], Awaitable[str | None] | str | None]
+"""Answers for the person. None means that nobody is there."""
+HookT = TypeVar("HookT", bound=Hook)
+
+
+class SessionState:
+    def __init__(self, settings: Settings, cwd: Path, notebook: Notebook, *, named: bool) -> None:
+        self.settings = settings
+        self.cwd = cwd
+        self.notebook = notebook
+        self.named = named
+        """Whether the notebook's name is settled."""
+        self.secrets = Secrets(settings)
+        self.history = History(notebook, settings.limits.shown_text)
+        self.models = Models(self)
+        self.hooks: list[Hook] = []
+        self.listeners: list[Emit] = []
+        self.responder: Responder | None = None
+        self.kernel = open_kernel(
+            settings, cwd, self.secrets.kernel_environment(), self.emit, self._wrap_launch
+        )
+        self.kernel_cwd = str(cwd)
+        self.displays: dict[str, list[tuple[Cell, int]]] = {}
+        """Where each display id is shown: the cell, and the output's place in it."""
+
+        self.budget = Budget(settings.budget)
+        """The current or latest turn's."""
+        self.submitted: str | None = None
+        self.steering: list[str] = []
+        """What the person typed during the turn, for the model's next step."""
+
+        self._token = ""
+        self._starting: asyncio.Task[None] | None = None
+        self._catch_up: asyncio.TimerHandle | None = None
+        self._unheard: list[Event] = []
+        notebook.on_conflict = self._report_conflict
+
+    def feature(self, kind: type[HookT]) -> HookT:
+        return next(hook for hook in self.hooks if isinstance(hook, kind))
+
+    def configure(self, settings: Settings) -> None:
+        """Go on with other settings. Those of the kernel apply to the next session."""
+        self.models.forget_choice()
+        self.settings = settings
+        self.secrets.learn(settings)
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            log.info("%s", event.text)
+            if not self.listeners:
+                self._unheard.append(event)
+        for listener in tuple(self.listeners):
+            try:
+                listener(event)
+            except Exception:  # A face's fault must not cost the session a cell.
+                log.exception("A listener failed on %s", event.type)
+
+    def listen(self, listener: Emit) -> None:
+        """The first listener also gets the notices that nobody was there to hear."""
+        self.listeners.append(listener)
+        while self._unheard:
+            listener(self._unheard.pop(0))
+
+    async def ask_person(
+        self,
+        kind: Literal["input", "password", "approval"],
+        text: str,
+        choices: Sequence[str] = (),
+        code: str = "",
+    ) -> str | None:
+        """None, at once, if nobody is there."""
+        if self.responder is None:
+            return None
+        self.save()
+        question = Question(new_id(), kind, self.secrets.mask(text), tuple(choices), code)
+        self.emit(question)
+        answer = self.responder(question)
+        return await answer if inspect.isawaitable(answer) else answer
+
+    def tell(self, text: str, **meta: Any) -> Cell:
+        """Give the model news. It is appended, so the request's prefix stays as it is."""
+        cell = self.notebook.append(Cell.prose(Role.NOTICE, self.secrets.mask(text), **meta))
+        self.save()
+        return cell
+
+    def system_prompt(self) -> str:
+        """The system prompt for an epoch that starts now."""
+        parts = (base_system_prompt(), *(hook.system_prompt() for hook in self.hooks))
+        return "\n\n".join(filter(None, parts))
+
+    async def complete(
+        self, request: Request, *, level: str | None = None, emit: Emit = lambda event: None
+    ) -> Reply:
+        """Send a request, and count its usage. A title is the session's cost, and not a turn's."""
+        reply = await self.models.reply(request, level, emit)
+        self.spend(reply.usage, in_turn=request.purpose != "title")
+        return reply
+
+    def spend(self, usage: Usage, *, in_turn: bool = True) -> None:
+        if in_turn:
+            self.budget.usage += usage
+        self.notebook.note(usage=asdict(self.usage + usage))
+
+    @property
+    def usage(self) -> Usage:
+        """All that the notebook's turns have used."""
+        stored = self.notebook.meta.get("usage", {})
+        return Usage(**{f.name: stored[f.name] for f in fields(Usage) if f.name in stored})
+
+    def start_kernel(self) -> None:
+        """Start it in the background. `ready` waits for it, and reports a failure."""
+        self._starting = asyncio.create_task(self.kernel.ready())
+
+    def _wrap_launch(self, launch: Launch) -> Launch:
+        for hook in self.hooks:
+            launch = hook.wrap_launch(launch)
+        return launch
+
+    async def kernel_started(self) -> None:
+        """Have a live kernel, without touching the notebook."""
+        if (starting := self._starting) is not None:
+            await asyncio.wait([starting])  # Unlike a plain await, this leaves it be if cancelled.
+            self._starting = None
+            starting.result()
+        else:
+            await self.kernel.ready()
+
+    async def ready(self) -> bool:
+        """Have a live kernel, set up for cells. Returns whether it is a new one."""
+        await self.kernel_started()
+        if self.kernel.token == self._token:
+            return False
+        place = await self.kernel.call("surroundings.place")
+        self.kernel_cwd, self.displays = place["cwd"], {}
+        folder = self.cwd if self.kernel.link.remote else self.kernel_cwd
+        relative = setup.relative(folder, self.notebook.path)
+        setup.ensure_setup(self.notebook, relative, rt_is_taken=place["rt_is_taken"])
+        for hook in self.hooks:
+            await hook.on_kernel()
+        self._token = self.kernel.token
+        return True
+
+    def check_size(self) -> None:
+        if self.notebook.size > self.settings.limits.notebook:
+            raise NotebookError(
+                f"{self.notebook.path} is past the limit of {self.settings.limits.notebook:,} "
+                "bytes. Clear some outputs, start another session, or raise limits.notebook."
+            )
+
+    def save(self) -> None:
+        self.notebook.save()
+        if (due := self.notebook.due) is not None and self._catch_up is None:
+            self._catch_up = asyncio.get_running_loop().call_later(due, self._fold_journal)
+
+    def _fold_journal(self) -> None:
+        self._catch_up = None
+        with suppress(NotebookError):  # The next save meets the same fault, and reports it.
+            self.notebook.flush(durable=False)
+
+    def flush(self) -> None:
+        """Leave the file whole. If it can't be written, save what it lacks elsewhere."""
+        if self._catch_up is not None:
+            self._catch_up.cancel()
+            self._catch_up = None
+        try:
+            self.notebook.flush()
+        except NotebookError:
+            has_work = any(cell.outputs for cell in self.notebook.cells)
+            if has_work and (copy := self.notebook.rescue()):
+                self.emit(Notice(f"The whole notebook was saved as {copy}.", "warning"))
+            raise
+
+    def _report_conflict(self, copy: Path) -> None:
+        name = self.notebook.path.name
+        self.emit(
+            Notice(f"{name} was changed during the turn. That version is in {copy}.", "warning")
+        )
+
+    async def close(self) -> None:
+        if self._starting is not None:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        try:
+            for hook in self.hooks:
+                await hook.on_close()
+            self.notebook.refresh()
+            with suppress(NotebookError):  # The work that failed to save has reported it.
+                self.notebook.flush()
+        finally:
+            if self._catch_up is not None:
+                self._catch_up.cancel()
+            self.notebook.release()
+            await self.kernel.close()
+            await self.models.aclose()
