@@ -23,7 +23,7 @@ from kernel_agent.messages import (
 from kernel_agent.models.base import Model
 from kernel_agent.models.text_reply import Parts, split_reply
 
-_INSTRUCTIONS = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").strip()
+INSTRUCTIONS = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class TextProtocol:
     async def reply(self, request: Request, emit: Emit) -> Reply:
         system = request.system
         if request.purpose != "title":
-            system = f"{system}\n\n{_INSTRUCTIONS}".lstrip()
+            system = f"{system}\n\n{INSTRUCTIONS}".lstrip()
         messages = list(self._rewrite(request.messages))
         takes_calls = request.purpose == "turn"
         stream = _ProseStream(emit, takes_calls)

@@ -12,7 +12,9 @@ import nbformat
 import psutil
 import pytest
 
+from kernel_agent import Session
 from kernel_agent.config.models import Endpoint
+from kernel_agent.context.history import base_system_prompt
 from kernel_agent.errors import ConfigError, ContextOverflowError, ModelError
 from kernel_agent.events import Notice, TextDelta
 from kernel_agent.messages import Image, Request, ToolResult, UserMessage
@@ -35,7 +37,7 @@ def engines(parent=None):
 def lasting_cache():
     """The model is downloaded once for all runs."""
     with pytest.MonkeyPatch.context() as patch:
-        folder = Path(os.environ["KERNEL_AGENT_TEST_CACHE"])
+        folder = Path(os.environ["KERNEL_AGENT_TEST_CACHE"], "kernel-agent")
         patch.setattr("kernel_agent.models.local.weights.cache_dir", lambda: folder)
         yield
 
@@ -73,6 +75,14 @@ def test_a_turn_opens_with_a_cell_and_the_next_step_reuses_the_prompt(ask):
     assert "6 * 7" in json.loads(call.arguments)["code"]
     second = ask(Request("", [question, first.message, ToolResult(call.id, "42")]))
     assert second.usage.input_tokens > second.usage.cached_tokens >= first.usage.input_tokens
+
+
+def test_the_usual_system_prompt_is_shortened_and_additions_are_kept(ask):
+    def size(system):
+        return ask(Request(system, CAPITAL.messages, "summary")).usage.input_tokens
+
+    usual = base_system_prompt()
+    assert size("") == size(usual) < size(f"{usual}\n\nAnswer in French.")
 
 
 def test_an_image_becomes_a_short_note(ask):
@@ -174,3 +184,13 @@ def test_without_the_extra_both_ways_out_are_given(monkeypatch):
     (line,) = str(error.value).splitlines()
     assert line.startswith("No model is configured.")
     assert "KERNEL_AGENT_BASE_URL" in line and 'pip install ".[local]"' in line
+
+
+def test_the_whole_loop_runs_a_cell_that_the_model_wrote(tmp_path):
+    with Session(tmp_path / "s.ipynb", cwd=tmp_path, model=f"local/{TINY}", max_steps=1) as session:
+        result = session.ask("Print 1234 * 5678.")
+    notebook = nbformat.read(result.notebook, as_version=4)
+    nbformat.validate(notebook)
+    (cell,) = [c for c in notebook.cells if c.metadata.kernel_agent.role == "call"]
+    assert "7006652" in json.dumps(cell.outputs) and "7006652" not in cell.source
+    assert result.usage.output_tokens > 0

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from kernel_agent.events import Emit, Notice, TextDelta
 from kernel_agent.messages import AssistantMessage, Message, Reply, Request, Usage
 from kernel_agent.models.local.engine import Engine
 from kernel_agent.models.local.weights import find_weights
-from kernel_agent.models.text_protocol import CellReport
+from kernel_agent.models.text_protocol import INSTRUCTIONS, CellReport
 from kernel_agent.models.text_reply import split_reply
 
 _SHORT_SYSTEM = Path(__file__).with_name("small_model.md").read_text(encoding="utf-8").strip()
+_USUAL_SYSTEM = (files("kernel_agent") / "context/system.md").read_text(encoding="utf-8").strip()
 _SMALL_BYTES = 4e9
 # Unlike a prefilled message, a grammar leaves the chat template, and so the prompt cache, alone.
 _OPENS_WITH_A_CELL = {"grammar": r'root ::= "```python\n" .*'}
@@ -65,7 +67,11 @@ class LocalModel:
             return self._engine
 
     def _body(self, request: Request) -> dict[str, Any]:
-        system = _SHORT_SYSTEM if self._small and request.purpose != "title" else request.system
+        system = request.system
+        if self._small and request.purpose != "title":
+            # The usual prompt is slow to read on a CPU. What was added to it, such as rules, stays.
+            added = system.removesuffix(INSTRUCTIONS).removeprefix(_USUAL_SYSTEM).strip()
+            system = f"{_SHORT_SYSTEM}\n\n{added}".strip()
         messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
         last = request.messages[-1]
         return {

@@ -49,7 +49,7 @@ def _load(path: str, context_window: int) -> Any:
     params.model.path = path
     params.n_ctx = context_window
     params.n_parallel = 1
-    params.n_batch = params.n_ubatch = 128  # A cancellation is noticed between batches.
+    params.n_batch = params.n_ubatch = 64  # A cancellation is noticed between batches.
     params.cache_ram_mib = 1024
     params.warmup = False
     params.ui = False
