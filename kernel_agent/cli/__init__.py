@@ -15,9 +15,12 @@ COMMANDS = {
     "sessions": "List or search the sessions of this folder.",
     "restore": "Continue a session.",
     "fork": "Branch a session into a new notebook.",
+    "undo": "Take back a session's last turn.",
+    "replay": "Re-run a session with no model, and compare.",
+    "export": "Export a session as a clean notebook, a page or a script.",
     "config": "Show the settings, with keys masked.",
     "trust": "Let this project's own settings count.",
-    "doctor": "Check the model and the kernel.",
+    "doctor": "Check the model, the kernel and the sandbox.",
 }
 
 

@@ -45,8 +45,15 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
     add("--kernel-id", metavar="ID", help="borrow a running kernel on the gateway")
 
 
+def add_safety(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("safety").add_argument
+    add("--mode", choices=["plan", "ask", "build", "auto"], help="default: build")
+    add("--sandbox", choices=["off", "workspace"], help="default: on where the system has one")
+    add("--allow-write", action="append", metavar="PATH", help="let cells write here too")
+
+
 def add_all(parser: argparse.ArgumentParser) -> None:
-    for add in (add_place, add_model, add_budget, add_kernel):
+    for add in (add_place, add_model, add_budget, add_kernel, add_safety):
         add(parser)
 
 

@@ -24,6 +24,9 @@ class Loaded:
     files: tuple[Path, ...]
     """The files that were read, lowest precedence first."""
     warnings: tuple[str, ...]
+    config_file: Path
+    """The user's own, or the one named in its place. It may not exist."""
+    options: Mapping[str, Any]
 
 
 def user_config(config: str | os.PathLike[str] | None = None) -> Path:
@@ -70,9 +73,10 @@ def load(
             merged.pop("level", None)  # Both choose the model, so the higher layer's choice wins.
         merged = merge(merged, layer)
     try:
-        return Loaded(Settings.model_validate(merged), tuple(contents), tuple(warnings))
+        settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise ConfigError(_explain(error, layers)) from None
+    return Loaded(settings, tuple(contents), tuple(warnings), user.absolute(), options or {})
 
 
 def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,9 @@ class Options(TypedDict, total=False):
     gateway: str | None
     gateway_token: str | None
     kernel_id: str | None
+    mode: str | None
+    sandbox: str | None
+    allow_write: list[str] | None
     log_level: str | None
 
 
@@ -40,6 +43,9 @@ _PLACES = {
     "gateway": "gateway.url",
     "gateway_token": "gateway.token",
     "kernel_id": "gateway.kernel_id",
+    "mode": "safety.mode",
+    "sandbox": "safety.sandbox",
+    "allow_write": "safety.allow_write",
 }
 
 VARIABLES = {
@@ -54,6 +60,8 @@ VARIABLES = {
         "python",
         "gateway",
         "gateway_token",
+        "mode",
+        "sandbox",
         "log_level",
     )
 }

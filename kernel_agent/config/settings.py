@@ -4,8 +4,14 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
+from kernel_agent.config.checkpoint import CheckpointSettings
+from kernel_agent.config.context import ContextSettings
 from kernel_agent.config.models import Api, LevelSettings, ModelSettings, ProviderSettings
+from kernel_agent.config.replay import ReplaySettings
+from kernel_agent.config.safety import SafetySettings
 from kernel_agent.config.section import Section
+from kernel_agent.config.terminal import TerminalSettings
+from kernel_agent.config.undo import UndoSettings
 
 
 class KernelSettings(Section):
@@ -96,6 +102,12 @@ class Settings(Section):
     budget: BudgetSettings = Field(default_factory=BudgetSettings)
     limits: LimitSettings = Field(default_factory=LimitSettings)
     session: SessionSettings = Field(default_factory=SessionSettings)
+    safety: SafetySettings = Field(default_factory=SafetySettings)
+    undo: UndoSettings = Field(default_factory=UndoSettings)
+    context: ContextSettings = Field(default_factory=ContextSettings)
+    checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    terminal: TerminalSettings = Field(default_factory=TerminalSettings)
 
     @field_validator("levels", mode="before")
     @classmethod

@@ -26,3 +26,8 @@ def output(cell: str, start: int = 0, length: int = 15_000, find: str | None = N
     expression, only the matching lines count.
     """
     return Text(bridge.call("output", cell=cell, start=start, length=length, find=find))
+
+
+def plan(text: str) -> Text:
+    """In plan mode: save this plan, and ask the person for leave to carry it out."""
+    return Text(bridge.call("plan", text=str(text)))

@@ -26,6 +26,7 @@ HELPERS = {
     "ask": "host",
     "submit": "host",
     "output": "host",
+    "plan": "host",
 }
 
 # The second name is for kernels in which `rt` is already someone's variable.

@@ -14,10 +14,12 @@ from kernel_agent.messages import Usage
 from kernel_agent.notebook.cells import Cell, clean
 from kernel_agent.session import transcript
 from kernel_agent.session.cells import run_cell
+from kernel_agent.session.commands import Outcome, run_command
 from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.opening import StrPath, open_state
 from kernel_agent.session.state import Responder
+from kernel_agent.session.undo import Undo, Undoable, UndoResult
 
 T = TypeVar("T")
 Images = Sequence[str | Path | bytes]
@@ -152,6 +154,18 @@ class AsyncSession:
             return run.result
 
         return await self._do(work)
+
+    async def undo(self) -> UndoResult:
+        """Take back the last turn: its files and, if the kernel is the same, its variables."""
+        return await self._do(self._state.feature(Undo).undo)
+
+    def undo_history(self) -> list[Undoable]:
+        """The turns that can be taken back, the next one first."""
+        return self._state.feature(Undo).history()
+
+    async def command(self, line: str) -> Outcome:
+        """Run a slash command, such as `/compact`."""
+        return await self._do(lambda: run_command(self._state, line))
 
     def steer(self, text: str) -> None:
         """Add to the running turn. The model reads it at its next step."""

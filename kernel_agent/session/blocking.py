@@ -14,8 +14,10 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import CellResult, Emit, Event, Question, TurnResult
 from kernel_agent.messages import Usage
 from kernel_agent.session.asynchronous import AsyncSession, Images
+from kernel_agent.session.commands import Outcome
 from kernel_agent.session.opening import StrPath
 from kernel_agent.session.state import Responder
+from kernel_agent.session.undo import Undoable, UndoResult
 
 T = TypeVar("T")
 
@@ -121,6 +123,15 @@ class Session:
 
     def run(self, code: str, *, timeout: float | None = None) -> CellResult:
         return self._wait(lambda: self._session.run(code, timeout=timeout))
+
+    def undo(self) -> UndoResult:
+        return self._wait(self._session.undo)
+
+    def undo_history(self) -> list[Undoable]:
+        return self._session.undo_history()
+
+    def command(self, line: str) -> Outcome:
+        return self._wait(lambda: self._session.command(line))
 
     def steer(self, text: str) -> None:
         self._session.steer(text)

@@ -37,7 +37,7 @@ def open_state(
             f"{notebook.path} is a notebook in {language}, and kernel-agent writes Python. "
             "Choose another notebook."
         )
-    state = SessionState(settings, folder, notebook, named=path is not None)
+    state = SessionState(loaded, folder, notebook, named=path is not None)
     logger = logging.getLogger("kernel_agent")
     logs.log_to_file(logger, logs.log_file(), settings.log_level, state.secrets)
     for warning in loaded.warnings:

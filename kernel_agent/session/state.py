@@ -7,10 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, Unpack
 
+from kernel_agent.config.endpoints import resolve
+from kernel_agent.config.load import Loaded, load
+from kernel_agent.config.options import Options
 from kernel_agent.config.secrets import Secrets
-from kernel_agent.config.settings import Settings
 from kernel_agent.context.history import History, base_system_prompt
 from kernel_agent.errors import NotebookError
 from kernel_agent.events import Emit, Event, Notice, Question
@@ -32,8 +34,9 @@ HookT = TypeVar("HookT", bound=Hook)
 
 
 class SessionState:
-    def __init__(self, settings: Settings, cwd: Path, notebook: Notebook, *, named: bool) -> None:
-        self.settings = settings
+    def __init__(self, loaded: Loaded, cwd: Path, notebook: Notebook, *, named: bool) -> None:
+        self.settings = settings = loaded.settings
+        self.config_file, self._options = loaded.config_file, loaded.options
         self.cwd = cwd
         self.notebook = notebook
         self.named = named
@@ -66,11 +69,20 @@ class SessionState:
     def feature(self, kind: type[HookT]) -> HookT:
         return next(hook for hook in self.hooks if isinstance(hook, kind))
 
-    def configure(self, settings: Settings) -> None:
-        """Go on with other settings. Those of the kernel apply to the next session."""
-        self.models.forget_choice()
-        self.settings = settings
+    def configure(self, **options: Unpack[Options]) -> None:
+        """Read the settings again, with these options on top of the session's own.
+
+        Those of the kernel apply to the next session.
+        """
+        chosen = {**self._options, **options}
+        if options.get("model"):
+            chosen["level"] = None
+        settings = load(self.cwd, self.config_file, chosen).settings
+        if "model" in options or "level" in options:
+            resolve(settings)  # A wrong name must not replace a model that works.
+        self.settings, self._options = settings, chosen
         self.secrets.learn(settings)
+        self.models.forget_choice()
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Notice):

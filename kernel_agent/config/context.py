@@ -1,0 +1,5 @@
+from kernel_agent.config.section import Section
+
+
+class ContextSettings(Section):
+    pass

@@ -1,0 +1,5 @@
+from kernel_agent.session.hooks import Hook
+
+
+class Provenance(Hook):
+    pass

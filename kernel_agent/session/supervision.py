@@ -1,0 +1,5 @@
+from kernel_agent.session.hooks import Hook
+
+
+class Supervision(Hook):
+    pass
