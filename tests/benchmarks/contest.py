@@ -1,0 +1,93 @@
+"""Run contenders as processes against one instant scripted model, which is also the clock."""
+
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from tests.scripted import ScriptedModel, run, say
+from tests.support import BIN, ROOT
+
+FLOOR = Path(__file__).with_name("floor.py")
+
+CONTENDERS = {
+    "bare kernel": lambda url: [sys.executable, FLOOR, url],
+    "bare kernel, tuned": lambda url: [sys.executable, FLOOR, url, "--tuned"],
+    "kernel-agent": lambda url: [
+        *(BIN / "kernel-agent", "ask", "Go.", "--max-steps", "5000"),
+        *("--base-url", url, "--model", "scripted"),
+    ],
+}
+
+
+@dataclass
+class Timing:
+    launch: float
+    """Seconds from starting the process until the model has the first cell's result."""
+    steps: list[float]
+    """Seconds from each later result to the next."""
+    first_request: int
+    memory: int
+    """Resident bytes of the host process after the last cell."""
+
+    @property
+    def step(self):
+        return statistics.median(self.steps)
+
+
+def measure(command, cells, *, cwd=None, expect=None, step=run, finish=None):
+    """One run of `cells`. `expect` must be in the last result, or the run does not count."""
+    compileall.compile_dir(ROOT / "kernel_agent", quiet=1)  # As an installer would.
+    memory = []
+
+    def answer(request):
+        memory.append(psutil.Process(process.pid).memory_info().rss)
+        return finish or say("Done.")
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ScriptedModel(*map(step, cells), answer, validate=False) as server,
+    ):
+        work = Path(scratch, "work")
+        work.mkdir()
+        ours = {f"XDG_{kind}_HOME": f"{scratch}/{kind}" for kind in ("CONFIG", "STATE")}
+        started = time.perf_counter()
+        with open(Path(scratch, "output"), "w+") as output:
+            process = subprocess.Popen(
+                command(server.url),
+                cwd=cwd or work,
+                env=os.environ | ours,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+            process.wait()
+            output.seek(0)
+            assert process.returncode == 0, output.read()[-3000:]
+        requests = server.requests[: len(cells) + 1]
+        assert len(requests) == len(cells) + 1
+        assert expect is None or expect in requests[-1].last, requests[-1].last
+        times = [request.time for request in requests[1:]]
+        steps = [after - before for before, after in pairwise(times)]
+        return Timing(times[0] - started, steps, len(requests[0].raw), memory[0])
+
+
+def rounds(contenders, count, one):
+    """Interleaved rounds of `one(command)`, after one that only warms the caches."""
+    results = {name: [] for name in contenders}
+    for _ in range(count + 1):
+        for name, command in contenders.items():
+            results[name].append(one(command))
+    return {name: timings[1:] for name, timings in results.items()}
+
+
+def median(timings, measure):
+    return statistics.median(getattr(timing, measure) for timing in timings)
