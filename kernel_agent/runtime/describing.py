@@ -1,0 +1,54 @@
+"""Say how a variable changed, from its type and shape alone."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from . import arrays
+
+
+class Outline(NamedTuple):
+    unit: str
+    length: Any
+    columns: int | None = None
+
+
+def outline(value: Any) -> Outline | None:
+    kind = type(value)
+    polars = kind.__name__ == "DataFrame" and str(kind.__module__).startswith("polars.")
+    if polars or arrays.is_frame(value):
+        return Outline("row", *value.shape)
+    if arrays.is_array(value):
+        return Outline("array", value.shape)
+    for base in (list, dict, set, deque):
+        if issubclass(kind, base):
+            return Outline("item", base.__len__(value))  # type: ignore[attr-defined]
+    return None
+
+
+def _count(number: int, unit: str, sign: str = "") -> str:
+    return f"{number:{sign},} {unit}{'' if abs(number) == 1 else 's'}"
+
+
+def _whole(shape: Outline) -> str:
+    if shape.unit == "array":
+        return f"{' x '.join(f'{side:,}' for side in shape.length) or '0-d'} array"
+    columns = "" if shape.columns is None else f" x {_count(shape.columns, 'column')}"
+    return _count(shape.length, shape.unit) + columns
+
+
+def difference(old: Outline | None, new: Outline | None) -> str:
+    """Empty if the outlines tell nothing that is worth saying."""
+    if new is None or old == new:
+        return ""
+    if old is None or old.unit != new.unit or (old.columns is None) != (new.columns is None):
+        return "" if new.columns is None else _whole(new)
+    if new.unit == "array":
+        return f"{_whole(old).removesuffix(' array')} -> {_whole(new)}"
+    parts = []
+    if old.length != new.length:
+        parts.append(f"{old.length:,} -> {_count(new.length, new.unit)}")
+    if old.columns is not None and new.columns is not None and old.columns != new.columns:
+        parts.append(_count(new.columns - old.columns, "column", "+"))
+    return ", ".join(parts)

@@ -1,0 +1,170 @@
+"""Remember all that can be reached from some names, and find the other names that share it."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from types import FunctionType
+from typing import Any
+
+from . import arrays
+from .bytecode import uses
+from .kinds import ATOMS, is_own, kind_of
+from .mementos import Memento
+
+_OBJECTS = 30_000
+"""How many objects are followed from one name."""
+_LONGEST = 2_000_000
+"""A longer container is watched by its length alone."""
+_FOREIGN_DEPTH = 5
+_GLANCE = 300
+"""How many objects are looked at in a variable that the cell did not use."""
+_SMALL_COPIES = 64_000_000
+
+
+class _Length(Memento):
+    certain = True
+
+    def __init__(self, target: Any) -> None:
+        self.target, self.length = target, len(target)
+
+    def changed(self) -> bool:
+        return len(self.target) != self.length
+
+
+class Reach:
+    def __init__(self, namespace: dict[str, Any], room: int) -> None:
+        self.namespace = namespace
+        self.room = room
+        """Bytes left for copies."""
+        self.mementos: list[tuple[str, Memento]] = []
+        """Each with the name that led to it first."""
+        self.partial: set[str] = set()
+        """Names that hold more than was followed."""
+        self.writes = False
+        """Whether a function that was met can write into an array."""
+        self._seen: dict[int, Any] = {id(namespace): None}
+        self._bulky: dict[str, list[Memento]] = {}
+        self._needs: dict[str, set[str]] = {}
+        self._small_room = min(room, _SMALL_COPIES)
+
+    def take(self, name: str, value: Any) -> set[str]:
+        """Returns the globals that the functions within it use."""
+        if name in self._needs:
+            return self._needs[name]
+        needs = self._needs[name] = set()
+        queue, left = deque([(value, 0)]), _OBJECTS
+        while queue:
+            target, depth = queue.popleft()
+            if id(target) in self._seen or depth > _FOREIGN_DEPTH:
+                continue
+            self._seen[id(target)] = target
+            kind = type(target)
+            if issubclass(kind, type) and not is_own(target):
+                continue
+            if kind is FunctionType and target.__globals__ is self.namespace:
+                used = uses(target.__code__)
+                needs |= used.loads
+                self.writes = self.writes or used.writes
+            depth += bool(depth) or kind_of(kind).foreign
+            try:
+                parts = self._remember(name, target, depth)
+            except Exception:  # A closed stream, say, or a container that a thread is filling.
+                self.partial.add(name)
+                continue
+            if not ATOMS.issuperset(map(type, parts)):
+                inner = list(islice((p for p in parts if type(p) not in ATOMS), left + 1))
+                if len(inner) > left:
+                    self.partial.add(name)
+                    inner.pop()
+                left -= len(inner)
+                queue.extend((part, depth) for part in inner)
+        return needs
+
+    def _remember(self, name: str, target: Any, depth: int) -> list[Any]:
+        kind = kind_of(type(target))
+        if type(target) in (list, dict, set, tuple, bytearray) and len(target) > _LONGEST:
+            self.mementos.append((name, _Length(target)))
+            self.partial.add(name)
+            return []
+        parts = list(kind.follow(target)) if kind.follow else []
+        if kind.remember is None:
+            return parts
+        memento = kind.remember(target)
+        if depth:
+            memento.restorable = False
+        elif isinstance(memento, (arrays.Array, arrays.Frame)):
+            if arrays.is_small(memento):
+                self._small_room -= memento.deepen(self._small_room)
+            self._bulky.setdefault(name, []).append(memento)
+        self.mementos.append((name, memento))
+        return [*parts, *memento.parts()] if parts else list(memento.parts())
+
+    def deepen(self) -> None:
+        """Copy the big arrays that were met so far, since the next statement may write."""
+        for memento in chain.from_iterable(self._bulky.values()):
+            self.room -= memento.deepen(self.room)
+        self._bulky.clear()
+
+    def changed(self) -> list[tuple[str, Memento]]:
+        return [(name, memento) for name, memento in self.mementos if _differs(memento)]
+
+
+def _differs(memento: Memento) -> bool:
+    try:
+        return memento.changed()
+    except Exception:  # It is no longer what it was, as with a stream that has been closed.
+        return True
+
+
+def glance(value: Any, namespace: dict[str, Any], limit: int = _GLANCE) -> Iterator[Any]:
+    """The nearest objects within a value, at a cost that its size does not affect."""
+    seen, queue = {id(value), id(namespace)}, deque([value])
+    while queue:
+        target = queue.popleft()
+        yield target
+        if len(seen) < limit:
+            with suppress(Exception):
+                for part in islice(_inside(target), limit):
+                    if type(part) not in ATOMS and id(part) not in seen and len(seen) < limit:
+                        seen.add(id(part))
+                        queue.append(part)
+
+
+def _inside(target: Any) -> Iterable[Any]:
+    kind = type(target)
+    for base in (list, tuple, deque):
+        if issubclass(kind, base):
+            return base.__iter__(target)  # type: ignore[attr-defined, no-any-return]
+    if issubclass(kind, dict):
+        return dict.values(target)
+    found = kind_of(kind)
+    slotted = found.remember and not found.foreign and "__slots__" in vars(kind)
+    held = found.remember(target).parts() if found.remember and slotted else ()
+    return chain(held, found.follow(target) if found.follow else ())
+
+
+def sharing(
+    mementos: Iterable[Memento], values: dict[str, Any], namespace: dict[str, Any]
+) -> set[str]:
+    """The names whose values hold a changed object, or a view of a changed array."""
+    targets = {id(memento.target): memento.target for memento in mementos}
+    written = [target for target in targets.values() if arrays.is_array(target)]
+
+    def is_hit(part: Any) -> bool:
+        if id(part) in targets:
+            return True
+        if not written:
+            return False
+        views = arrays.buffers(part) if arrays.is_frame(part) else [part]
+        overlap = sys.modules["numpy"].may_share_memory
+        return any(overlap(v, w) for v in views if arrays.is_array(v) for w in written[:50])
+
+    return {
+        name
+        for name, value in values.items()
+        if type(value) not in ATOMS and any(map(is_hit, glance(value, namespace)))
+    }

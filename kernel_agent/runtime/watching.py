@@ -1,0 +1,258 @@
+"""Know what changes in a workspace, whoever writes it. The host runs this if it shares the disk.
+
+Each folder is watched through inotify or, failing that, listed again each time.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, Optional
+
+from . import inotify
+
+WATCHED_ENTRIES = 200_000
+LISTED_ENTRIES = 20_000
+_SCAN_SECONDS = 5
+_IGNORED = re.compile(
+    r"\.(git|hg|svn|ipynb_checkpoints|(pytest|mypy|ruff)_cache|jupyter_ystore\.db.*|DS_Store)"
+    r"|__pycache__|node_modules|\..*\.ipynb\.\w+|\.~.*\.ipynb",
+    re.DOTALL,
+)
+_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_SESSION = re.compile(rb'"kernel_agent": ?\{.*"format": ?\d', re.DOTALL)
+_NAMING = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+
+
+class Stamp(NamedTuple):
+    mode: int
+    size: int = 0
+    mtime: int = 0
+    ctime: int = 0
+    inode: int = 0
+
+
+Changes = dict[str, tuple[Optional[Stamp], Optional[Stamp]]]
+"""For each relative POSIX path, its stamps before and after. None means that it is absent."""
+
+
+def stamp(path: str) -> Stamp | None:
+    """None too for sockets, pipes and devices."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    mode = found.st_mode
+    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        return Stamp(mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+    return Stamp(mode) if stat.S_ISDIR(mode) else None
+
+
+def is_folder(found: Stamp | None) -> bool:
+    return found is not None and stat.S_ISDIR(found.mode)
+
+
+def _is_session(path: str, size: int) -> bool:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, size - 65_536))  # A notebook's own metadata comes last.
+            return bool(_SESSION.search(file.read()))
+    except OSError:
+        return False
+
+
+class Tree:
+    """A folder's name is its relative path with a slash at the end, or empty for the root."""
+
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(root)
+        self.excluded: set[str] = set()
+        """Relative paths to leave out, with all that is under them."""
+        self.unwatched: set[str] = set()
+        """Folders that are unreadable, or past the limits."""
+        self._prefix = os.path.join(self.root, "")
+        self._is_home = self.root == os.path.realpath(os.path.expanduser("~"))
+        self._folders: dict[str, dict[str, Stamp]] = {}
+        self._listed: set[str] = set()
+        self._room = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
+        self._dirty: dict[tuple[str, str], int] = {}
+        self._writes = inotify.Inotify(
+            _NAMING | inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
+        )
+        # A queue of their own, so that a flood of reads can't push out a write.
+        self._reads = inotify.Inotify(inotify.CLOSE_NOWRITE)
+
+    def scan(self) -> None:
+        """Take the workspace as it is, nearest folders first."""
+        self._enter("", None, time.monotonic() + _SCAN_SECONDS)
+        # Cells get room of their own for the folders that they make.
+        self._room = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
+
+    def close(self) -> None:
+        self._writes.close()
+        self._reads.close()
+
+    def entries(self) -> Iterator[tuple[str, Stamp]]:
+        for folder, names in self._folders.items():
+            for name, found in names.items():
+                yield folder + name, found
+
+    def _ignores(self, folder: str, name: str) -> bool:
+        if _IGNORED.fullmatch(name) or folder + name in self.excluded:
+            return True
+        return self._is_home and not folder and name.startswith((".", "Library", "AppData"))
+
+    def _look(self, folder: str, name: str) -> Stamp | None | bool:
+        """False for what is never reported."""
+        if self._ignores(folder, name):
+            return False
+        path = self._prefix + folder + name
+        found = stamp(path)
+        if found is None:
+            return None
+        if stat.S_ISDIR(found.mode):
+            is_environment = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
+            return not is_environment and found
+        is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
+        return not (is_notebook and _is_session(path, found.size)) and found
+
+    def _list(self, folder: str, limit: int) -> list[str] | None:
+        try:
+            with os.scandir(self._prefix + folder) as entries:
+                names = [entry.name for entry in islice(entries, max(0, limit) + 1)]
+        except OSError:
+            return None
+        return names if len(names) <= limit else None
+
+    def _enter(self, top: str, changes: Changes | None, deadline: float = float("inf")) -> None:
+        queue = deque([top])
+        while queue:
+            folder = queue.popleft()
+            if folder in self.unwatched or time.monotonic() > deadline:
+                self.unwatched.add(folder)
+                continue
+            # Watch before listing, so that nothing falls between the two.
+            path = self._prefix + folder
+            watched = self._writes.add(path, folder)
+            names = self._list(folder, self._room[watched])
+            if names is None:
+                self._writes.remove(folder)
+                self.unwatched.add(folder)
+                continue
+            if watched:
+                self._reads.add(path, folder)
+            else:
+                self._listed.add(folder)
+            known = self._folders[folder] = {}
+            for name in names:
+                if isinstance(found := self._look(folder, name), Stamp):
+                    known[name] = found
+                    if changes is not None:
+                        _note(changes, folder + name, None, found)
+                    if stat.S_ISDIR(found.mode):
+                        queue.append(f"{folder}{name}/")
+            self._room[watched] -= len(known)
+
+    def _leave(self, top: str, changes: Changes) -> None:
+        queue = [top]
+        while queue:
+            folder = queue.pop()
+            known = self._folders.pop(folder, {})
+            self._room[folder not in self._listed] += len(known)
+            self._listed.discard(folder)
+            self._writes.remove(folder)
+            self._reads.remove(folder)
+            for name, found in known.items():
+                _note(changes, folder + name, found, None)
+                if is_folder(found):
+                    queue.append(f"{folder}{name}/")
+
+    def is_quiet(self) -> bool:
+        """Whether `changes` would surely find nothing. This is always quick."""
+        for folder, name, mask in self._writes.drain():
+            if not self._ignores(folder, name):
+                self._dirty[folder, name] = self._dirty.get((folder, name), 0) | mask
+        return not self._dirty and not self._listed
+
+    def changes(self) -> Changes:
+        """What has changed since the last call."""
+        changes: Changes = {}
+        self.is_quiet()
+        dirty, self._dirty = self._dirty, {}
+        if dirty.pop(("", ""), 0):  # The queue overflowed.
+            self._leave("", changes)
+            self._enter("", changes)
+        for folder in self._listed:
+            for name in (*self._folders[folder], *(self._list(folder, WATCHED_ENTRIES) or ())):
+                dirty.setdefault((folder, name), 0)
+        written = set()
+        for (folder, name), mask in sorted(dirty.items()):
+            if folder in self._folders:
+                self._check(folder, name, bool(mask & _NAMING), changes)
+            if mask & inotify.MODIFY:  # Two writes within one tick of the clock share a stamp.
+                written.add(folder + name)
+        return {
+            path: (old, new)
+            for path, (old, new) in changes.items()
+            if old != new or (path in written and new is not None and not is_folder(new))
+        }
+
+    def _check(self, folder: str, name: str, renamed: bool, changes: Changes) -> None:
+        path, known = folder + name, self._folders[folder]
+        old, new = known.pop(name, None), self._look(folder, name)
+        if not isinstance(new, Stamp) and new is not None:
+            self._leave(path + "/", {})
+            return
+        _note(changes, path, old, new)
+        if new is not None:
+            known[name] = new
+        if is_folder(old) and (renamed or not is_folder(new)):
+            self._leave(path + "/", changes)
+        if not is_folder(new):
+            self.unwatched.discard(path + "/")
+        elif path + "/" not in self._folders:
+            self._enter(path + "/", changes)
+
+    def reads(self) -> set[str]:
+        """The files that any process has read since the last call."""
+        return {
+            folder + name
+            for folder, name, _ in self._reads.drain()
+            if name in self._folders.get(folder, ()) and not is_folder(self._folders[folder][name])
+        }
+
+    def account(
+        self, changes: Changes, reads: Iterable[str], audited: dict[str, list[str]]
+    ) -> dict[str, list[str]]:
+        """The files of an effects record, from what was seen here and what Python told of."""
+        files = {
+            path: [side is not None and not is_folder(side) for side in sides]
+            for path, sides in changes.items()
+        }
+        found = {
+            "files_read": set(reads),
+            "files_written": {path for path, (_, now) in files.items() if now},
+            "files_deleted": {path for path, (was, now) in files.items() if was and not now},
+        }
+        unwatched = tuple(self.unwatched)
+        for key, paths in found.items():
+            for path in audited.get(key, ()):
+                inside = path.startswith(self._prefix)
+                path = path.removeprefix(self._prefix).replace(os.sep, "/")
+                parts = path.split("/")
+                if any(map(_IGNORED.fullmatch, parts)) or path in self.excluded:
+                    continue
+                hidden = self._is_home and self._ignores("", parts[0])
+                if not inside or key == "files_read" or hidden or path.startswith(unwatched):
+                    paths.add(path)
+        found["files_read"] -= {path for path, (was, _) in files.items() if not was}
+        return {key: sorted(paths) for key, paths in found.items() if paths}
+
+
+def _note(changes: Changes, path: str, old: Stamp | None, new: Stamp | None) -> None:
+    changes[path] = (changes[path][0] if path in changes else old, new)
