@@ -188,7 +188,7 @@ def test_without_the_extra_both_ways_out_are_given(monkeypatch):
 
 def test_the_whole_loop_runs_a_cell_that_the_model_wrote(tmp_path):
     with Session(tmp_path / "s.ipynb", cwd=tmp_path, model=f"local/{TINY}", max_steps=1) as session:
-        result = session.ask("Print 1234 * 5678.")
+        result = session.ask("Write one line of Python that prints 1234 * 5678.")
     notebook = nbformat.read(result.notebook, as_version=4)
     nbformat.validate(notebook)
     (cell,) = [c for c in notebook.cells if c.metadata.kernel_agent.role == "call"]

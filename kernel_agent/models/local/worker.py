@@ -55,7 +55,10 @@ def _load(path: str, context_window: int) -> Any:
     params.ui = False
     params.verbosity = 1
     params.reasoning_format = xllamacpp.common_reasoning_format.COMMON_REASONING_FORMAT_NONE
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
+    # Threads with little to do mostly wait for each other, and for long on a busy machine.
+    split = "-of-" in Path(path).name  # The first part says nothing of the whole size.
+    threads = _cores() if split else min(_cores(), 1 + os.path.getsize(path) // 200_000_000)
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     # The engine insists on listening. It gets a key that nobody knows, and a Unix socket in the
     # working folder, which is private, and which the host deletes once the model has loaded.
     params.api_keys = [secrets.token_hex(32)]
