@@ -21,6 +21,7 @@ COMMANDS = {
     "config": "Show the settings, with keys masked.",
     "trust": "Let this project's own settings count.",
     "doctor": "Check the model, the kernel and the sandbox.",
+    "completion": "Print a script that makes a shell complete these commands.",
 }
 
 
@@ -28,21 +29,34 @@ def _overview() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {name:<12}{purpose}" for name, purpose in COMMANDS.items())
     parser = Parser(
         prog="kernel-agent",
-        description="An agent whose only action is running a cell, and whose record is a notebook.",
-        epilog=f"commands:\n{listing}\n\n`kernel-agent COMMAND --help` says more.",
+        usage="kernel-agent [--session NB] [options]\n       kernel-agent COMMAND ...",
+        description="An agent whose only action is running a cell, and whose record is a notebook."
+        f"\nWith no command, it opens in the terminal.\n\ncommands:\n{listing}",
+        epilog="`kernel-agent COMMAND --help` says more.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     parser.add_argument("--version", action="version", version=f"kernel-agent {__version__}")
     return parser
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    name = argv[0] if argv and argv[0] in COMMANDS else _overview().parse_args(argv[:1]).command
+    if argv and argv[0] in COMMANDS:
+        name, *rest = argv
+        parser: argparse.ArgumentParser = Parser(
+            prog=f"kernel-agent {name}", description=COMMANDS[name]
+        )
+    else:
+        name, rest, parser = "terminal", list(argv), _overview()
+        if argv and not argv[0].startswith("-"):
+            parser.error(
+                f"invalid choice: {argv[0]!r}. The commands are {', '.join(COMMANDS)}. "
+                "To ask one question, use `kernel-agent ask PROMPT`"
+            )
+        if rest == ["--version"]:
+            parser.parse_args(rest)  # It exits, before the slow imports.
     command = importlib.import_module(f"{__name__}.{name}")
-    parser = Parser(prog=f"kernel-agent {name}", description=COMMANDS[name])
     command.add_arguments(parser)
-    return int(command.main(parser.parse_args(argv[1:])))
+    return int(command.main(parser.parse_args(rest)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
