@@ -1,0 +1,1 @@
+"""The terminal face. Nothing here is imported until it opens."""
