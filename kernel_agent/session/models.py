@@ -1,63 +1,124 @@
-"""The models that a session talks to: its own, and those of other levels."""
+"""The models that a session talks to, its own and other levels', with their limits and prices."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from kernel_agent.config.endpoints import resolve
-from kernel_agent.config.models import Endpoint, Price
+from kernel_agent.config.models import LOCAL_PROVIDER, Endpoint, Price
+from kernel_agent.context import limits, listings
+from kernel_agent.context.gain import Rates
+from kernel_agent.context.tokens import Size
+from kernel_agent.errors import ConfigError, ContextOverflowError
 from kernel_agent.events import Emit
-from kernel_agent.messages import Reply, Request, Usage
+from kernel_agent.messages import Reply, Request
 from kernel_agent.models import open_model
 from kernel_agent.models.base import Model
+from kernel_agent.models.local import DEFAULT_CONTEXT_WINDOW
 
 if TYPE_CHECKING:
     from kernel_agent.session.state import SessionState
 
 
+@dataclass
+class _Known:
+    """One endpoint, and what has been found out about it. Each part is filled in on first use."""
+
+    endpoint: Endpoint
+    model: Model | None = None
+    listing: listings.Listing | None = None
+    limit: Size | None = None
+    overflow: str = ""
+    """The words in which the server last found a request too big."""
+
+    def listed(self) -> listings.Listing:
+        if self.listing is None or self.listing.by_the_hour:
+            self.listing = listings.look_up(self.endpoint)
+        return self.listing
+
+
 class Models:
-    """Each is opened on first use. A level of None means the session's own model."""
+    """A level of None means the session's own model."""
 
     def __init__(self, state: "SessionState") -> None:
         self._state = state
-        self._endpoints: dict[str | None, Endpoint] = {}
-        self._open: list[tuple[Endpoint, Model]] = []
+        self._chosen: dict[str | None, _Known] = {}
+        self._all: list[_Known] = []
+
+    def _known(self, level: str | None) -> _Known:
+        if level not in self._chosen:
+            endpoint = resolve(self._state.settings, level)
+            known = next((known for known in self._all if known.endpoint == endpoint), None)
+            if known is None:
+                self._all.append(known := _Known(endpoint))
+            self._chosen[level] = known
+        return self._chosen[level]
 
     def endpoint(self, level: str | None = None) -> Endpoint:
-        if level not in self._endpoints:
-            self._endpoints[level] = resolve(self._state.settings, level)
-        return self._endpoints[level]
+        return self._known(level).endpoint
 
     def forget_choice(self) -> None:
         """The settings have changed."""
-        self._endpoints.clear()
+        self._chosen.clear()
+
+    def limit(self, level: str | None = None) -> Size:
+        """The most that one request may hold. Its `tokens` is the context window."""
+        known = self._known(level)
+        if known.limit is None:
+            endpoint = known.endpoint
+            embedded = endpoint.provider == LOCAL_PROVIDER
+            fallback = DEFAULT_CONTEXT_WINDOW if embedded else limits.UNKNOWN_WINDOW
+            window = endpoint.context_window or known.listed().window or fallback
+            known.limit = limits.published(endpoint, window)
+        return known.limit
+
+    def learn_limit(self, refused: Size, level: str | None = None) -> None:
+        """The request that has just overflowed was of this size."""
+        known = self._known(level)
+        known.limit = limits.lowered(self.limit(level), refused, known.overflow)
+
+    def forget_limit(self) -> None:
+        """Smaller requests were refused too, so size was not the cause."""
+        self._known(None).limit = None
+
+    def price(self, level: str | None = None, input_tokens: int = 0) -> Price | None:
+        """For a request of this size, since some models charge more for long ones."""
+        known = self._known(level)
+        if known.endpoint.price is None and known.endpoint.provider == LOCAL_PROVIDER:
+            return Price(input=0, output=0)
+        return known.endpoint.price or known.listed().price(input_tokens)
+
+    def check_price(self, level: str | None = None) -> None:
+        if self._state.settings.budget.max_cost is not None and self.price(level) is None:
+            name = self.endpoint(level).model
+            raise ConfigError(
+                f"--max-cost needs the price of `{name}`, which is not known. Under "
+                f'[models."{name}"] in the config, set price = {{ input = 1.0, output = 5.0 }} '
+                "to its US dollars per million tokens, or use --max-tokens."
+            )
 
     async def prepare(self, level: str | None = None) -> Model:
-        endpoint = self.endpoint(level)
-        model = next((m for e, m in self._open if e is endpoint or e == endpoint), None)
-        if model is None:
-            model = open_model(endpoint)
-            self._open.append((endpoint, model))
-        await model.prepare(self._state.emit)
-        return model
+        known = self._known(level)
+        if known.model is None:
+            known.model = open_model(known.endpoint)
+        if level is None:
+            self.check_price()
+            self.limit()  # A first look-up is slow, and the kernel is still starting now.
+        await known.model.prepare(self._state.emit)
+        return known.model
 
     async def reply(self, request: Request, level: str | None, emit: Emit) -> Reply:
-        reply = await (await self.prepare(level)).reply(request, emit)
-        price = self.endpoint(level).price
-        if price is None:
-            return reply
-        return replace(reply, usage=replace(reply.usage, cost=_cost(reply.usage, price)))
+        try:
+            reply = await (await self.prepare(level)).reply(request, emit)
+        except ContextOverflowError as error:
+            self._known(level).overflow = str(error)
+            raise
+        price, cost = self.price(level, reply.usage.input_tokens), None
+        if price is not None:
+            cost = Rates.of(price).cost(reply.usage) * self._state.settings.context.currency_rate
+        return replace(reply, usage=replace(reply.usage, cost=cost))
 
     async def aclose(self) -> None:
-        while self._open:
-            await self._open.pop()[1].aclose()
-
-
-def _cost(usage: Usage, price: Price) -> float:
-    fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
-    parts = (
-        (fresh, price.input),
-        (usage.cached_tokens, price.cached),
-        (usage.cache_write_tokens, price.cache_write),
-        (usage.output_tokens, price.output),
-    )
-    return sum(tokens * (price.input if rate is None else rate) for tokens, rate in parts) / 1e6
+        for known in self._all:
+            model, known.model = known.model, None
+            if model is not None:
+                await model.aclose()

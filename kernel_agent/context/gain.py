@@ -1,0 +1,126 @@
+"""Whether compacting now would pay. docs/long-sessions.md states the formula."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from kernel_agent.config.models import Price
+from kernel_agent.messages import Usage
+
+# Each lies below its bucket's middle: too few calls misses a saving, and too many makes a loss.
+CALLS = {"0_10": 3, "10_30": 15, "30_60": 40, "60_plus": 70}
+# The share of what a summary replaces that is read again, if nothing is kept word for word.
+_NEEDED_AGAIN = {"low": 0.05, "medium": 0.25, "high": 0.6}
+_RECENT = 4_000
+"""Keeping this many tokens halves that share."""
+_CROWDING = 0.5
+"""How much a token's harm to the model's attention adds to its price, in a full window."""
+_INSTRUCTION = 250
+"""Tokens in the message that asks for a summary or a verdict."""
+
+
+@dataclass(frozen=True)
+class Rates:
+    """US dollars for one token."""
+
+    input: float
+    output: float
+    cached: float
+    fresh: float
+    """Input that the next request will find in the cache."""
+
+    @classmethod
+    def of(cls, price: Price) -> Self:
+        rates = (price.input, price.output, price.cached, price.cache_write)
+        return cls(*((price.input if rate is None else rate) / 1e6 for rate in rates))
+
+    @classmethod
+    def assumed(cls, price: Price | None) -> Self:
+        """For weighing alone. Without a price, or with none to pay, the usual proportions hold."""
+        return cls.of(price if price and price.input else Price(input=1, output=5, cached=0.1))
+
+    def cost(self, usage: Usage) -> float:
+        plain = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        return (
+            plain * self.input
+            + usage.cached_tokens * self.cached
+            + usage.cache_write_tokens * self.fresh
+            + usage.output_tokens * self.output
+        )
+
+    def aside(self, context: float, answer: float, *, cached: bool = True) -> float:
+        """The cost of one request beside the turn's own."""
+        read = context * (self.cached if cached else self.fresh)
+        return read + _INSTRUCTION * self.fresh + answer * self.output
+
+
+@dataclass(frozen=True)
+class Verdict:
+    remaining_calls_bucket: str
+    history_dependency: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """The last JSON object in the text that is a verdict."""
+        for found in reversed(re.findall(r"\{[^{}]*\}", text)):
+            with suppress(ValueError, KeyError, RecursionError):
+                answer = json.loads(found)
+                bucket = str(answer["remaining_calls_bucket"]).strip().lower()
+                dependency = str(answer["history_dependency"]).strip().lower()
+                if bucket in CALLS and dependency in (*_NEEDED_AGAIN, "exact"):
+                    return cls(bucket, dependency)
+        return None
+
+
+VERDICTS = tuple(Verdict(bucket, dependency) for bucket in CALLS for dependency in _NEEDED_AGAIN)
+"""All those under which anything may be replaced."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One way to split the history. The sizes are in tokens."""
+
+    keep_from: int
+    """The first block that stays."""
+    replaced: float
+    kept: float
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """All that the decision rests on, but for the verdict."""
+
+    cuts: Sequence[Cut]
+    context: float
+    window: float
+    summary: float
+    """Tokens in the new epoch's opening."""
+    summary_call: float
+    rates: Rates
+    margin: float
+
+    def gain(self, cut: Cut, verdict: Verdict) -> float:
+        calls = CALLS[verdict.remaining_calls_bucket]
+        cached, fresh = self.rates.cached, self.rates.fresh
+        crowding = 1 + _CROWDING * self.context / self.window
+        saved = (cut.replaced - self.summary) * calls * cached * crowding
+        lost_cache = (self.summary + cut.kept) * (fresh - cached)
+        share = _NEEDED_AGAIN[verdict.history_dependency] * _RECENT / (_RECENT + cut.kept)
+        read_again = share * cut.replaced * (fresh + calls * cached)
+        return saved - lost_cache - read_again - self.summary_call
+
+    def best(self, verdict: Verdict, *, yet_to_pay: float = 0) -> Cut | None:
+        """The cut with the greatest gain, if that passes the margin."""
+        if verdict.history_dependency == "exact" or not self.cuts:
+            return None
+        cut = max(self.cuts, key=lambda cut: self.gain(cut, verdict))
+        keeping = self.context * CALLS[verdict.remaining_calls_bucket] * self.rates.cached
+        return cut if self.gain(cut, verdict) - yet_to_pay > self.margin * keeping else None
+
+    def is_worth_judging(self) -> bool:
+        """Whether any verdict would lead to a compaction that also pays for the judge."""
+        judge = self.rates.aside(self.context, answer=50)
+        return any(self.best(verdict, yet_to_pay=judge) for verdict in VERDICTS)

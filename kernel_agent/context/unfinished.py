@@ -1,0 +1,51 @@
+"""Tell from a reply's text that the model meant to run code, and did not."""
+
+import re
+from collections.abc import Iterable
+
+_FENCE = re.compile(
+    r"^ {0,3}(`{3,}|~{3,})[ \t]*(?:python3?|py|ipython3?)[ \t]*\r?\n(.*?)(?:^ {0,3}\1|\Z)",
+    re.MULTILINE | re.DOTALL | re.IGNORECASE,
+)
+_CALL_AS_TEXT = re.compile(r"^\s*(<tool_call>|(functions\.)?run_python\s*[({])", re.MULTILINE)
+_I_WILL = r"\b(?:let me(?! know)|let['’]s|I['’]ll|I will|I(?:['’]m| am) going to)\b"
+_WILL_RUN = re.compile(rf"{_I_WILL}(?: now| first| just)? (?:run|execute)\b", re.IGNORECASE)
+_ANNOUNCES = re.compile(rf"{_I_WILL}[^.!?\n]*[.:]?\s*\Z", re.IGNORECASE)
+_OFFERS = re.compile(r"\b(?:if you|you (?:can|could|may)|would you|shall I|want me)\b", re.I)
+_WANTS_TO_READ = re.compile(
+    r"\b(?:code|snippet|example|script|function|class|syntax|one-liner|regex|query|signature"
+    r"|how (?:do|can|would|should|to|did)|explain|difference|why|what (?:is an?|does)"
+    r"|(?:don['’]t|do not|without) (?:run|execut)\w*"
+    r"|c[oó]digo|codice|ejemplo|exempl[eo]|beispiel|код|пример)"
+    r"|代码|代碼|程式|示例|例子|コード|例を|코드|예제",
+    re.IGNORECASE,
+)
+_LITTLE_PROSE = 160
+
+
+def left_code_unrun(reply: str, prompt: str, sources: Iterable[str], *, worked: bool) -> bool:
+    """`sources` is the code that has run, and `worked` whether any did in this turn.
+
+    In doubt the answer is no, since a nudge costs a request and replaces a good answer.
+    """
+    prose = _FENCE.sub("", reply).strip()
+    if _CALL_AS_TEXT.search(prose) and "run_python" not in prompt:
+        return True
+    blocks = list(_FENCE.finditer(reply))
+    if not blocks:
+        return prose.endswith(":") and bool(_ANNOUNCES.search(prose))
+    ran = {line for source in sources for line in _lines(source)}
+    if all(line in ran for block in blocks for line in _lines(block[2])) or _OFFERS.search(prose):
+        return False
+    if _WILL_RUN.search(prose):
+        return True
+    if _WANTS_TO_READ.search(prompt):
+        return False
+    lead_in = reply[: blocks[-1].start()]
+    little_else = not prose or (not worked and len(prose) < _LITTLE_PROSE)
+    return little_else or bool(_ANNOUNCES.search(lead_in))
+
+
+def _lines(code: str) -> list[str]:
+    lines = ("".join(line.partition("#")[0].split()) for line in code.splitlines())
+    return [line for line in lines if line]
