@@ -42,21 +42,26 @@ def _objects(array: Any) -> list[Any]:
 class Array(Memento):
     """A copy of a small array, or of one that may be written. Otherwise a sample."""
 
-    certain = True
+    certain, obstacle = True, "sampled"
 
     def __init__(self, target: Any) -> None:
         self.target = target
-        self.view = _plain(target)
-        self.sample = _sample(self.view)
+        self.shape, self.sample = self.view.shape, _sample(self.view)
         self.copy: Any = None
 
+    @property
+    def view(self) -> Any:
+        # Never kept: after `resize` it would point into freed memory.
+        return _plain(self.target)
+
     def parts(self) -> Iterable[Any]:
-        return _objects(self.view)
+        mask = vars(self.target) if type(self.target).__name__ == "MaskedArray" else None
+        return [*_objects(self.view), mask]
 
     def deepen(self, room: int) -> int:
-        if self.restorable or self.view.nbytes > room or not self.view.flags.writeable:
+        if self.restorable or self.view.nbytes > room:
             return 0
-        if self.changed():
+        if type(self.target).__name__ == "memmap" or self.changed():
             return 0
         self.copy, self.restorable = self.view.copy(order="K"), True
         return self.size()
@@ -65,15 +70,15 @@ class Array(Memento):
         now = _plain(self.target)
         if self.restorable:
             return not _same_bytes(now, self.copy)
-        return bool(now.shape != self.view.shape or _sample(now) != self.sample)
+        return bool(now.shape != self.shape or _sample(now) != self.sample)
 
     def size(self) -> int:
-        return int(self.view.nbytes)
+        return int(self.copy.nbytes)
 
     def restore(self) -> None:
+        if self.target.shape != self.shape:
+            self.target.shape = self.shape
         self.view[...] = self.copy
-        if self.target.shape != self.view.shape:
-            self.target.shape = self.view.shape
 
 
 def buffers(frame: Any) -> list[Any]:
@@ -111,7 +116,7 @@ class Frame(Memento):
     Without it, the frame is copied or sampled as an array is.
     """
 
-    certain = True
+    certain, obstacle = True, "sampled"
 
     def __init__(self, target: Any) -> None:
         self.target = target

@@ -23,7 +23,7 @@ def outline(value: Any) -> Outline | None:
         return Outline("array", value.shape)
     for base in (list, dict, set, deque):
         if issubclass(kind, base):
-            return Outline("item", base.__len__(value))  # type: ignore[attr-defined]
+            return Outline("item", base.__len__(value))
     return None
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from . import journal
 from .auditing import Audit
 from .cell import Cell
 from .variables import Variables
@@ -43,6 +44,8 @@ def before(cell: Cell, options: dict[str, Any]) -> None:
     if not options["root"]:
         _tree.changes()
         _tree.reads()
+    if options["turns"]:
+        journal.begin(cell.shell, options)
     variables, audit = _watching = Variables(cell.shell, options["memory"]), Audit(root)
 
     def on_exec(code: Any) -> None:
@@ -75,6 +78,8 @@ def after(cell: Cell, options: dict[str, Any]) -> dict[str, Any]:
     assert _watching is not None
     (variables, audit), _watching = _watching, None
     variables.finish(cell.failed)
+    if options["turns"]:
+        journal.record(variables, options)
     files = audit.files()
     found = {
         "read": variables.read,

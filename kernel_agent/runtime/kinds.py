@@ -120,8 +120,7 @@ def _declared(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
-@lru_cache(maxsize=1024)
-def kind_of(kind: type) -> Kind:
+def _classify(kind: type) -> Kind:
     library = str(kind.__module__).partition(".")[0]
     if kind in ATOMS or issubclass(kind, (ModuleType, Enum, BaseException)):
         return Kind()
@@ -167,3 +166,6 @@ def _of_instance(kind: type, own: bool, library: str) -> Kind:
         foreign=not own and library not in _PLAIN,
         handle=_declared(kind, "__del__") is not None or kind.__name__ == "TemporaryDirectory",
     )
+
+
+kind_of: Callable[[type], Kind] = lru_cache(maxsize=1024)(_classify)

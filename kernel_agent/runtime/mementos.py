@@ -23,6 +23,8 @@ class Memento:
     certain = False
     """Whether `changed` is an observation."""
     restorable = False
+    obstacle = "state"
+    """A key for the reason, if it is not restorable."""
 
     def __init__(self, target: Any) -> None:
         self.target = target

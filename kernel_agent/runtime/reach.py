@@ -26,7 +26,7 @@ _SMALL_COPIES = 64_000_000
 
 
 class _Length(Memento):
-    certain = True
+    certain, obstacle = True, "deep"
 
     def __init__(self, target: Any) -> None:
         self.target, self.length = target, len(target)
@@ -44,8 +44,8 @@ class Reach:
         """Each with the name that led to it first."""
         self.partial: set[str] = set()
         """Names that hold more than was followed."""
-        self.writes = False
-        """Whether a function that was met can write into an array."""
+        self.writes = self.mutates = False
+        """Whether a function that was met can write into an array, or change any object."""
         self._seen: dict[int, Any] = {id(namespace): None}
         self._bulky: dict[str, list[Memento]] = {}
         self._needs: dict[str, set[str]] = {}
@@ -68,12 +68,12 @@ class Reach:
             if kind is FunctionType and target.__globals__ is self.namespace:
                 used = uses(target.__code__)
                 needs |= used.loads
-                self.writes = self.writes or used.writes
+                self.writes |= used.writes
+                self.mutates |= used.mutates
             depth += bool(depth) or kind_of(kind).foreign
             try:
                 parts = self._remember(name, target, depth)
             except Exception:  # A closed stream, say, or a container that a thread is filling.
-                self.partial.add(name)
                 continue
             if not ATOMS.issuperset(map(type, parts)):
                 inner = list(islice((p for p in parts if type(p) not in ATOMS), left + 1))
@@ -95,7 +95,7 @@ class Reach:
             return parts
         memento = kind.remember(target)
         if depth:
-            memento.restorable = False
+            memento.restorable, memento.obstacle = False, "state"
         elif isinstance(memento, (arrays.Array, arrays.Frame)):
             if arrays.is_small(memento):
                 self._small_room -= memento.deepen(self._small_room)
@@ -105,9 +105,18 @@ class Reach:
 
     def deepen(self) -> None:
         """Copy the big arrays that were met so far, since the next statement may write."""
-        for memento in chain.from_iterable(self._bulky.values()):
-            self.room -= memento.deepen(self.room)
+        for name, mementos in self._bulky.items():
+            for memento in mementos:
+                self.room -= memento.deepen(self.room)
+                if not memento.restorable:
+                    self.partial.add(name)
         self._bulky.clear()
+
+    def let_go(self, target: Any) -> None:
+        self._seen[id(target)] = None
+        self.mementos = [entry for entry in self.mementos if entry[1].target is not target]
+        for mementos in self._bulky.values():
+            mementos[:] = [memento for memento in mementos if memento.target is not target]
 
     def changed(self) -> list[tuple[str, Memento]]:
         return [(name, memento) for name, memento in self.mementos if _differs(memento)]
@@ -138,7 +147,7 @@ def _inside(target: Any) -> Iterable[Any]:
     kind = type(target)
     for base in (list, tuple, deque):
         if issubclass(kind, base):
-            return base.__iter__(target)  # type: ignore[attr-defined, no-any-return]
+            return base.__iter__(target)
     if issubclass(kind, dict):
         return dict.values(target)
     found = kind_of(kind)

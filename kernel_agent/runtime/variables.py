@@ -6,6 +6,7 @@ import re
 from types import CodeType
 from typing import Any
 
+from .arrays import is_array
 from .bytecode import uses
 from .describing import Outline, difference, outline
 from .mementos import Memento
@@ -25,11 +26,16 @@ class Variables:
         self.bound: set[str] = set()
         self.deleted: set[str] = set()
         self.changed: set[str] = set()
-        self.edits: list[tuple[str, Memento]] = []
-        """What was changed in place, as it was before."""
-        self._seen_to_change: set[str] = set()
+        self.edits: dict[str, list[Memento]] = {}
+        """What was changed in place, as it was before, under the name that led to it."""
+        self.holders: dict[str, set[str]] = {}
+        """For each of those names, all the names that hold a part of it."""
+        self.unsure: set[str] = set()
+        """Names that could not be watched in full, while code ran that may have changed them."""
+        self.seen_to_change: set[str] = set()
         self._outlines: dict[str, Outline | None] = {}
         self._storing: frozenset[str] = frozenset()
+        self._resized: dict[str, int] = {}
 
     def _is_theirs(self, name: Any, value: Any) -> bool:
         if type(name) is not str or self._hidden.get(name, MISSING) is value:
@@ -59,35 +65,45 @@ class Variables:
             names |= self.reach.take(name, value) - done
         if used.writes or self.reach.writes:
             self.reach.deepen()
+        if used.mutates or self.reach.mutates:
+            self.unsure |= self.reach.partial & done
+        for name in used.resized:
+            if is_array(value := self.start.get(name)) and value is self.namespace.get(name):
+                # NumPy refuses to resize an array while anything else refers to it.
+                self.reach.let_go(self.start.pop(name))
+                self._resized[name] = id(value)
+                self.unsure.add(name)
 
     def finish(self, failed: bool) -> None:
         now, start = dict(self.namespace), self.start
+        start.update((n, now[n]) for n, was in self._resized.items() if id(now.get(n)) == was)
         stored = (self.bound if failed else self.bound | self._storing) & now.keys()
         stored.update(name for name, value in now.items() if start.get(name, MISSING) is not value)
         self.bound = {name for name in stored if self._is_theirs(name, now[name])}
         self.deleted = {n for n in start.keys() - now.keys() if self._is_theirs(n, start[n])}
-        self.edits = self.reach.changed()
+        self.changed = self.unsure - self.bound - self.deleted
+        for name, memento in self.reach.changed():
+            self.edits.setdefault(name, []).append(memento)
         if not self.edits:
             return
-        kept = {
-            n: v for n, v in now.items() if start.get(n, MISSING) is v and self._is_theirs(n, v)
-        }
-        for certain in (True, False):
-            if edits := [edit for edit in self.edits if edit[1].certain is certain]:
-                self.changed |= {name for name, _ in edits} & kept.keys()
-                self.changed |= sharing((memento for _, memento in edits), kept, self.namespace)
-            if certain:
-                self._seen_to_change = set(self.changed)
+        same = (name for name, value in now.items() if start.get(name, MISSING) is value)
+        kept = {name: now[name] for name in same if self._is_theirs(name, now[name])}
+        for name, mementos in self.edits.items():
+            holders = self.holders[name] = sharing(mementos, kept, self.namespace)
+            holders |= {name} & kept.keys()
+            self.changed |= holders
+            if any(memento.certain for memento in mementos):
+                self.seen_to_change |= holders
 
     def summary(self) -> list[str]:
         """A phrase for each variable whose change a reader would want to know of."""
         phrases = []
-        for name in sorted(self.bound | (self._seen_to_change & self.read)):
+        for name in sorted(self.bound | (self.seen_to_change & self.read)):
             value, was = self.namespace.get(name), self.start.get(name)
             old = self._outlines[name] if name in self._outlines else outline(was)
             new = outline(value)
             phrase = difference(old, new)
-            if not phrase and new is not None and name in self._seen_to_change:
+            if not phrase and new is not None and name in self.seen_to_change:
                 phrase = "changed in place"
             if phrase:
                 phrases.append(f"{name}: {phrase}")

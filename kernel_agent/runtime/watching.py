@@ -107,7 +107,7 @@ class Tree:
             return True
         return self._is_home and not folder and name.startswith((".", "Library", "AppData"))
 
-    def _look(self, folder: str, name: str) -> Stamp | None | bool:
+    def _look(self, folder: str, name: str) -> Stamp | bool | None:
         """False for what is never reported."""
         if self._ignores(folder, name):
             return False
