@@ -1,0 +1,250 @@
+"""One session in the panel: what the browser asks of it, and what the browser is told."""
+
+import asyncio
+import base64
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+from kernel_agent import events
+from kernel_agent.errors import ConfigError
+from kernel_agent.lab import choices
+from kernel_agent.lab.bodies import Editor, Prompt
+from kernel_agent.lab.briefing import Briefing
+from kernel_agent.lab.fixes import Fixes
+from kernel_agent.lab.link import BorrowedLink
+from kernel_agent.lab.mirror import Mirror
+from kernel_agent.lab.root import Root
+from kernel_agent.lab.timeline import Timeline
+from kernel_agent.notebook.cells import Role
+from kernel_agent.session.asynchronous import AsyncSession
+from kernel_agent.session.commands import Outcome, registry, run_command, split_line
+from kernel_agent.session.compaction import Compaction
+from kernel_agent.session.hub import LiveSession, Record
+
+T = TypeVar("T")
+_OUTPUT_PAUSE = 0.1
+_NAMING_FILES = ("save", "fork", "export")
+_ENDINGS = {
+    events.ExitReason.INTERRUPTED: "Stopped.",
+    events.ExitReason.MAX_STEPS: "Stopped at the limit on steps (budget.max_steps).",
+    events.ExitReason.MAX_TOKENS: "Stopped at the limit on tokens (budget.max_tokens).",
+    events.ExitReason.MAX_TIME: "Stopped at the limit on time (budget.max_seconds).",
+    events.ExitReason.MAX_COST: "Stopped at the limit on cost (budget.max_cost).",
+}
+
+
+class Chat(LiveSession):
+    def __init__(self, session: AsyncSession, root: Root, notebook: str | None) -> None:
+        """`notebook` is the person's, if the session works in its kernel."""
+        self.state = state = session._state
+        self.notebook = notebook
+        self._root = root
+        self._timeline = Timeline(state.notebook)
+        self._timeline.catch_up()
+        self._mirror = Mirror(state) if notebook is not None else None
+        self._briefing, self.fixes = Briefing(state), Fixes(state)
+        self._draft = {"text": "", "reasoning": ""}
+        self._last: Prompt | None = None
+        self._waiting: str | None = None
+        """A prompt that is not yet in the notebook, perhaps because the kernel is busy."""
+        self._in_turn = False
+        self._activity = ""
+        self._unsent: int | None = None
+        """The first of the running cell's outputs that the browser lacks."""
+        super().__init__(session)
+
+    def snapshot(self) -> Record:
+        """All that a new client needs. It goes on from `number`."""
+        return {
+            "type": "snapshot",
+            "number": self.number,
+            "items": self._timeline.items(),
+            "draft": dict(self._draft),
+            "status": self.status(),
+        }
+
+    def status(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            "id": self.id,
+            "path": self._root.name(state.notebook.path),
+            "title": str(state.notebook.meta.get("title", "")),
+            "notebook": self.notebook,
+            "busy": self.busy,
+            "activity": self._activity,
+            "waiting": [*filter(None, [self._waiting]), *state.steering],
+            "questions": [asdict(question) for question in self.questions],
+            "tokens": state.usage.total_tokens,
+            "usage": asdict(state.feature(Compaction).status()),
+            **choices.current(state.settings),
+        }
+
+    def update(self) -> None:
+        afresh, items = self._timeline.catch_up()
+        if afresh:
+            self.publish(self.snapshot())
+        else:
+            draft = dict(self._draft)
+            self.publish(
+                {"type": "update", "items": items, "draft": draft, "status": self.status()}
+            )
+
+    def say(self, text: str, level: str = "info") -> None:
+        self.update()
+        self.publish({"type": "update", "items": [self._timeline.notice(text, level)]})
+
+    def relay(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta() | events.ReasoningDelta():
+                part = "text" if isinstance(event, events.TextDelta) else "reasoning"
+                if not any(self._draft.values()):
+                    self._activity = ""
+                    self.update()  # A steering message goes above the reply to it.
+                self._draft[part] += event.text
+                return self.publish({"type": "delta", "part": part, "text": event.text})
+            case events.CellOutput():
+                return self._hold_output(event.output)
+            case events.Notice():
+                return self.say(event.text, event.level)
+            case events.Question():
+                # It is open, and so part of the status, once this event has gone round.
+                asyncio.get_running_loop().call_soon(self.update)
+                return None
+            case events.Progress():
+                share = event.done / max(event.total, 1)
+                self._activity = f"{event.label}: {share:.0%}" if share < 1 else ""
+            case events.Retrying():
+                self._draft = {"text": "", "reasoning": ""}
+                self._activity = f"{event.reason} Trying again in {event.delay:.0f} s."
+            case events.TurnStarted():
+                self._waiting = None
+                self.state.notebook.note(attached_to=self.notebook)
+            case events.ReplyFinished():
+                self._draft, self._activity = {"text": "", "reasoning": ""}, ""
+            case events.CellStarted():
+                self._timeline.set_running(event.cell_id)
+            case events.CellFinished():
+                self._timeline.set_running(None)
+                self._unsent = None
+            case events.TurnFinished():
+                self._draft = {"text": "", "reasoning": ""}
+                if ending := _ENDINGS.get(event.result.exit_reason):
+                    self.say(ending, "stopped")
+                elif event.result.exit_reason is events.ExitReason.SUBMITTED:
+                    self.say(event.result.output)
+        return self.update()
+
+    def _hold_output(self, output: events.Output) -> None:
+        """A cell may print thousands of times a second, so outputs go in batches."""
+        place = self._timeline.add_output(output)
+        if self._unsent is None:
+            self._unsent = place
+            asyncio.get_running_loop().call_later(_OUTPUT_PAUSE, self._send_outputs)
+
+    def _send_outputs(self) -> None:
+        place, self._unsent = self._unsent, None
+        if place is not None:
+            self.publish({"type": "outputs", **self._timeline.outputs_from(place)})
+
+    def start(self, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T]":
+        task = super().start(work)
+        self.update()
+        return task
+
+    def on_finished(self, error: str | None) -> None:
+        self._timeline.set_running(None)
+        if self._waiting is not None:
+            self.say(f"Not sent: {self._waiting}")
+        self._waiting, self._activity, self._in_turn = None, "", False
+        if error is not None:
+            self.say(error, "error")
+        else:
+            self.update()
+
+    def look_at(self, editor: Editor | None) -> None:
+        """Follow the person's notebook to its present name and kernel."""
+        link = self.state.kernel.link
+        if (
+            editor
+            and self.notebook is not None
+            and isinstance(link, BorrowedLink)
+            and not self.busy
+        ):
+            self.notebook = editor.path
+            link.aim(editor.path, editor.kernel_id)
+
+    def send(self, prompt: Prompt) -> None:
+        """Start a turn, or add to the running one."""
+        if self._in_turn and prompt.text.strip() and not (prompt.images or prompt.action):
+            self.session.steer(prompt.text)
+            return self.update()
+        if prompt.retry:
+            prompt = self._again(prompt.editor)
+        try:
+            images = [base64.b64decode(image, validate=True) for image in prompt.images]
+        except ValueError:
+            raise ConfigError("An image is damaged. Paste it again.") from None
+        if not prompt.text.strip() and not images:
+            raise ConfigError("The message is empty. Say what you want done.")
+        self.look_at(prompt.editor)
+        self.start(lambda: self._turn(prompt, images))
+        self._last, self._waiting, self._in_turn = prompt, prompt.text, True
+        return self.update()
+
+    def _again(self, editor: Editor | None) -> Prompt:
+        last = self._last
+        if last is None:
+            asked = [cell for cell in self.state.notebook.cells if cell.role is Role.USER]
+            last = Prompt(text=asked[-1].text if asked else "")
+        if last.action and editor and last.editor:
+            editor = editor.model_copy(update={"active": last.editor.active})
+        return last.model_copy(update={"editor": editor})
+
+    async def _turn(self, prompt: Prompt, images: list[bytes]) -> None:
+        editor = prompt.editor
+        cells = editor.cells if editor else []
+        active = next((cell for cell in cells if editor and cell.id == editor.active), None)
+        self._briefing.editor, self._briefing.action = editor, prompt.action
+        self.fixes.target = active if prompt.action == "fix" else None
+        self.fixes.notebook = editor.path if editor else ""
+        if self._mirror is not None:
+            self._mirror.failed = {cell.count for cell in cells if cell.error}
+        await self.session.ask(prompt.text, images=images)
+
+    async def command(self, line: str, editor: Editor | None) -> Outcome:
+        name, argument = split_line(line)
+        if name in _NAMING_FILES:
+            self._check_destination(argument)
+        command = registry(self.state).get(name)
+        if command is None or (self.busy and command.while_busy):
+            outcome = await run_command(self.state, line)
+        else:
+            self.look_at(editor)
+            work = self.start(lambda: self.session.command(line))
+            await asyncio.wait([work])
+            if work.cancelled() or work.exception():
+                return Outcome()  # Every client has been told.
+            outcome = work.result()
+        if outcome.text:
+            self.say(outcome.text, "report")
+        if outcome.prompt:
+            self.send(Prompt(text=outcome.prompt, editor=editor))
+        return replace(outcome, text="", prompt=None)
+
+    def _check_destination(self, argument: str) -> None:
+        for name in (argument, *argument.split(maxsplit=1)[1:]):
+            path = self.state.cwd / os.path.expanduser(name.strip().strip("'\""))
+            if "\0" in name or not self._root.holds(path):
+                raise ConfigError(f"{name} is outside this server's files. Choose a place inside.")
+
+    def slice(self, cell_id: str) -> list[str]:
+        """The code behind a cell, less what the person ran themselves."""
+        from kernel_agent.export.dataflow import behind
+
+        notebook = self.state.notebook
+        if notebook.get(cell_id) is None:
+            raise ConfigError("That cell is no longer in the session.")
+        cells = filter(None, map(notebook.get, behind(notebook, cell_id)))
+        return [c.source for c in cells if c.role is not Role.SETUP and "mirrored" not in c.meta]

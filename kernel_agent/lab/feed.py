@@ -1,0 +1,58 @@
+"""The websocket on which a browser follows a session, from wherever it left off."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any
+
+from jupyter_server.auth.decorator import ws_authenticated
+from jupyter_server.base.handlers import JupyterHandler
+from jupyter_server.base.websocket import WebSocketMixin
+from tornado import web
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from kernel_agent.lab.chat import Chat
+from kernel_agent.lab.chats import Chats
+from kernel_agent.lab.routes import READING, authorize
+
+_PAUSE = 0.02
+
+
+class Feed(WebSocketMixin, WebSocketHandler, JupyterHandler):
+    """Sends lists of records. With no `after`, or one too old, the first is a snapshot."""
+
+    def initialize(self, chats: Chats) -> None:
+        self._chats = chats
+        self._sending: asyncio.Task[None] | None = None
+
+    @ws_authenticated
+    async def get(self, chat_id: str) -> None:
+        await authorize(self, READING)
+        if (chat := self._chats.get(chat_id)) is None:
+            raise web.HTTPError(404)
+        self._chat = chat
+        await super().get(chat_id)
+
+    def open(self, *args: Any, **kwargs: Any) -> None:
+        super().open(*args, **kwargs)
+        after = self.get_query_argument("after", "")
+        number = int(after) if after.isdecimal() and len(after) < 16 else -1
+        self._sending = asyncio.create_task(self._send(self._chat, number))
+
+    async def _send(self, chat: Chat, number: int) -> None:
+        with chat.watched(), suppress(WebSocketClosedError):
+            while not chat.closed:
+                records = chat.since(number) if number >= 0 else None
+                records = [chat.snapshot()] if records is None else records
+                number = chat.number
+                await self.write_message(json.dumps(records))
+                await asyncio.sleep(_PAUSE)  # A fast model's deltas travel together.
+                await chat.wait(number)
+            self.close()
+
+    def on_message(self, message: str | bytes) -> None:
+        """The browser only listens here."""
+
+    def on_close(self) -> None:
+        if self._sending is not None:
+            self._sending.cancel()

@@ -1,0 +1,138 @@
+"""A kernel of the Jupyter Server's own kernel manager, be it local or behind a gateway."""
+
+import asyncio
+import os
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from jupyter_core.utils import ensure_async
+from jupyter_server.gateway.gateway_client import GatewayClient
+from tornado.web import HTTPError
+
+from kernel_agent.config.settings import GatewaySettings, KernelSettings
+from kernel_agent.errors import KernelError
+from kernel_agent.kernels.gateway import GatewayLink
+from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.sockets import Sockets
+
+
+def uses_gateway() -> bool:
+    return bool(GatewayClient.instance().gateway_enabled)
+
+
+class BorrowedLink:
+    """A notebook's kernel. None is ever started in its place."""
+
+    owned = False
+
+    def __init__(self, kernels: Any, label: str, kernel_id: str | None = None) -> None:
+        self.label = label
+        self.remote = uses_gateway()
+        self._kernels = kernels
+        self._id = kernel_id
+        self._listener: Listener | None = None
+        self._wire: Sockets | GatewayLink | None = None
+
+    def aim(self, label: str, kernel_id: str | None) -> None:
+        """The notebook may have been renamed, or given another kernel."""
+        if kernel_id != self._id and self._listener is not None:
+            self._listener.on_lost("the notebook has another kernel now")
+        self.label, self._id = label, kernel_id
+
+    async def connect(self, listener: Listener) -> None:
+        if self._id not in self._kernels:
+            raise KernelError(
+                f"{self.label} has no running kernel. Open the notebook and start its kernel, "
+                "then retry."
+            )
+        self._listener = listener
+        if self.remote:
+            self._wire = GatewayLink(_gateway(self._id), KernelSettings())
+            await self._wire.connect(listener)
+            return
+        kernel = self._kernels.get_kernel(self._id)
+        try:
+            ready = kernel.ready  # It may be starting or restarting.
+            await asyncio.shield(asyncio.wrap_future(ready))
+        except Exception as error:
+            raise KernelError(f"The kernel of {self.label} did not start: {error}") from None
+        self._wire = Sockets(kernel.get_connection_info(), listener, watch=True)
+
+    async def send(self, channel: Channel, message: Message) -> None:
+        if self._wire is not None:
+            await self._wire.send(channel, message)
+
+    async def interrupt(self) -> None:
+        with suppress(HTTPError, KeyError):
+            await ensure_async(self._kernels.interrupt_kernel(self._id))
+
+    async def disconnect(self, how: Parting) -> None:
+        wire, self._wire = self._wire, None
+        if isinstance(wire, Sockets):
+            await wire.close()
+        elif wire is not None:
+            await wire.disconnect("detach")
+
+
+class OwnLink(BorrowedLink):
+    """A kernel that the server starts for the agent alone."""
+
+    owned = True
+
+    def __init__(
+        self, kernels: Any, folder: str, settings: KernelSettings, environment: Mapping[str, str]
+    ) -> None:
+        super().__init__(kernels, "the agent's own")
+        # A gateway is sent the server's KERNEL_* variables unless they are overridden.
+        blanks = dict.fromkeys(os.environ, "") if self.remote else {}
+        self._start = {"path": folder, "env": {**blanks, **environment, **settings.env}}
+        if settings.name:
+            self._start["kernel_name"] = settings.name
+
+    async def connect(self, listener: Listener) -> None:
+        if self._id not in self._kernels:
+            start = asyncio.ensure_future(ensure_async(self._kernels.start_kernel(**self._start)))
+            try:
+                self._id = await asyncio.shield(start)
+            except asyncio.CancelledError:
+                # It starts anyway, and without its id we could not shut it down.
+                with suppress(Exception):
+                    self._id = await start
+                raise
+            except Exception as error:
+                raise KernelError(
+                    f"The server could not start a kernel ({error}). See its log."
+                ) from None
+        await super().connect(listener)
+
+    async def disconnect(self, how: Parting) -> None:
+        await super().disconnect(how)
+        if how != "detach" and self._id in self._kernels:
+            kernel_id, self._id = self._id, None
+            with suppress(HTTPError, KeyError):
+                await ensure_async(self._kernels.shutdown_kernel(kernel_id, now=how == "kill"))
+
+
+def _gateway(kernel_id: str | None) -> GatewaySettings:
+    """The server's own way to its gateway, read anew since its token may be renewed."""
+    client = GatewayClient.instance()
+    given = client.load_connection_args()  # type: ignore[no-untyped-call]
+    headers = {name: str(value).strip() for name, value in given.get("headers", {}).items()}
+    if not client.auth_token:
+        headers.pop(client.auth_header_key, None)
+    if client.http_user:
+        pair = f"{client.http_user}:{client.http_pwd or ''}"
+        headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+    return GatewaySettings.model_validate(
+        {
+            "url": client.url,
+            "kernel_id": kernel_id,
+            "headers": headers,
+            "verify": given.get("validate_cert", True),
+            "ca_bundle": given.get("ca_certs"),
+            "client_cert": given.get("client_cert"),
+            "client_key": given.get("client_key"),
+        }
+    )

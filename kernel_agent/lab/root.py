@@ -1,0 +1,46 @@
+"""Paths as the browser names them, which never lead out of the server's root."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from kernel_agent.errors import ConfigError
+
+
+class Root:
+    def __init__(self, contents: Any, fallback: str) -> None:
+        self.path = Path(getattr(contents, "root_dir", None) or fallback).resolve()
+        self._contents = contents
+
+    def _join(self, name: str) -> Path:
+        parts = PurePosixPath(name.strip("/")).parts
+        hidden = any(part.startswith(".") for part in parts) and not self._contents.allow_hidden
+        if hidden or ".." in parts or "\0" in name:
+            raise self._refusal(name)
+        return self.path.joinpath(*parts).resolve()
+
+    def _refusal(self, name: str) -> ConfigError:
+        return ConfigError(f"{name!r} is not among this server's files. Choose one that is.")
+
+    def file(self, name: str) -> Path:
+        path = self._join(name)
+        if not self.holds(path) or not path.is_file():
+            raise self._refusal(name)
+        return path
+
+    def folder(self, name: str) -> Path:
+        """The root stands in for a folder that is linked from elsewhere, or is not on disk."""
+        path = self._join(name)
+        return path if self.holds(path) and path.is_dir() else self.path
+
+    def holds(self, path: Path) -> bool:
+        """Whether the browser can reach it."""
+        path = path.resolve()
+        if not path.is_relative_to(self.path):
+            return False
+        parts = path.relative_to(self.path).parts
+        return self._contents.allow_hidden or not any(part.startswith(".") for part in parts)
+
+    def name(self, path: Path) -> str:
+        if not self.holds(path):
+            raise self._refusal(path.name)
+        return "/".join(path.resolve().relative_to(self.path).parts)

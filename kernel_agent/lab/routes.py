@@ -1,0 +1,195 @@
+"""The panel's HTTP routes. Jupyter Server checks who calls, and the XSRF token."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from jupyter_core.utils import ensure_async
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from pydantic import BaseModel, ValidationError
+from tornado import web
+
+from kernel_agent.errors import KernelAgentError
+from kernel_agent.lab import bodies, choices
+from kernel_agent.lab.chat import Chat
+from kernel_agent.lab.chats import Chats
+from kernel_agent.session.hub import BusyError
+
+Body = TypeVar("Body", bound=BaseModel)
+READING = (("read", "kernel_agent"), ("read", "contents"))
+# The agent must not let anyone do what the server would refuse them.
+WRITING = (*READING, ("write", "kernel_agent"), ("write", "contents"), ("execute", "kernels"))
+
+
+async def authorize(handler: JupyterHandler, needs: tuple[tuple[str, str], ...]) -> None:
+    user = handler.current_user
+    if not user:
+        raise web.HTTPError(403)
+    for action, resource in needs:
+        if not await ensure_async(
+            handler.authorizer.is_authorized(handler, user, action, resource)
+        ):
+            raise web.HTTPError(403, f"You may not {action} {resource} on this server.")
+
+
+class Route(APIHandler):
+    def initialize(self, chats: Chats) -> None:
+        self.chats = chats
+
+    async def respond(self, work: Callable[[], Awaitable[Any]]) -> None:
+        await authorize(self, READING if self.request.method == "GET" else WRITING)
+        try:
+            result = await work()
+        except KernelAgentError as error:
+            self.set_status(409 if isinstance(error, BusyError) else 400)
+            result = {"message": str(error)}
+        await self.finish(json.dumps({} if result is None else result))
+
+    def body(self, kind: type[Body]) -> Body:
+        try:
+            # Not pydantic's parser, which refuses the lone surrogates that an editor may hold.
+            text = json.dumps(json.loads(self.request.body or b"{}"), ensure_ascii=False)
+            return kind.model_validate_json(text.encode(errors="replace"))
+        except ValidationError as error:
+            # The value is left out, since it may be a key.
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"]))
+            raise KernelAgentError(f"Bad request: {place}: {fault['msg']}.") from None
+        except ValueError:
+            raise KernelAgentError("Bad request: the body is not JSON.") from None
+
+    def chat(self, chat_id: str) -> Chat:
+        if (chat := self.chats.get(chat_id)) is None:
+            raise web.HTTPError(404, "This session has been closed. Resume it from the list.")
+        return chat
+
+
+class Setup(Route):
+    @web.authenticated
+    async def get(self) -> None:
+        await self.respond(self._offer)
+
+    @web.authenticated
+    async def post(self) -> None:
+        await self.respond(self._set_up)
+
+    async def _offer(self) -> Any:
+        cwd = self.chats.root.folder(self.get_query_argument("folder", ""))
+        return await asyncio.to_thread(choices.offer, cwd)
+
+    async def _set_up(self) -> Any:
+        setup = self.body(bodies.ModelSetup)
+        return {"model": await asyncio.to_thread(choices.set_up, self.chats.root.path, setup)}
+
+
+class Variables(Route):
+    @web.authenticated
+    async def post(self) -> None:
+        chat = self.chats.get(self.get_query_argument("chat", ""))
+        kernel_id = self.get_query_argument("kernel", None)
+        await self.respond(lambda: self.chats.variables(chat, kernel_id))
+
+
+class Viewing(Route):
+    """An editor has a session's notebook open, and asks whether it is being written."""
+
+    @web.authenticated
+    async def post(self) -> None:
+        async def look() -> Any:
+            path = self.get_query_argument("path")
+            for chat in self.chats:
+                if self.chats.root.name(chat.session.path) == path:
+                    chat.state.named = True  # A title must not rename it under the editor.
+                    return {"busy": chat.busy}
+            return {"busy": False}
+
+        await self.respond(look)
+
+
+class Collection(Route):
+    @web.authenticated
+    async def get(self) -> None:
+        folder, query = (self.get_query_argument(name, "") for name in ("folder", "query"))
+        await self.respond(lambda: asyncio.to_thread(self.chats.find, folder, query))
+
+    @web.authenticated
+    async def post(self) -> None:
+        await self.respond(self._open)
+
+    async def _open(self) -> Any:
+        return (await self.chats.open(self.body(bodies.Opening))).status()
+
+
+class Member(Route):
+    @web.authenticated
+    async def get(self, chat_id: str) -> None:
+        async def status() -> Any:
+            return self.chat(chat_id).status()
+
+        await self.respond(status)
+
+
+class Action(Route):
+    """Each `do_` method is a route under one session."""
+
+    @web.authenticated
+    async def post(self, chat_id: str, name: str) -> None:
+        if not hasattr(self, f"do_{name}"):
+            raise web.HTTPError(404)
+        await self.respond(lambda: getattr(self, f"do_{name}")(self.chat(chat_id)))
+
+    async def do_send(self, chat: Chat) -> None:
+        chat.send(self.body(bodies.Prompt))
+
+    async def do_command(self, chat: Chat) -> Any:
+        prompt = self.body(bodies.Prompt)
+        outcome = await chat.command(prompt.text, prompt.editor)
+        return {
+            "choices": [asdict(choice) for choice in outcome.choices],
+            "switch_to": outcome.switch_to and self.chats.root.name(outcome.switch_to),
+            "leave": outcome.new_session or outcome.exit,
+        }
+
+    async def do_stop(self, chat: Chat) -> None:
+        chat.interrupt()
+
+    async def do_answer(self, chat: Chat) -> None:
+        answer = self.body(bodies.Answer)
+        chat.answer(answer.id, answer.text)
+
+    async def do_choose(self, chat: Chat) -> None:
+        chat.state.configure(**choices.as_options(self.body(bodies.Choice)))
+        chat.update()
+
+    async def do_settle(self, chat: Chat) -> None:
+        verdict = self.body(bodies.Verdict)
+        if not chat.busy:
+            chat.state.notebook.refresh()
+        chat.fixes.settle(verdict.id, verdict.verdict)
+        chat.update()
+
+    async def do_slice(self, chat: Chat) -> Any:
+        return await asyncio.to_thread(chat.slice, self.get_query_argument("cell"))
+
+    async def do_follow(self, chat: Chat) -> None:
+        """The person's notebook has been renamed."""
+        if chat.notebook is not None:
+            chat.notebook = self.body(bodies.Editor).path
+            chat.update()
+
+    async def do_leave(self, chat: Chat) -> None:
+        """One that is working, or shown in another browser, stays."""
+        if chat.idle_seconds is not None:
+            await self.chats.close(chat)
+
+
+ROUTES = (
+    ("setup", Setup),
+    ("variables", Variables),
+    ("viewing", Viewing),
+    ("chats", Collection),
+    (r"chats/(\w+)", Member),
+    (r"chats/(\w+)/(?!feed)(\w+)", Action),
+)

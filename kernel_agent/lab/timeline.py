@@ -1,0 +1,117 @@
+"""The session's notebook as the list of items that the panel shows."""
+
+from typing import Any
+
+from kernel_agent.events import Output
+from kernel_agent.lab.fixes import diff
+from kernel_agent.notebook.cells import Cell, Role, new_id
+from kernel_agent.notebook.outputs import settle
+from kernel_agent.notebook.store import Notebook
+
+Item = dict[str, Any]
+_STREAM_ROOM = 20_000
+
+
+class Timeline:
+    """Keeps a cursor in the notebook, so that a step costs the same however long the session is."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        self._notebook = notebook
+        self._items: dict[str, Item] = {}
+        self._cells: list[Cell] | None = None
+        self._read = self._edits = 0
+        self._running: str | None = None
+        self._outputs: list[Output] = []
+        """The running cell's, which the notebook gets only when it ends."""
+
+    def items(self) -> list[Item]:
+        return [self._live(item) for item in self._items.values()]
+
+    def _live(self, item: Item) -> Item:
+        if item["id"] != self._running or item["status"] not in ("pending", "running"):
+            return item
+        return item | {"status": "running", "outputs": list(self._outputs)}
+
+    def catch_up(self) -> tuple[bool, list[Item]]:
+        """Whether the list starts afresh, and the items that are new or changed."""
+        notebook = self._notebook
+        afresh = self._cells is not notebook.cells
+        if afresh:
+            self._cells, self._items, self._read = notebook.cells, {}, 0
+        edited = [place for place in notebook.edits[self._edits :] if place < self._read]
+        places = [*dict.fromkeys(edited), *range(self._read, len(notebook.cells))]
+        self._read, self._edits = len(notebook.cells), len(notebook.edits)
+        changed = {i["id"]: i for place in places if (i := _item(notebook.cells[place]))}
+        self._items |= changed
+        if self._running in self._items:
+            changed[self._running] = self._items[self._running]
+        return afresh, [self._live(item) for item in changed.values()]
+
+    def notice(self, text: str, level: str) -> Item:
+        """Something for the person, which is no part of the notebook."""
+        item = {"id": new_id(), "kind": "notice", "text": text, "status": level}
+        self._items[item["id"]] = item
+        return item
+
+    def set_running(self, cell_id: str | None) -> None:
+        self._running, self._outputs = cell_id, []
+
+    def add_output(self, output: Output) -> int:
+        """Returns the place of the output that was added or has grown."""
+        outputs = self._outputs
+        if "name" in output and outputs and outputs[-1].get("name") == output["name"]:
+            output = output | {"text": settle(outputs.pop()["text"] + output["text"])}
+        outputs.append(_clipped(output))
+        return len(outputs) - 1
+
+    def outputs_from(self, place: int) -> Item:
+        return {"id": self._running, "place": place, "outputs": self._outputs[place:]}
+
+
+def _clipped(output: Output) -> Output:
+    text, half = output.get("text"), _STREAM_ROOM // 2
+    if not isinstance(text, str) or len(text) <= _STREAM_ROOM:
+        return output
+    return output | {"text": f"{text[:half]}\n[… The notebook has more. …]\n{text[-half:]}"}
+
+
+def _of(kind: type, value: Any) -> Any:
+    """Metadata is anyone's to edit, and a wrong type must not break the page."""
+    return value if isinstance(value, kind) else kind()
+
+
+def _item(cell: Cell) -> Item | None:
+    role, meta = cell.role, cell.meta
+    if role in (Role.SETUP, Role.NOTICE) or "mirrored" in meta:
+        return None
+    item: Item = {
+        "id": cell.id,
+        "text": cell.text,
+        "status": _of(str, meta.get("status")),
+        "reasoning": _of(str, meta.get("reasoning")),
+    }
+    if role is Role.CALL or (role is None and cell.kind != "markdown"):
+        outputs = [_clipped(o) for o in _of(list, cell.outputs) if isinstance(o, dict)]
+        diffs = {name: str(text) for name, text in _of(dict, meta.get("diffs")).items()}
+        changes = _of(str, meta.get("changes"))
+        return item | {"kind": "cell", "outputs": outputs, "changes": changes, "diffs": diffs}
+    if role is Role.ASSISTANT:
+        sources = [s for s in _of(list, meta.get("sources")) if isinstance(s, dict)]
+        return item | {"kind": "answer", "sources": sources, "fix": _fix(meta.get("fix"))}
+    if role is Role.SUMMARY:
+        return item | {"kind": "summary"}
+    bundles = (cell.data.get("attachments") or {}).values()
+    images = [
+        f"data:{kind};base64,{data}"
+        for bundle in bundles
+        for kind, data in bundle.items()
+        if kind.startswith("image/")
+    ]
+    return item | {"kind": "prompt", "images": images}
+
+
+def _fix(stored: Any) -> Item | None:
+    if not isinstance(stored, dict):
+        return None
+    fix = {k: _of(str, stored.get(k)) for k in ("notebook", "cell", "before", "after", "verdict")}
+    return fix | {"diff": diff(fix["before"], fix["after"])}

@@ -1,0 +1,4 @@
+import hooks from 'eslint-plugin-react-hooks';
+import typescript from 'typescript-eslint';
+
+export default typescript.config(typescript.configs.recommended, hooks.configs['recommended-latest']);

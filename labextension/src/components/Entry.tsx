@@ -1,0 +1,127 @@
+// One item of the conversation.
+
+import React, { memo, useState } from 'react';
+
+import type { Item } from '../types';
+import { Button } from './Button';
+import { Code, Diff, Markdown, Outputs } from './Rendered';
+import { useServices } from './services';
+
+const STATUS: Record<string, string> = {
+  pending: 'Waiting',
+  running: 'Running',
+  ok: 'Ran',
+  error: 'Failed',
+  invalid: 'Malformed',
+  refused: 'Refused',
+  skipped: 'Not run',
+  timeout: 'Timed out',
+  interrupted: 'Interrupted',
+  died: 'Kernel died',
+  unknown: 'Outcome unknown',
+  undone: 'Undone'
+};
+
+export const Entry = memo(function Entry({ item }: { item: Item }) {
+  return (
+    <div
+      className={`ka-entry ka-${item.kind}`}
+      data-id={item.id}
+      data-status={item.status}
+      tabIndex={-1}
+    >
+      {item.reasoning && <Fold title="Reasoning" text={item.reasoning} />}
+      <Body item={item} />
+    </div>
+  );
+});
+
+function Body({ item }: { item: Item }) {
+  switch (item.kind) {
+    case 'prompt':
+      return (
+        <>
+          <span className="ka-unseen">You: </span>
+          {item.text}
+          {item.images?.map((image, place) => (
+            <img key={place} src={image} alt={`Attachment ${place + 1}`} />
+          ))}
+        </>
+      );
+    case 'answer':
+      return (
+        <>
+          <Markdown text={item.text} sources={item.sources} />
+          {item.fix && <Proposal item={item} />}
+        </>
+      );
+    case 'cell':
+      return <Cell item={item} />;
+    case 'summary':
+      return (
+        <Fold title="Summary of the above, which the model now reads instead" text={item.text} />
+      );
+    default:
+      return <div role={item.status === 'error' ? 'alert' : undefined}>{item.text}</div>;
+  }
+}
+
+/** Its text is drawn only while it is open. */
+export function Fold({ title, text }: { title: string; text: string }) {
+  const [open, setOpen] = useState(false);
+  return (
+    <details className="ka-fold" onToggle={event => setOpen(event.currentTarget.open)}>
+      <summary>{title}</summary>
+      {open && <Markdown text={text} />}
+    </details>
+  );
+}
+
+function Cell({ item }: { item: Item }) {
+  const { model } = useServices();
+  const status = STATUS[item.status] ?? 'Cell';
+  return (
+    <div className="ka-card" role="group" aria-label={`Cell: ${status}`}>
+      <div className="ka-card-head">
+        <span className="ka-state">{status}</span>
+        <Button look="link" label="Insert into notebook" run={() => model.insert(item, false)} />
+        {item.status === 'ok' && (
+          <Button
+            look="link"
+            label="with its steps"
+            hint="Insert this cell and the agent's cells that it depends on"
+            run={() => model.insert(item, true)}
+          />
+        )}
+      </div>
+      <Code source={item.text} />
+      {Boolean(item.outputs?.length) && <Outputs outputs={item.outputs!} />}
+      {item.changes && <div className="ka-changes">{item.changes}</div>}
+      {Object.entries(item.diffs ?? {}).map(([path, diff]) => (
+        <details key={path} className="ka-fold" open={diff.length < 1500}>
+          <summary>{path}</summary>
+          <Diff text={diff} />
+        </details>
+      ))}
+    </div>
+  );
+}
+
+function Proposal({ item }: { item: Item }) {
+  const { model } = useServices();
+  const { diff, verdict } = item.fix!;
+  return (
+    <div className="ka-card" role="group" aria-label="Proposed fix">
+      <div className="ka-card-head">
+        <span className="ka-state">{verdict ? `Fix ${verdict}` : 'Proposed fix'}</span>
+      </div>
+      <Diff text={diff} />
+      {!verdict && (
+        <div className="ka-row">
+          <Button look="primary" label="Accept" run={() => model.settle(item, true)} />
+          <Button label="Reject" run={() => model.settle(item, false)} />
+        </div>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,103 @@
+// The plugin: it wires the panel, its settings and its commands into the application.
+
+import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette } from '@jupyterlab/apputils';
+import { IEditorLanguageRegistry } from '@jupyterlab/codemirror';
+import { PageConfig } from '@jupyterlab/coreutils';
+import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
+import { INotebookTracker } from '@jupyterlab/notebook';
+import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
+
+import { addCommands } from './commands';
+import { Completions } from './completions';
+import { PanelModel } from './model';
+import { isSession, Notebooks } from './notebooks';
+import { forModelText } from './rendering/sanitize';
+import { Server } from './server';
+import { Viewer } from './viewer';
+import { PanelWidget } from './widget';
+
+const ID = 'kernel-agent:plugin';
+
+function activate(
+  app: JupyterFrontEnd,
+  tracker: INotebookTracker,
+  rendermime: IRenderMimeRegistry,
+  languages: IEditorLanguageRegistry,
+  settings: ISettingRegistry | null,
+  palette: ICommandPalette | null,
+  restorer: ILayoutRestorer | null,
+  browser: IDefaultFileBrowser | null
+): void {
+  const { contents, serverSettings } = app.serviceManager;
+  const server = new Server(serverSettings);
+  const viewers = new Set<Viewer>();
+  // In Jupyter Notebook each page is one document, with a session of its own.
+  const page = PageConfig.getOption('notebookPage')
+    ? location.pathname
+    : PageConfig.getOption('workspace');
+  const model = new PanelModel({
+    server,
+    notebooks: new Notebooks(tracker, app.serviceManager),
+    storageKey: `kernel-agent:${serverSettings.baseUrl}:${page}`,
+    browsedFolder: () => browser?.model.path ?? '',
+    openNotebook: path =>
+      app.commands.execute('docmanager:open', {
+        path,
+        kernelPreference: { shouldStart: false, shouldReuse: false }
+      }),
+    handOver: path =>
+      Promise.all([...viewers].map(each => each.panel.context.path === path && each.handOver()))
+  });
+
+  tracker.currentChanged.connect(() => model.update());
+  tracker.widgetAdded.connect(async (_, panel) => {
+    await panel.context.ready;
+    if (isSession(panel)) {
+      const viewer = new Viewer(panel, server, contents);
+      viewers.add(viewer);
+      panel.disposed.connect(() => viewers.delete(viewer));
+    }
+    panel.context.pathChanged.connect(() => model.update());
+    model.update();
+  });
+  contents.fileChanged.connect((_, { type, oldValue, newValue }) => {
+    if (type === 'rename' && oldValue?.path && newValue?.path) {
+      void model.attempt(() => model.follow(oldValue.path!, newValue.path!));
+    }
+  });
+
+  const widget = new PanelWidget({
+    model,
+    languages,
+    outputs: rendermime,
+    prose: forModelText(rendermime),
+    completions: new Completions(model, contents)
+  });
+  app.shell.add(widget, 'right', { rank: 900 });
+  restorer?.add(widget, widget.id);
+  addCommands(app, model, widget, tracker, palette);
+
+  void settings?.load(ID).then(loaded => {
+    const read = () =>
+      model.update({
+        ownKernel: loaded.composite.kernel === 'own',
+        shareSource: loaded.composite.shareSource !== false
+      });
+    loaded.changed.connect(read);
+    read();
+  });
+  void model.attempt(() => model.restore());
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: ID,
+  description: "A side panel in which an agent works in the notebook's kernel.",
+  autoStart: true,
+  requires: [INotebookTracker, IRenderMimeRegistry, IEditorLanguageRegistry],
+  optional: [ISettingRegistry, ICommandPalette, ILayoutRestorer, IDefaultFileBrowser],
+  activate
+};
+
+export default plugin;
