@@ -33,7 +33,9 @@ class Sources(Hook):
         if shown and answer and answer.role is Role.ASSISTANT and answer.text == text:
             self._annotate(answer, shown)
         if missing := [source["text"] for source in shown if source["cell_id"] is None]:
-            state.emit(Notice(f"In the answer, but printed by no cell: {_some(missing)}", "warning"))
+            state.emit(
+                Notice(f"In the answer, but printed by no cell: {_some(missing)}", "warning")
+            )
         return replace(result, sources=sources)
 
     def _annotate(self, answer: Cell, sources: list["Source"]) -> None:

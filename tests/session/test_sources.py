@@ -1,0 +1,28 @@
+from kernel_agent.events import Notice
+from tests.scripted import run, say
+from tests.support import cells, ours
+
+
+def test_figures_are_linked_or_flagged_and_the_model_sees_neither(session, model):
+    answer = "Revenue was $1,235, up 17%."
+    model.script(run("print(1234.56)"), say(answer, reasoning="Because."), say("Bye."))
+    events = []
+    session.subscribe(events.append)
+    result = session.ask("Revenue?")
+
+    [call], [said] = cells(session.path), cells(session.path, "assistant")
+    assert result.output == answer
+    assert result.sources == [
+        {"text": "$1,235", "start": 12, "end": 18, "cell_id": call.id},
+        {"text": "17%", "start": 23, "end": 26, "cell_id": None},
+    ]
+    assert ours(said)["sources"] == result.sources
+    assert "**Printed by no cell:** `17%`" in said.source
+    assert f"(#cell-id={call.id})" in said.source
+    assert Notice("In the answer, but printed by no cell: 17%", "warning") in events
+
+    session.ask("Thanks.")
+    sent = model.requests[-1]
+    assert sent.messages[-2]["content"] == answer
+    assert "edited" not in sent.text
+    assert session._session._state.history.request().messages[-3].reasoning == "Because."
