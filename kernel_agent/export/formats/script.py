@@ -1,0 +1,123 @@
+"""A notebook as a script in the percent format, which plain Python runs."""
+
+import json
+import posixpath
+import re
+from pprint import pformat
+from typing import Any
+
+import jupytext
+import nbformat
+
+from kernel_agent.errors import ConfigError
+from kernel_agent.export.formats import content, requirements
+from kernel_agent.export.formats.statements import commented, has_failed, plain_python
+from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.notebook.setup import main_setup
+from kernel_agent.notebook.store import Notebook
+
+_SPEAKERS = {Role.USER: "### Question\n\n", Role.ASSISTANT: "**Agent**\n\n"}
+_USES_RT = r"\b(?:agent_)?rt\.\w|\bimport rt\b|\bfrom rt import\b"
+# What a kernel provides, each added only to a script that matches its pattern.
+_STAND_INS = {
+    r"\b_show\(": "def _show(value):\n    if value is not None:\n        print(value)",
+    r"(?<![\w.])display\(": "def display(*values, **options):\n    print(*values, sep='\\n')",
+    r"\b_loop\.run": "import asyncio\n\n_loop = asyncio.new_event_loop()\n"
+    "asyncio.set_event_loop(_loop)",
+    rf"\bget_ipython\(|{_USES_RT}": "import sys\n\nfrom IPython import InteractiveShell\n\n"
+    "InteractiveShell.instance(user_module=sys.modules[__name__])",
+}
+_RT = """\
+# This needs kernel-agent too, from its checkout: uv run --with PATH/TO/kernel-agent SCRIPT
+from kernel_agent.runtime import rerun
+
+{name} = rerun({replies})"""
+_INPUT = """\
+_typed = {typed}
+
+
+def input(prompt=""):
+    print(f"{{prompt}}{{_typed[0]}}")
+    return _typed.pop(0)"""
+
+
+def render(notebook: Notebook) -> str:
+    if (language := content.language(notebook)) not in ("python", "python3"):
+        raise ConfigError(
+            f"{notebook.path} is in {language}, and a script is Python. Export html or markdown."
+        )
+    cells, futures, ran, tried = [], set(), [], []
+    shown, setup = set(content.shown(notebook)), main_setup(notebook)
+    for cell in notebook.cells:
+        if cell.role is Role.SETUP and setup and cell is not setup and "cwd" in cell.meta:
+            ran.append(_return_to_start(cell, setup))
+            cells.append(_code(ran[-1]))
+        elif cell in shown and cell.kind == "code":
+            code, future = plain_python(cell)
+            futures.update(future)
+            (tried if has_failed(cell) else ran).append(code)
+            cells.append(_code(code, cell))
+        elif cell in shown:
+            cells.append(nbformat.v4.new_markdown_cell(_prose(cell)))
+    prelude = "\n\n\n".join([*sorted(futures), *_stand_ins(notebook, "\n".join(ran + tried))])
+    needed = requirements.requirements(notebook, "\n".join([prelude, *ran]), "\n".join(tried))
+    options = {"notebook_metadata_filter": "-all", "cell_metadata_filter": "tags,-all"}
+    document = nbformat.v4.new_notebook(
+        cells=[_code(prelude), *cells] if prelude else cells,
+        metadata={"jupytext": {**options, "comment_magics": False, "main_language": "python"}},
+    )
+    return _header(notebook, needed) + str(jupytext.writes(document, fmt="py:percent"))
+
+
+def _code(code: str, cell: Cell | None = None) -> Any:
+    is_parameters = cell and "parameters" in (cell.data["metadata"].get("tags") or ())
+    metadata = {"tags": ["parameters"]} if is_parameters else {}
+    return nbformat.v4.new_code_cell(code, metadata=metadata)
+
+
+def _prose(cell: Cell) -> str:
+    if cell.kind != "markdown":
+        text = f"{content.retirement(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
+    else:
+        text = _SPEAKERS[cell.role] + cell.text if cell.role in _SPEAKERS else cell.text
+        text += str(cell.meta.get("footer", "")).partition("\n\n<sub>")[0]
+    # A stray carriage return would end the comment, and a second metadata block is an error.
+    text = "\n".join(text.replace("\0", "").splitlines())
+    return re.sub(r"^(?=///|%%)", " ", text, flags=re.MULTILINE)
+
+
+def _return_to_start(cell: Cell, setup: Cell) -> str:
+    start, now = (posixpath.join("/_" * 50, str(c.meta.get("cwd"))) for c in (setup, cell))
+    folder = posixpath.relpath(now, start)
+    return f"# A new kernel started here.\nos.chdir(os.path.join(_start, {folder!r}))"
+
+
+def _stand_ins(notebook: Notebook, code: str) -> list[str]:
+    parts = [text for use, text in _STAND_INS.items() if re.search(use, code)]
+    if "os.path.join(_start, " in code:
+        parts.append("import os\n\n_start = os.getcwd()")
+    if any(requirements.is_local(notebook, module) for module in set(requirements.imports(code))):
+        parts.append("import os\nimport sys\n\nsys.path.insert(0, os.getcwd())")
+    recorded = (c.meta.get("replies") for c in notebook.cells if c.kind == "code")
+    replies = [
+        r for some in recorded if isinstance(some, list) for r in some if isinstance(r, dict)
+    ]
+    if (setup := main_setup(notebook)) and re.search(_USES_RT, code):
+        name = "agent_rt" if setup.meta["binds"] == "agent_rt" else "rt"
+        parts.append(_RT.format(name=name, replies=pformat(replies)))
+    elif typed := [r["result"] for r in replies if r.get("call") == "input" and "result" in r]:
+        parts.append(_INPUT.format(typed=pformat(typed)))
+    return parts
+
+
+def _header(notebook: Notebook, needed: list[str]) -> str:
+    python = requirements.recorded(notebook)[0]
+    listed = "".join(f"\n    {json.dumps(name)}," for name in needed)
+    lines = [
+        "/// script",
+        *([f'requires-python = ">={python}"'] if python else []),
+        f"dependencies = [{listed}\n]" if needed else "dependencies = []",
+        "///",
+    ]
+    about = f"From {notebook.path.name}. Run it in the folder that the notebook worked in."
+    return f"{commented(chr(10).join(lines))}\n\n{commented(about)}\n\n"
