@@ -157,11 +157,11 @@ def _inside(target: Any) -> Iterable[Any]:
 
 
 def sharing(
-    mementos: Iterable[Memento], values: dict[str, Any], namespace: dict[str, Any]
+    whole: Any, changed: list[Any], values: dict[str, Any], namespace: dict[str, Any]
 ) -> set[str]:
-    """The names whose values hold a changed object, or a view of a changed array."""
-    targets = {id(memento.target): memento.target for memento in mementos}
-    written = [target for target in targets.values() if arrays.is_array(target)]
+    """The names that hold `whole`, a changed part of it, or a view of a changed array."""
+    targets = {id(whole), *map(id, changed)}
+    written = [target for target in changed if arrays.is_array(target)]
 
     def is_hit(part: Any) -> bool:
         if id(part) in targets:

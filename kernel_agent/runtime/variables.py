@@ -89,8 +89,8 @@ class Variables:
         same = (name for name, value in now.items() if start.get(name, MISSING) is value)
         kept = {name: now[name] for name in same if self._is_theirs(name, now[name])}
         for name, mementos in self.edits.items():
-            holders = self.holders[name] = sharing(mementos, kept, self.namespace)
-            holders |= {name} & kept.keys()
+            targets = [memento.target for memento in mementos]
+            holders = self.holders[name] = sharing(start[name], targets, kept, self.namespace)
             self.changed |= holders
             if any(memento.certain for memento in mementos):
                 self.seen_to_change |= holders
