@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kernel_agent.config.load import _explain, _parse
+from kernel_agent.config.load import explain, parse
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
 
@@ -26,9 +26,9 @@ def save(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> None:
     file = Path(path).expanduser().resolve()  # A link into a dotfiles folder stays a link.
     try:
         data = file.read_bytes() if file.exists() else b""
-        _parse(file, data)
+        parse(file, data)
         text = _edited(data.decode("utf-8-sig"), _with_one_choice(changes))
-        _validated(_parse(file, text.encode()), str(file))
+        _validated(parse(file, text.encode()), str(file))
         _replace(file, text.encode())
     except OSError as error:
         raise ConfigError(f"Cannot save {file}: {error.strerror}. Nothing was changed.") from None
@@ -102,7 +102,7 @@ def _validated(tables: dict[str, Any], source: str) -> Settings:
     try:
         return Settings.model_validate(tables)
     except ValidationError as error:
-        raise ConfigError(f"{_explain(error, [(source, tables)])} Nothing was changed.") from None
+        raise ConfigError(f"{explain(error, [(source, tables)])} Nothing was changed.") from None
 
 
 def _replace(file: Path, data: bytes) -> None:

@@ -53,7 +53,6 @@ class BuiltinCommands(Hook):
     async def _status(self, argument: str) -> Outcome:
         state, now = self.state, status(self.state)
         usage, link = state.usage, state.kernel.link
-        window = f" / {now.context_window:,}" if now.context_window else ""
         tokens = Text(
             "{0:,} in ({1:,} cached), {2:,} out", zh="输入 {0:,}（缓存 {1:,}），输出 {2:,}"
         )
@@ -64,7 +63,7 @@ class BuiltinCommands(Hook):
             (Text("Model", zh="模型"), now.model + (f" ({now.level})" if now.level else "")),
             (Text("Mode", zh="模式"), now.mode),
             (Text("Kernel", zh="内核"), f"{link.label} ({self._say(now.kernel)})"),
-            (Text("Context", zh="上下文"), f"{now.context_tokens:,}{window}"),
+            (Text("Context", zh="上下文"), f"{now.context_tokens:,} / {now.context_window:,}"),
             (
                 Text("Tokens", zh="词元"),
                 tokens.format(usage.input_tokens, usage.cached_tokens, usage.output_tokens),

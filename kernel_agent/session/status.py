@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kernel_agent.config.language import Text
 from kernel_agent.config.models import LOCAL_PROVIDER
 from kernel_agent.errors import ConfigError
+from kernel_agent.session.compaction import Compaction
 from kernel_agent.session.state import SessionState
 
 
@@ -15,7 +16,7 @@ class Status:
     mode: str
     kernel: Text
     context_tokens: int
-    context_window: int | None
+    context_window: int
     cost: str
     """Empty where the model has no price."""
     compaction: str
@@ -30,8 +31,20 @@ def status(state: SessionState) -> Status:
         model = settings.model or "?"
     else:
         model = endpoint.model or LOCAL_PROVIDER
-    cost = f"${state.usage.cost:.2f}" if state.usage.cost else ""
-    return Status(model, settings.level, settings.safety.mode, _kernel(state), 0, None, cost, "")
+    use = state.feature(Compaction).status()
+    digits = 2 if not use.cost or use.cost >= 0.1 else 4
+    amount = f"{use.cost or 0:.{digits}f}"
+    cost = f"${amount}" if use.currency == "USD" else f"{amount} {use.currency}"
+    return Status(
+        model,
+        settings.level,
+        settings.safety.mode,
+        _kernel(state),
+        use.context_tokens,
+        use.context_window,
+        "" if use.cost is None else cost,
+        use.last_decision,
+    )
 
 
 def _kernel(state: SessionState) -> Text:

@@ -35,7 +35,11 @@ def test_comments_line_endings_and_links_are_kept(tmp_path, start, newline):
 def test_keys_are_added_and_removed_and_a_model_replaces_a_level(tmp_path):
     file = tmp_path / "config.toml"
     file.write_text(WRITTEN)
-    changes = {"model": 'a "b"\n[x]', 'models."gpt-4.1".price.input': 1, "kernel.cell_timeout": None}
+    changes = {
+        "model": 'a "b"\n[x]',
+        'models."gpt-4.1".price.input': 1,
+        "kernel.cell_timeout": None,
+    }
     save(file, changes | {'models."gpt-4.1".price.output': 2, "levels.deep": "ollama/big"})
     assert tomllib.loads(file.read_text()) == {
         "model": 'a "b"\n[x]',

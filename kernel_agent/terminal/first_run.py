@@ -1,0 +1,127 @@
+"""The guided set-up: choose a model, see that it answers, and save the choice."""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from kernel_agent.config import saving
+from kernel_agent.config.endpoints import resolve
+from kernel_agent.config.language import Text
+from kernel_agent.config.models import LOCAL_PROVIDER, ProviderSettings
+from kernel_agent.config.settings import Settings
+from kernel_agent.errors import ConfigError, KernelAgentError
+from kernel_agent.messages import Request, UserMessage
+from kernel_agent.models import open_model
+from kernel_agent.session.commands import Choice
+from kernel_agent.terminal.screen import Ask
+
+if TYPE_CHECKING:
+    from kernel_agent.terminal.conversation import Conversation
+
+_OWN_SERVER = "server"
+_KEYLESS = ("ollama", "lmstudio")
+_SKIPPED = Text(
+    "Nothing was saved. /setup starts again.", zh="未保存任何设置。输入 /setup 可重新开始。"
+)
+
+
+def is_needed(settings: Settings) -> bool:
+    try:
+        return resolve(settings).provider == LOCAL_PROVIDER and not (
+            settings.model or settings.level
+        )
+    except ConfigError:  # Something is set, and the first message says what it lacks.
+        return False
+
+
+async def guide(talk: "Conversation") -> str:
+    """Returns what to tell the person."""
+    state = talk.state
+    while True:
+        question = Text("Which model should do the work?", zh="使用哪个模型？")
+        provider = await talk.ask(question, Ask("pick", _providers(state.settings)))
+        changes = await _details(talk, provider) if provider else None
+        if changes is None:
+            return _SKIPPED
+        try:
+            await _try(talk, saving.applied(state.settings, changes))
+            break
+        except KernelAgentError as error:
+            talk.transcript.note(str(error), "red")
+        choices = [
+            Choice("again", Text("Start again", zh="重新开始")),
+            Choice("save", Text("Save it anyway", zh="仍然保存")),
+        ]
+        if (answer := await talk.ask("", Ask("pick", choices))) is None:
+            return _SKIPPED
+        if answer == "save":
+            break
+    saving.save(state.config_file, changes)
+    state.configure(model=changes["model"])
+    done = Text("Saved in {0}. Ask away.", zh="已保存到 {0}，可以开始提问了。")
+    return done.format(state.config_file)
+
+
+def _providers(settings: Settings) -> list[Choice]:
+    found = Text("{0}: ${1} is set", zh="{0}：已设置 ${1}")
+    keyed = {n: p.api_key_env for n, p in settings.providers.items() if _has_key(p)}
+    choices = [Choice(name, found.format(name, variable)) for name, variable in keyed.items()]
+    others = [Choice(n) for n in settings.providers if n not in keyed and n != _OWN_SERVER]
+    own = Text("Another server, by its URL", zh="其他服务器（填写 URL）")
+    others.insert(2, Choice(_OWN_SERVER, own))
+    if find_spec("xllamacpp") and find_spec("gguf"):
+        embedded = Text(
+            "The embedded model: small, no key, a download of some GB",
+            zh="内置模型：较小，无需密钥，需下载数 GB",
+        )
+        others.insert(2, Choice(LOCAL_PROVIDER, embedded))
+    return choices + others
+
+
+def _has_key(provider: ProviderSettings) -> bool:
+    return bool(os.environ.get(provider.api_key_env or ""))
+
+
+async def _details(talk: "Conversation", name: str) -> dict[str, Any] | None:
+    changes: dict[str, Any] = {"base_url": None, "model": LOCAL_PROVIDER}
+    if name == LOCAL_PROVIDER:
+        return changes
+    provider = talk.state.settings.providers.get(name, ProviderSettings())
+    table = f'providers."{name}"'
+    if name == _OWN_SERVER or not (
+        provider.base_url or os.environ.get(provider.base_url_env or "")
+    ):
+        question = Text(
+            "Its URL, such as http://localhost:8000/v1",
+            zh="服务器 URL，例如 http://localhost:8000/v1",
+        )
+        if not (url := (await talk.ask(question, Ask("input")) or "").strip()):
+            return None
+        # A key that was saved for the last address must not go to this one.
+        changes |= {f"{table}.base_url": url, f"{table}.api_key": None}
+    if name not in _KEYLESS and not _has_key(provider):
+        question = Text(
+            "The API key, or Enter for none. Only you can read the file that keeps it.",
+            zh="API 密钥（没有则直接回车）。保存它的文件只有你能读取。",
+        )
+        if key := (await talk.ask(question, Ask("password")) or "").strip():
+            talk.state.secrets.add(key)
+            changes[f"{table}.api_key"] = key
+    usual = [Choice(provider.default_model)] if provider.default_model else []
+    question = Text("The model's name", zh="模型名称")
+    model = (await talk.ask(question, Ask("input", usual)) or "").strip()
+    return changes | {"model": f"{name}/{model}"} if model else None
+
+
+async def _try(talk: "Conversation", settings: Settings) -> None:
+    endpoint = resolve(settings)
+    if endpoint.provider == LOCAL_PROVIDER:
+        return  # It is downloaded at the first message.
+    talk.transcript.note(Text("Trying {0}…", zh="正在测试 {0}…").format(endpoint.base_url))
+    model = open_model(endpoint.model_copy(update={"retries": 0, "timeout": 60}))
+    try:
+        await model.prepare(talk.state.emit)
+        request = Request("This is a check.", [UserMessage("Reply with the word OK.")])
+        await model.reply(request, lambda event: None)
+    finally:
+        await model.aclose()

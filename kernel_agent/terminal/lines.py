@@ -1,0 +1,111 @@
+"""The plain screen, for a dumb terminal or a pipe: lines in, lines out, and no escapes."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from kernel_agent.config.language import Text
+from kernel_agent.errors import ConfigError
+from kernel_agent.session.blocking import in_thread
+from kernel_agent.terminal.conversation import Conversation
+from kernel_agent.terminal.results import INDENT
+from kernel_agent.terminal.screen import APPROVAL_WORDS, Ask
+
+
+class Lines:
+    def __init__(self) -> None:
+        self.attended = sys.stdin.isatty()
+        self._answer: asyncio.Future[str] | None = None
+        self._prompted = False
+
+    def attach(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+
+    async def run(self) -> None:
+        talk, loop = self._conversation, asyncio.get_running_loop()
+        if self.attended:
+            signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(self._interrupt))
+        # Unbuffered, since a thread that holds a buffer's lock would block our exit.
+        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as source:
+            while True:
+                if not self.attended:
+                    await talk.idle.wait()  # A script's next line is no interruption.
+                if not (data := await in_thread(source.readline)):
+                    return
+                self._prompted = False
+                try:
+                    line = data.decode("utf-8-sig", "replace" if self.attended else "strict")
+                except UnicodeDecodeError:
+                    raise ConfigError("Standard input is not UTF-8. Convert it first.") from None
+                if self._answer is not None and not self._answer.done():
+                    self._answer.set_result(line.rstrip("\r\n"))
+                else:
+                    talk.submit(line)
+                    self.refresh()
+
+    def _interrupt(self) -> None:
+        if not self._conversation.interrupt():
+            if self._answer is not None and not self._answer.done():
+                self._answer.set_result("")
+            else:
+                self._conversation.transcript.note(Text("Ctrl-D leaves.", zh="按 Ctrl-D 退出。"))
+
+    def write(self, text: str) -> None:
+        self._prompted = False
+        try:
+            print(text, end="", flush=True)
+        except OSError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self._conversation.over.set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        if self.attended:
+            asyncio.get_running_loop().call_soon(self._prompt)
+
+    def _prompt(self) -> None:
+        talk = self._conversation
+        if talk.idle.is_set() and not (self._prompted or talk.began or talk.over.is_set()):
+            self.write("\n> ")
+            self._prompted = True
+
+    async def ask(self, ask: Ask) -> str | None:
+        transcript, paper = self._conversation.transcript, self._conversation.paper
+        if output := transcript.take_output():
+            transcript.show(paper.text(output, lead=INDENT), gap=False)
+        numbered = {str(number): choice for number, choice in enumerate(ask.choices, 1)}
+        for number, choice in numbered.items():
+            lead = "  " if ask.kind == "approval" else f"{number:>3} "
+            label = transcript.say(choice.label) or choice.value
+            transcript.show(paper.text(label, lead=lead), gap=False)
+        self._answer = asyncio.get_running_loop().create_future()
+        with _no_echo() if ask.kind == "password" else nullcontext():
+            self.write("? ")
+            typed = await self._answer
+        if ask.kind == "approval":
+            return APPROVAL_WORDS.get(typed.strip().lower(), typed)
+        if any(typed == choice.value for choice in ask.choices):
+            return typed
+        if choice_by_number := numbered.get(typed.strip()):
+            return choice_by_number.value
+        return None if ask.kind == "pick" else typed
+
+    def give_back(self, text: str) -> None:
+        self._conversation.transcript.note(Text("Not sent: {0}", zh="未发送：{0}").format(text))
+
+
+@contextmanager
+def _no_echo() -> Iterator[None]:
+    import termios
+
+    before = termios.tcgetattr(sys.stdin)
+    termios.tcsetattr(
+        sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    )
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, before)

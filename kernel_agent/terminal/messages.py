@@ -1,0 +1,82 @@
+"""Read what was typed: a command, a cell or a message, with its images and without its secrets."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from kernel_agent.config.language import Text
+from kernel_agent.config.secrets import MASK
+
+HINT = Text(
+    "/ commands · @ files · >>> Python · /keys",
+    zh="/ 命令 · @ 文件 · >>> Python · /keys 按键",
+)
+_IMAGE = r"\.(?:png|jpe?g|gif|webp)"
+_MENTION = re.compile(rf'(?<![A-Z0-9@])@(?:"([^"]+{_IMAGE})"|([^\s@]+{_IMAGE})(?![A-Z0-9]))', re.I)
+_NAME = r"(?:api[_ -]?key|[_.-]key|token|secret|passw(?:or)?d|pwd|authorization|cookie|密码|密钥)"
+_SECRET = re.compile(
+    rf"""(^/config\s+\S*(?:{_NAME}|headers|proxy|\.env\b)(?!s\b|_env|_header)[^\s=]*[\s=]+)\S[\s\S]*
+    | ({_NAME}["'\]]*\s*(?:[=:：]|是|\bis\b)\s*["']?)(?!os\.|getpass|input\()[^\s"']{{4,}}
+    | (\bBearer\s+)\S{{8,}}
+    | (://[^/\s:@]*:)[^/\s@]+(?=@)
+    | ()\b(?:sk-|gsk_|xai-|hf_|gh[pousr]_|github_pat_|xox[abp]-|AKIA|AIza)[\w-]{{16,}}
+    | ()-----BEGIN\ [A-Z\ ]*PRIVATE\ KEY[\s\S]*""",
+    re.I | re.X,
+)
+
+
+def is_command(text: str) -> bool:
+    """`/data/sales.csv is wrong` is a message."""
+    return bool(re.match(r"/[\w:-]*(\s|$)", text))
+
+
+def cell_code(text: str) -> str | None:
+    """The code of a message that starts with `>>>`, without the prompts of a pasted session."""
+    if not text.startswith(">>>"):
+        return None
+    first, *rest = text.split("\n")
+    if all(re.match(r"(>>>|\.\.\.)( |$)|$", line) for line in rest):
+        rest = [line[4:] for line in rest]
+    return "\n".join([first[3:].lstrip(), *rest]).strip("\n")
+
+
+def mention(name: str) -> str:
+    return f'"{name}"' if re.search(r"\s", name) else name
+
+
+def named_images(text: str, cwd: Path) -> list[Path]:
+    named = (cwd / os.path.expanduser(quoted or bare) for quoted, bare in _MENTION.findall(text))
+    return [path for path in named if os.path.isfile(path)]
+
+
+def typed_path(text: str, cwd: Path) -> Path:
+    """A path as it is typed, or as a terminal quotes it when a file is dropped on the window."""
+    text = text.strip().removeprefix("@")
+    try:
+        (unquoted,) = [text] if os.path.exists(cwd / text) else shlex.split(text)
+    except ValueError:
+        unquoted = text
+    return cwd / os.path.expanduser(unquoted)
+
+
+def dropped_image(pasted: str, cwd: Path) -> Path | None:
+    if "\n" in pasted.strip() or not re.search(rf"{_IMAGE}['\"]?\s*$", pasted, re.I):
+        return None
+    path = typed_path(pasted, cwd)
+    return path if os.path.isfile(path) else None
+
+
+def without_secrets(text: str) -> str:
+    """Masks what looks like a key or a password, whether or not the session knows it."""
+    return _SECRET.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+
+
+def short(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def resume(path: Path) -> str:
+    name = short(path)
+    is_plain = re.fullmatch(r"[\w./-]+", name)  # shlex would quote a Chinese name too.
+    return f"kernel-agent restore {name if is_plain else shlex.quote(name)}"
