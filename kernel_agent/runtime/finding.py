@@ -8,10 +8,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from . import git, prefilter
 from .results import Rows
 from .textfiles import StrPath, TextFile, split_lines
 
-_SKIPPED = {"__pycache__", "node_modules"}
+_SKIPPED = {"__pycache__", "node_modules", ".ipynb_checkpoints"}
+_FEW = 50
+"""Python searches this many files in the time that it takes to start another program."""
 
 
 class Match(NamedTuple):
@@ -33,8 +36,27 @@ def _walk(root: str) -> Iterator[str]:
             yield os.path.normpath(os.path.join(folder, name))
 
 
-def files(glob: str = "*", path: StrPath = ".") -> Rows:
-    """List the files under `path` whose name or relative path matches `glob`."""
+def _known_to_git(root: str) -> Iterator[str]:
+    """Tracked files, and others that are not ignored. If git knows none here, all of them."""
+    listing = git.output("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root)
+    names = set(git.names(listing or b"")) - {"./"}
+    if not names:
+        yield from _walk(root)
+    for name in names:
+        file = os.path.normpath(os.path.join(root, name))
+        if _SKIPPED.intersection(name.split("/")):
+            continue
+        if os.path.isfile(file):
+            yield file
+        elif os.path.isdir(file) and not os.path.islink(file):  # A repository within this one.
+            yield from _known_to_git(file)
+
+
+def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Rows:
+    """List the files under `path` whose name or relative path matches `glob`.
+
+    What git ignores is left out, unless `ignored` is set or nothing else matches.
+    """
     root = os.path.expanduser(path)
     if os.path.isdir(glob):
         glob, root = "*", glob
@@ -42,30 +64,51 @@ def files(glob: str = "*", path: StrPath = ".") -> Rows:
         return Rows([root])
     if not os.path.isdir(root):
         raise FileNotFoundError(f"There is no folder {root} in {os.getcwd()}.")
-    patterns = {glob, glob.replace("**/", "")}
+    regex = re.compile("|".join(map(fnmatch.translate, {glob, glob.replace("**/", "")})))
+    base = os.path.normpath(root)
+    skip = 0 if base == "." else len(os.path.join(base, ""))
+
+    def matches(file: str) -> object:
+        return regex.match(os.path.basename(file)) or regex.match(file[skip:].replace(os.sep, "/"))
+
+    found = set(filter(matches, _known_to_git(root)))
+    if ignored or not found:  # Data is often ignored, and just what was asked for.
+        found.update(filter(matches, _walk(root)))
+    return Rows(sorted(found))
+
+
+def search(
+    pattern: str,
+    path: StrPath = ".",
+    glob: str = "*",
+    ignore_case: bool = False,
+    *,
+    ignored: bool = False,
+) -> Rows:
+    """Find the lines that match a regular expression. Each result has path, line and text.
+
+    It searches the text files that rt.files(glob, path, ignored=ignored) lists.
+    """
+    regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+    listed = files(glob, path, ignored=ignored)
+    clear = prefilter.ruled_out(regex, os.path.expanduser(path)) if len(listed) > _FEW else set()
     return Rows(
-        file
-        for file in sorted(_walk(root))
-        if any(
-            fnmatch.fnmatch(name, pattern)
-            for name in (os.path.basename(file), os.path.relpath(file, root))
-            for pattern in patterns
-        )
+        Match(file, number, line)
+        for file in listed
+        if file not in clear
+        for number, line in enumerate(_lines(file), 1)
+        if regex.search(line)
     )
 
 
-def search(pattern: str, path: StrPath = ".", glob: str = "*", ignore_case: bool = False) -> Rows:
-    """Find the lines that match a regular expression. Each result has path, line and text."""
-    regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
-    found = Rows()
-    for file in files(glob, path):
-        try:
-            lines = split_lines(TextFile.load(file).text) if os.path.isfile(file) else []
-        except (OSError, ValueError):
-            continue
-        found.extend(
-            Match(file, number, line.rstrip("\n"))
-            for number, line in enumerate(lines, 1)
-            if regex.search(line)
-        )
-    return found
+def _lines(file: str) -> list[str]:
+    try:
+        if not os.path.isfile(file):
+            return []
+        with open(file, "rb") as reader:
+            start = reader.read(8192)
+        if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
+            return []  # Without reading the rest of what may be gigabytes.
+        return [line.rstrip("\n") for line in split_lines(TextFile.load(file).text)]
+    except (OSError, ValueError):
+        return []

@@ -90,7 +90,11 @@ def run(
         stderr=subprocess.PIPE,
     ) as process:
         out, err = process.communicate(None if input is None else input.encode(), timeout)
-    done = Completed(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    return finished(process.returncode, out, err, check)
+
+
+def finished(returncode: int, out: bytes, err: bytes, check: bool) -> Completed:
+    done = Completed(returncode, out.decode(errors="replace"), err.decode(errors="replace"))
     if check and not done.ok:
         raise RuntimeError(f"The command failed:\n{done!r}")
     return done

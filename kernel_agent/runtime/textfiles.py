@@ -7,6 +7,7 @@ import difflib
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Union
@@ -23,6 +24,9 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _LINE_END = re.compile(r"\r\n|\r|\n")
+
+before_saving: list[Callable[[str], None]] = []
+"""Each is given a file's real path before the file is changed."""
 
 
 @dataclass
@@ -69,6 +73,8 @@ class TextFile:
                 f"{self.path} is in {self.encoding}, which has no {text[error.start]!r}, so it was "
                 "not changed. To convert it, use rt.write(path, text, encoding='utf-8')."
             ) from None
+        for notify in before_saving:
+            notify(os.path.realpath(self.path))
         if not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.write_bytes(data)
@@ -91,6 +97,11 @@ def _overwrite(path: Path, data: bytes) -> None:
 def split_lines(text: str) -> list[str]:
     """Lines as editors count them, each ending in a plain newline if it had any."""
     return re.findall(r"[^\n]*\n|[^\n]+", _LINE_END.sub("\n", text))
+
+
+def exact_lines(text: str) -> list[str]:
+    """The same lines, each with the end that it has."""
+    return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
 def read(
@@ -130,7 +141,7 @@ def edit(
     pattern = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     places = [match.start() for match in pattern.finditer(file.text)]
     if not places:
-        raise ValueError(f"`old` is not in {path}.{_nearest(file.text, old)}")
+        raise ValueError(f"`old` is not in {path}.{nearest(file.text, old)}")
     lines = ", ".join(str(len(_LINE_END.findall(file.text, 0, at)) + 1) for at in places[:10])
     if len(places) > 1 and not all:
         raise ValueError(
@@ -142,7 +153,23 @@ def edit(
     return Text(f"Edited {path} at line{'s' if len(places) > 1 else ''} {lines}")
 
 
-def _nearest(text: str, wanted: str) -> str:
+def insert(path: StrPath, line: int | None, text: str, encoding: str | None = None) -> Text:
+    """Insert whole lines so that the first is number `line`, counted from 1. None appends."""
+    file = TextFile.load(path, encoding)
+    lines = exact_lines(file.text)
+    line = len(lines) + 1 if line is None else line
+    if not 1 <= line <= len(lines) + 1:
+        raise ValueError(f"{path} has {len(lines)} lines. Give a line from 1 to {len(lines) + 1}.")
+    head, added = "".join(lines[: line - 1]), file.with_line_ends(text)
+    if head and not head.endswith(("\n", "\r")):
+        head += file.newline
+    if not added.endswith(file.newline):
+        added += file.newline
+    file.save(head + added + "".join(lines[line - 1 :]))
+    return Text(f"Inserted into {path} at line {line}")
+
+
+def nearest(text: str, wanted: str) -> str:
     lines, sought = split_lines(text), split_lines(wanted)
     anchor = max(sought, key=lambda line: len(line.strip()))
     stripped = [line.strip() for line in lines]
