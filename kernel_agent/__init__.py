@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kernel_agent.messages import Usage
     from kernel_agent.session.asynchronous import AsyncSession
     from kernel_agent.session.blocking import Session
+    from kernel_agent.session.undo import Undoable, UndoResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "KernelAgentError",
     "Session",
     "TurnResult",
+    "UndoResult",
+    "Undoable",
     "Usage",
 ]
 
@@ -29,6 +32,8 @@ _HOMES = {
     "KernelAgentError": "errors",
     "Session": "session.blocking",
     "TurnResult": "events",
+    "UndoResult": "session.undo",
+    "Undoable": "session.undo",
     "Usage": "messages",
 }
 
@@ -37,3 +42,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext kernel_agent` adds the `%%ask` magic."""
+    importlib.import_module(f"{__name__}.lab.magic").register(shell)

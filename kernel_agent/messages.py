@@ -5,7 +5,7 @@ format can cache what it made of each one.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 TOOL_NAME = "run_python"
@@ -75,14 +75,17 @@ class Usage:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
-    cost: float = 0.0
+    cost: float | None = 0.0
+    """None if a price is unknown."""
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        sums: list[Any] = [None if a is None or b is None else a + b for a, b in pairs]
+        return type(self)(*sums)
 
 
 @dataclass(frozen=True)
@@ -100,3 +103,5 @@ class Reply:
     usage: Usage = Usage()
     finish: Literal["stop", "length", "refusal"] = "stop"
     """`length` means that the output limit cut the reply off. A cut-off call is never included."""
+    estimated: bool = False
+    """Whether `usage` is anything but the server's count of this one request."""

@@ -62,7 +62,7 @@ def load(
 
     presets = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
     layers: list[Layer] = [("the presets", {"providers": presets})]
-    layers += [(str(path), _parse(path, data)) for path, data in contents.items()]
+    layers += [(str(path), parse(path, data)) for path, data in contents.items()]
     from_env = {name: os.environ.get(var, "").strip() or None for var, name in VARIABLES.items()}
     layers.append(("the KERNEL_AGENT_* variables", as_tables(from_env)))
     layers.append(("the options", as_tables(options or {})))
@@ -75,7 +75,7 @@ def load(
     try:
         settings = Settings.model_validate(merged)
     except ValidationError as error:
-        raise ConfigError(_explain(error, layers)) from None
+        raise ConfigError(explain(error, layers)) from None
     return Loaded(settings, tuple(contents), tuple(warnings), user.absolute(), options or {})
 
 
@@ -87,7 +87,7 @@ def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _parse(path: Path, data: bytes) -> dict[str, Any]:
+def parse(path: Path, data: bytes) -> dict[str, Any]:
     try:
         return tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -96,7 +96,7 @@ def _parse(path: Path, data: bytes) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _explain(error: ValidationError, layers: list[Layer]) -> str:
+def explain(error: ValidationError, layers: list[Layer]) -> str:
     """Name the first fault and its layer. The value is left out, since it may be a key."""
     faults = error.errors()
     fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])

@@ -102,7 +102,7 @@ class History:
             return cell.text
         if cell.role in (Role.NOTICE, Role.SUMMARY):
             return f"<{cell.role}>\n{cell.text}\n</{cell.role}>"
-        if not cell.source.strip() and not cell.outputs:
+        if cell.meta.get("quiet") or not (cell.source.strip() or cell.outputs):
             return ""
         shown = cell.meta["view"] if views.is_fixed(cell) else views.render(cell, self._limit)
         output = f"\n<output>\n{shown}\n</output>" if shown else ""
@@ -136,7 +136,9 @@ class History:
 
     def _result(self, cell: Cell, call_id: str) -> ToolResult:
         if views.is_fixed(cell):
-            text, failed = cell.meta["view"], cell.status is not CellStatus.OK
+            # An undone call keeps the status that the model saw.
+            text = cell.meta["view"]
+            failed = cell.meta.get("undone", cell.status) != CellStatus.OK
         else:
             shown = views.render(cell, self._limit - 100) or "(no output)"
             text = f"[The person has edited this cell or its outputs]\n{shown}"

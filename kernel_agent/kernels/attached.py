@@ -1,13 +1,18 @@
 """Someone else's running kernel, reached through its connection file."""
 
+import asyncio
 import json
 import socket
+import time
 from pathlib import Path
+from typing import Any
 
 from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.kernels import protocol
 from kernel_agent.kernels.link import Channel, Listener, Message, Parting
 from kernel_agent.kernels.sockets import Sockets
+
+_RESTART_SECONDS = 10
 
 
 class AttachedLink:
@@ -27,8 +32,24 @@ class AttachedLink:
         self.connection_file = self.connection_file.resolve()
         self.label = self.connection_file.name
         self._sockets: Sockets | None = None
+        self._has_connected = False
 
     async def connect(self, listener: Listener) -> None:
+        # A kernel that we have reached before may be in the middle of a restart.
+        deadline = time.monotonic() + _RESTART_SECONDS * self._has_connected
+        while True:
+            try:
+                info = self._knock()
+                break
+            except KernelError:
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(0.1)
+        self._sockets = Sockets(info, listener, watch=True)
+        self._has_connected = True
+
+    def _knock(self) -> Any:
+        """ZeroMQ would wait for ever, and a silent kernel may only be busy. Returns its address."""
         try:
             info = json.loads(self.connection_file.read_bytes())
             address, port = info["ip"], int(info["shell_port"])
@@ -37,7 +58,6 @@ class AttachedLink:
                 f"{self.connection_file} is gone or is not a kernel's connection file. "
                 "Run %connect_info in the kernel to find the right one."
             ) from None
-        # ZeroMQ would wait for ever, and a silent kernel may only be busy. So knock first.
         try:
             if info.get("transport") == "ipc":
                 with socket.socket(socket.AF_UNIX) as knock:
@@ -49,7 +69,7 @@ class AttachedLink:
                 f"The kernel of {self.connection_file} is not running. Start it again, "
                 "or leave out --existing."
             ) from None
-        self._sockets = Sockets(info, listener, watch=True)
+        return info
 
     async def send(self, channel: Channel, message: Message) -> None:
         if self._sockets is not None:

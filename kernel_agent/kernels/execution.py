@@ -79,20 +79,22 @@ class Run:
 
     def _is_over(self) -> bool:
         pending = self._pending
+        silence = time.monotonic() - pending.heard
+        # An interrupt that lands in the kernel's own code costs the reply.
+        unanswered = pending.idle and pending.reply is None and silence >= 1
+        if (pending.gap or unanswered) and (self._recovery is None or self._recovery.done()):
+            self._recovery = asyncio.create_task(self._recover(pending))
         if pending.gap:
             pending.gap, self._execution.gap = False, True
-            if self._recovery is None or self._recovery.done():
-                self._recovery = asyncio.create_task(self._recover(pending))
         # A reply can overtake the last output, so wait for idle too.
-        silence = time.monotonic() - pending.heard
         answered = pending.reply is not None and (pending.idle or silence >= _IDLE_PATIENCE)
         return answered or self._never_arrived or self._exchange.lost is not None
 
     async def _watch(self) -> None:
         pending, execution = self._pending, self._execution
         while not self._is_over():
-            if pending.reply is not None:
-                await pending.change(_IDLE_PATIENCE)
+            if pending.reply is not None or pending.idle:
+                await pending.change(1)
             elif pending.started is None:
                 await pending.change()  # Queued behind another client's cell.
             elif not all(task.done() for task in self._answers.values()):
@@ -137,18 +139,18 @@ class Run:
                 await self._link.disconnect("kill")
 
     async def _recover(self, pending: Pending) -> None:
-        """After a gap, ask the kernel what became of the cell. It answers once it is idle."""
+        """Ask the kernel what became of a cell whose reply may be lost. It answers once idle."""
         with suppress(KernelError):
             if pending.started is None and self._link.owned:
                 pending.started = time.monotonic()
-            last = await self._exchange.call("cell.last", {})
-            if last.get("msg_id") == self._msg_id:
-                status = "ok" if last["ok"] else "error"
-                payload = [{"source": protocol.KEY, **last}]
+            ending = await self._exchange.call("cell.ending", {"msg_id": self._msg_id})
+            if ending is None and pending.reply is None and not pending.idle:
+                self._never_arrived = True
+            else:
+                status = "ok" if ending and ending["ok"] else "error"
+                payload = [{"source": protocol.KEY, **(ending or {})}]
                 pending.reply = pending.reply or {"status": status, "payload": payload}
                 pending.idle = True
-            elif pending.reply is None:
-                self._never_arrived = True
         pending.wake()
 
     def _conclude(self) -> None:

@@ -30,7 +30,7 @@ class GatewayLink:
         self.label = self._api.label
         self._connection: ClientConnection | None = None
         self._reader: asyncio.Task[None] | None = None
-        self._has_connected = False
+        self._has_connected = self._restarting = False
 
     @property
     def _path(self) -> str:
@@ -90,6 +90,7 @@ class GatewayLink:
         except (ValueError, KeyError, TypeError):
             return log.warning("Dropped a malformed message from the gateway")
         if kind == "status" and content.get("execution_state") in ("restarting", "dead"):
+            self._restarting = content["execution_state"] == "restarting"
             return listener.on_lost("it died, perhaps by crashing or running out of memory")
         return listener.on_message(message)
 
@@ -125,7 +126,10 @@ class GatewayLink:
         connection, self._connection = self._connection, None
         if connection is not None:
             await connection.close()
-        if self.owned and self.kernel_id is not None and how != "detach":
+        # Deleting a kernel while the server restarts it would leave it there for good.
+        keep = how == "detach" or (how == "kill" and self._restarting)
+        self._restarting = False
+        if self.owned and self.kernel_id is not None and not keep:
             try:
                 await self._api.request("DELETE", self._path)
                 self.kernel_id = None

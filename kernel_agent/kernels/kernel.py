@@ -116,6 +116,5 @@ class Kernel:
         await self.ready()
 
     async def close(self) -> None:
-        alive = self.alive
         self._exchange.on_lost("it was closed")
-        await self.link.disconnect("close" if alive else "kill")
+        await self.link.disconnect("close")

@@ -103,6 +103,12 @@ class Cell:
         return str(self.data["source"])
 
     @property
+    def body(self) -> str:
+        """The source without the footer that we added for readers, which the model never sees."""
+        footer = self.meta.get("footer")
+        return self.source.removesuffix(footer) if isinstance(footer, str) else self.source
+
+    @property
     def meta(self) -> dict[str, Any]:
         """Our metadata, to read. Write with `note`."""
         ours = self.data["metadata"].get(KEY)
@@ -132,7 +138,7 @@ class Cell:
     def text(self) -> str:
         """What was said, without the label, fence and image links that we put around it."""
         role = self.role
-        text = self.source.removeprefix(_LABELS.get(role, "") if role else "")
+        text = self.body.removeprefix(_LABELS.get(role, "") if role else "")
         if role is Role.NOTICE and (fenced := _FENCED.fullmatch(text)):
             return fenced[2]
         return _ATTACHMENT.sub("", text) if self.data.get("attachments") else text
@@ -165,7 +171,7 @@ class Cell:
 
     @property
     def source_digest(self) -> str:
-        return _hash(self.source.replace("\r\n", "\n"))
+        return _hash(self.body.replace("\r\n", "\n"))
 
     @property
     def digest(self) -> str:

@@ -134,7 +134,8 @@ def _map_text(cell: dict[str, Any], change: Callable[[Any, str], Any]) -> dict[s
 
 def _split(text: str, mime: str) -> str | list[str]:
     lined = mime.startswith("text/") or mime in ("image/svg+xml", "application/javascript")
-    return text.splitlines(keepends=True) if lined else text
+    # A flood of short lines would take many times its size as a list.
+    return text.splitlines(keepends=True) if lined and text.count("\n") < 20_000 else text
 
 
 def _dump(value: Any) -> str:

@@ -32,7 +32,7 @@ def fingerprint(arguments: dict[str, Any]) -> str:
 
 def call(name: str, /, **arguments: Any) -> Any:
     """Ask the host, and wait. The arguments and the result are JSON."""
-    arguments = json.loads(json.dumps(arguments, default=_plain))
+    arguments = json.loads(json.dumps(arguments, default=plain))
     cell = cells.current
     if cell is not None:
         answer = _exchange(cell, name, arguments)
@@ -49,12 +49,12 @@ def has_host() -> bool:
     return cells.current is not None
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON for the values that analysis code has at hand: arrays, frames, dates, paths."""
     for method in ("to_dict", "tolist"):
         if hasattr(value, method):
-            plain = getattr(value, method)()
-            return {str(k): v for k, v in plain.items()} if isinstance(plain, dict) else plain
+            data = getattr(value, method)()
+            return {str(k): v for k, v in data.items()} if isinstance(data, dict) else data
     return sorted(value, key=str) if isinstance(value, (set, frozenset)) else str(value)
 
 

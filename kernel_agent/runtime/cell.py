@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import importlib
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Cell:
         self.source = source
         self.options: dict[str, Any] = request["metadata"][KEY]
         self.failed = False
+        self.on_interrupt: Any = None
         self.cleanup = ExitStack()
         self.report: dict[str, Any] = {}
         self.watchers: list[tuple[str, ModuleType, Any]] = []
@@ -52,7 +54,7 @@ current: Cell | None = None
 settings: dict[str, Any] = {}
 """What the host said when it connected."""
 _token = os.urandom(6).hex()
-_last: dict[str, Any] = {}
+_endings: dict[str, dict[str, Any]] = {}
 _ran: dict[str, str] = {}
 
 
@@ -87,9 +89,9 @@ def ran() -> dict[str, str]:
     return _ran
 
 
-def last() -> dict[str, Any]:
-    """How the latest cell ended, for a host that lost its reply."""
-    return _last
+def ending(msg_id: str) -> dict[str, Any] | None:
+    """How a recent cell ended, for a host that lost its reply. None if it never arrived."""
+    return _endings.get(msg_id)
 
 
 def _before(info: Any) -> None:
@@ -101,6 +103,7 @@ def _before(info: Any) -> None:
     if current is not None and current.request["header"] == request["header"]:
         return  # A magic such as %%capture runs its body as a cell within ours.
     current = cell = Cell(shell, request, info.raw_cell)
+    cell.on_interrupt = _handle_interrupts(_ignore)
     for name in namespace.expose():
         cell.cleanup.callback(vars(builtins).pop, name, None)
     for name, options in cell.options["watch"].items():
@@ -108,6 +111,18 @@ def _before(info: Any) -> None:
             module = importlib.import_module(f".{name}", __package__)
             module.before(cell, options)
             cell.watchers.append((name, module, options))
+    _handle_interrupts(cell.on_interrupt)
+
+
+def _ignore(number: int, frame: Any) -> None:
+    """An interrupt in our hooks would leave a cell half wrapped. The host sends it again."""
+
+
+def _handle_interrupts(handler: Any) -> Any:
+    """Returns the handler that was in place. The kernel sets its own for each request."""
+    with suppress(TypeError, ValueError):  # A subshell's thread has no handlers.
+        return signal.signal(signal.SIGINT, handler)
+    return None
 
 
 def _after(result: Any) -> None:
@@ -115,6 +130,7 @@ def _after(result: Any) -> None:
     cell = current
     if cell is None or (result is not None and result.info.raw_cell != cell.source):
         return
+    _handle_interrupts(_ignore)
     cell.failed = result is None or not result.success
     try:
         for name, module, options in reversed(cell.watchers):
@@ -127,7 +143,9 @@ def _after(result: Any) -> None:
         with suppress(OSError):
             cell.report["cwd"] = os.getcwd()
         _ran[cell.options["id"]] = cell.options["digest"]
-        _last.update(msg_id=cell.request["header"]["msg_id"], ok=not cell.failed, **cell.report)
+        _endings[cell.request["header"]["msg_id"]] = {"ok": not cell.failed, **cell.report}
+        if len(_endings) > 8:  # Sessions that share a kernel have one cell each under way.
+            del _endings[next(iter(_endings))]
         cell.shell.payload_manager.write_payload({"source": KEY, **cell.report})
 
 

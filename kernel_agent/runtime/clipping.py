@@ -136,7 +136,7 @@ def shorten_error(content: dict[str, Any]) -> None:
 
 def _await_descriptor_output() -> None:
     """What C code and subprocesses print comes through a thread, which may lag the cell's end."""
-    pipes = [stream._fid for stream in (sys.stdout, sys.stderr) if hasattr(stream, "_fid")]
+    pipes = [s._fid for s in (sys.stdout, sys.stderr) if getattr(s, "_fid", None) is not None]
     deadline = time.monotonic() + 0.5
     while pipes and os.name == "posix" and time.monotonic() < deadline:
         if not select.select(pipes, [], [], 0)[0]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,12 @@ def ask(question: str, choices: Sequence[str] = ()) -> str:
 
 def submit(value: Any) -> None:
     """End the turn after this cell, with `value` as its result: a string as it is, else JSON."""
-    print(f"Submitted: {bridge.call('submit', value=value) if bridge.has_host() else value}")
+    text = value
+    if not isinstance(value, str):
+        text = json.dumps(value, ensure_ascii=False, default=bridge.plain)
+    if bridge.has_host():
+        bridge.call("submit", text=text)
+    print(f"Submitted: {text}")
 
 
 def output(cell: str, start: int = 0, length: int = 15_000, find: str | None = None) -> Text:

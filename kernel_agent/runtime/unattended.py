@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import signal
 import sys
-import threading
 from typing import Any
 
 from .cell import Cell
@@ -24,18 +23,12 @@ def before(cell: Cell, options: Any) -> None:
             print(f"[exit code {code}]", file=sys.stderr)
 
     cell.patch(shell, "system", system)
-    if threading.current_thread() is threading.main_thread():
-        _interrupt_blocking_code()
+    if callable(cell.on_interrupt) and cell.on_interrupt is not signal.default_int_handler:
+        cell.on_interrupt = _reaching_blocking_code(cell.on_interrupt)
 
 
-def _interrupt_blocking_code() -> None:
-    """Under top-level await an interrupt only cancels the task, which blocking code never sees.
-
-    The kernel puts its own handler back when the cell ends.
-    """
-    cancel = signal.getsignal(signal.SIGINT)
-    if cancel is signal.default_int_handler or not callable(cancel):
-        return
+def _reaching_blocking_code(cancel: Any) -> Any:
+    """Under top-level await an interrupt only cancels the task, which blocking code never sees."""
     task = asyncio.current_task()
 
     def handle(number: int, frame: Any) -> None:
@@ -43,7 +36,7 @@ def _interrupt_blocking_code() -> None:
             raise KeyboardInterrupt
         cancel(number, frame)
 
-    signal.signal(signal.SIGINT, handle)
+    return handle
 
 
 def after(cell: Cell, options: Any) -> None:

@@ -18,7 +18,7 @@ class Budget:
         for spent, limit, reason in (
             (self.steps, self.limits.max_steps, ExitReason.MAX_STEPS),
             (self.usage.total_tokens, self.limits.max_tokens, ExitReason.MAX_TOKENS),
-            (self.usage.cost, self.limits.max_cost, ExitReason.MAX_COST),
+            (self.usage.cost or 0, self.limits.max_cost, ExitReason.MAX_COST),
         ):
             if limit is not None and spent >= limit:
                 return reason

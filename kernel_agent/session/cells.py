@@ -37,7 +37,7 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
         return _record(state, run)
     state.check_size()
     if await state.ready():
-        run.notes.append("This ran in a new kernel, which has none of the earlier variables.")
+        run.notes.append("This ran in a new kernel.")
     for hook in state.hooks:
         if refusal := await hook.before_cell(run):
             run.status, run.notes = CellStatus.REFUSED, [f"Refused, and not run. {refusal}"]

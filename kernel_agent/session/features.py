@@ -8,10 +8,13 @@ from kernel_agent.session.guard import Guard
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.host_calls import CoreCalls
 from kernel_agent.session.news import News
+from kernel_agent.session.other_sessions import OtherSessions
 from kernel_agent.session.provenance import Provenance
+from kernel_agent.session.recall import Recall
 from kernel_agent.session.repeats import Repeats
 from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.sources import Sources
+from kernel_agent.session.spending import Spending
 from kernel_agent.session.supervision import Supervision
 from kernel_agent.session.titles import Titles
 from kernel_agent.session.undo import Undo
@@ -20,6 +23,8 @@ FEATURES: tuple[type[Hook], ...] = (
     Titles,
     BuiltinCommands,
     CoreCalls,
+    Recall,
+    OtherSessions,
     Guard,
     Sandboxing,
     Effects,
@@ -29,6 +34,7 @@ FEATURES: tuple[type[Hook], ...] = (
     Checkpoints,
     Repeats,
     Supervision,
+    Spending,
     Compaction,
     Sources,
 )

@@ -1,9 +1,7 @@
 """The host's end of `input`, `getpass`, `rt.ask`, `rt.submit` and `rt.output`."""
 
-import json
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from kernel_agent.context import views
 from kernel_agent.notebook.cells import FAILS_TAG
@@ -40,10 +38,8 @@ class CoreCalls(Hook):
         self.state.secrets.add(password)
         return password
 
-    async def _submit(self, run: CellRun, value: Any) -> str:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    async def _submit(self, run: CellRun, text: str) -> None:
         self.state.submitted = self.state.secrets.mask(text)
-        return text
 
     async def _output(
         self, run: CellRun, cell: str, start: int, length: int, find: str | None

@@ -65,10 +65,15 @@ class News(Hook):
         if cells := self.state.notebook.cells:
             self.state.notebook.note(seen={"cells": len(cells), "digest": _digest(cells)})
 
-    def _take_in_edits(self) -> bool:
+    def is_sealed(self) -> bool:
+        """Whether the cells that the model knows are still as it knows them."""
         notebook = self.state.notebook
         seen = notebook.meta.get("seen")
-        if not seen or _digest(notebook.cells[: seen["cells"]]) == seen["digest"]:
+        return not seen or _digest(notebook.cells[: seen["cells"]]) == seen["digest"]
+
+    def _take_in_edits(self) -> bool:
+        notebook = self.state.notebook
+        if self.is_sealed():
             return False
         for cell in notebook.cells:
             if "view" in cell.meta and not views.is_fixed(cell):

@@ -54,6 +54,7 @@ def add_reply(state: SessionState, reply: Reply) -> tuple[Cell, list[CellRun]]:
     head.note(
         model=f"{endpoint.provider}/{endpoint.model}".rstrip("/"),
         usage={name: count for name, count in asdict(reply.usage).items() if count},
+        estimated=reply.estimated or None,
         reasoning=clean(mask(message.reasoning)) or None,
         native=state.secrets.mask_json(dict(message.native)) or None,
         reply_digest=reply_digest(cells) if message.native or message.reasoning else None,
