@@ -114,7 +114,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._open = []
-        self.seen = b""
+        self.seen = self.unheard = b""
         self.on_request = lambda data: data
         """Sees what a client sends, and returns what to pass on."""
         self.deaf = False
@@ -136,7 +136,9 @@ class Proxy:
                 if from_client:
                     self.seen = (self.seen + data)[:100_000]
                     sink.sendall(self.on_request(data))
-                elif not self.deaf:
+                elif self.deaf:
+                    self.unheard += data
+                else:
                     sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,119 @@
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import kernel_agent.config
+from kernel_agent.config import trust
+from kernel_agent.config.endpoints import resolve
+from kernel_agent.config.load import load
+from kernel_agent.errors import ConfigError
+from tests.support import cli
+
+OFFICE = """
+model = "coder"
+[providers.office]
+base_url = "https://llm.example/v1"
+api_key = "office-key-0123456789"
+timeout = 9
+headers = { X-Auth = "header-secret-0123" }
+params = { temperature = 0 }
+[models.coder]
+provider = "office"
+id = "big-1"
+images = false
+[levels]
+fast = "groq/small"
+deep = { model = "coder", params = { reasoning_effort = "high" } }
+"""
+
+
+def endpoint(**options):
+    found = resolve(load(Path.cwd(), options=options).settings)
+    key = found.api_key and found.api_key.get_secret_value()
+    return found.provider, found.model, key
+
+
+def test_each_layer_overrides_the_one_below(work, configure, monkeypatch):
+    def model(**options):
+        return load(work, options=options).settings.model
+
+    configure("model = 'user'")
+    project = work / "kernel-agent.toml"
+    project.write_bytes(b"\xef\xbb\xbfmodel = 'project'\r\n")
+    assert (model(), "kernel-agent trust" in load(work).warnings[0]) == ("user", True)
+    assert cli("trust").returncode == 0
+    assert (model(), load(work).warnings) == ("project", ())
+    project.write_text("model = 'edited by the agent'")
+    assert model() == "user"
+    trust.trust(work)
+    monkeypatch.setenv("KERNEL_AGENT_MODEL", "variable")
+    assert (model(), model(model="flag")) == ("variable", "flag")
+
+
+def test_a_level_adds_to_its_model_which_adds_to_its_provider(work, configure):
+    configure(OFFICE)
+    deep = resolve(load(work).settings, "deep")
+    assert (deep.model, deep.timeout, deep.images) == ("big-1", 9, False)
+    assert deep.params == {"temperature": 0, "reasoning_effort": "high"}
+    assert endpoint(level="fast") == ("groq", "small", None)
+
+
+def test_a_key_goes_to_its_own_provider_alone(work, monkeypatch):
+    assert endpoint() == ("local", "", None)
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "for-anthropic")
+    assert endpoint(model="gpt-x") == ("openai", "gpt-x", "for-openai")
+    assert endpoint(model="claude-x") == ("anthropic", "claude-x", "for-anthropic")
+    assert endpoint(model="ollama/a/b") == ("ollama", "a/b", None)
+    assert endpoint(model="openai/x", base_url="http://other/v1") == ("custom", "openai/x", None)
+    assert endpoint(model="x", base_url="https://api.openai.com/v1")[2] == "for-openai"
+    assert endpoint(model="x", base_url="http://api.openai.com/v1")[2] is None
+
+    assert resolve(load(work).settings).api == "responses"
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:1/v1")
+    assert resolve(load(work).settings).api == "chat_completions"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("modle = 'x'", "Unknown setting `modle` in .*config.toml. Did you mean `model`"),
+        ("[kernel]\ncell_timout = 1", "`kernel.cell_timout`.*Did you mean `cell_timeout`"),
+        ("[providers.x]\napikey = 'sk-secret'", "Did you mean `api_key`"),
+        ("[models.x.price]\ninput = 1\noutptu = 2", "Did you mean `output`"),
+        ("cell_timeout = 1", r"belongs under \[kernel\]"),
+        ("[budget]\nmax_steps = -1", "Bad setting `budget.max_steps` in .*config.toml"),
+        ("api_key = ['sk-secret']", "Bad setting `api_key`"),
+        ("model = ", "not valid TOML"),
+        ("level = 'deep'", "no level `deep`"),
+        ("model = 'x'", "not clear who serves"),
+        ("model = 'x'\n[models.x]\nprovider = 'y'", "no provider `y`"),
+        ("base_url = 'localhost:8000'", "must be a URL"),
+        ("base_url = 'http://localhost:8000/v1'", "No model is named"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_fix(work, configure, text, message):
+    configure(text)
+    with pytest.raises(ConfigError, match=message) as raised:
+        endpoint()
+    assert "\n" not in str(raised.value)
+    assert "sk-secret" not in str(raised.value)
+
+
+def test_config_shows_the_settings_with_keys_masked(work, configure):
+    configure(OFFICE)
+    as_toml, as_json = cli("config").stdout, cli("config", "--json").stdout
+    assert tomllib.loads(as_toml)["models"]["coder"]["id"] == "big-1"
+    assert json.loads(as_json)["endpoint"]["model"] == "big-1"
+    assert not re.search("office-key|header-secret", as_toml + as_json)
+
+
+def test_init_writes_a_template_whose_examples_work_and_overwrites_nothing(work, configure):
+    assert cli("config", "--init").returncode == 0
+    assert cli("config", "--init").returncode == 2
+    template = Path(kernel_agent.config.__file__).with_name("template.toml").read_text()
+    configure(re.sub(r"(?m)^# (?=\[|\w+ = )", "", template))
+    assert endpoint(level="deep")[:2] == ("office", "MODEL-ID")
