@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kernel_agent.config.undo import UndoSettings
+from kernel_agent.runtime.policy.places import Places
 from kernel_agent.runtime.watching import Changes, Stamp, Tree, is_folder
 from kernel_agent.safety.snapshots import Edit, Snapshots, Version, prune_workspaces
 
@@ -14,11 +15,12 @@ _BATCH_SECONDS = 0.25
 
 
 class Baseline:
-    def __init__(self, tree: Tree, settings: UndoSettings) -> None:
+    def __init__(self, tree: Tree, settings: UndoSettings, forbidden: Sequence[str]) -> None:
         self.snapshots = Snapshots(tree.root)
         self.turn: str | None = None
         """The turn that pruning spares."""
         self._root, self._settings = tree.root, settings
+        self._places = Places(tree.root, forbidden=forbidden)
         self._copied: dict[str, tuple[str, int]] = {}
         """The digest and size of each file whose copy is current."""
         self._pending: dict[str, Stamp] = {}
@@ -26,7 +28,8 @@ class Baseline:
         self._pruned = self._full = False
         earlier = self.snapshots.files()
         for path, found in tree.entries():
-            if (row := earlier.get(path)) and self.snapshots.matches(row, found):
+            row = earlier.get(path)
+            if row and self.snapshots.matches(row, found) and self._may_copy(path):
                 self._hold(path, earlier.pop(path)[1], found)
             else:
                 self._want(path, found)
@@ -37,6 +40,9 @@ class Baseline:
     @property
     def is_behind(self) -> bool:
         return bool(self._pending)
+
+    def _may_copy(self, path: str) -> bool:
+        return self._places.forbids(os.path.join(self._root, path)) is None
 
     def _want(self, path: str, found: Stamp | None) -> None:
         if found is not None and not is_folder(found) and found.size <= self._settings.max_file:
@@ -84,7 +90,7 @@ class Baseline:
 
     def _copy(self, path: str) -> None:
         found, budget = self._pending.pop(path), self._settings.max_disk
-        if self._live + found.size > budget // 2:
+        if self._live + found.size > budget // 2 or not self._may_copy(path):
             return
         if self._stored + found.size > budget and not self._full:
             self.snapshots.prune(budget * 3 // 4 - found.size, self.turn)

@@ -14,7 +14,7 @@ from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
 from kernel_agent.session.effects import Effects, listed
 from kernel_agent.session.hooks import Hook
-from kernel_agent.session.news import News, _digest
+from kernel_agent.session.news import News
 
 _NEVER_RAN = (CellStatus.REFUSED, CellStatus.INVALID, CellStatus.SKIPPED, CellStatus.PENDING)
 _NAMED = 12
@@ -224,8 +224,7 @@ class Undo(Hook):
 
     def _mark(self, turn: _Turn, result: UndoResult) -> None:
         state, news = self.state, self.state.feature(News)
-        seen = state.notebook.meta.get("seen")
-        was_sealed = not seen or _digest(state.notebook.cells[: seen["cells"]]) == seen["digest"]
+        was_sealed = news.is_sealed()  # Sealing must not hide a person's edit.
         for cell in turn.cells:
             view = cell.meta["view"] if views.is_fixed(cell) else None
             # The model's history stays as it was sent, so it must still know what had failed.

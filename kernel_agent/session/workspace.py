@@ -65,7 +65,8 @@ class Workspace:
             return None
         try:
             if self._baseline is None:
-                self._baseline = Baseline(self._tree, self._state.settings.undo)
+                settings = self._state.settings
+                self._baseline = Baseline(self._tree, settings.undo, settings.safety.all_forbidden)
             return work(self._baseline)
         except FAILURES as error:
             if self._baseline is not None:

@@ -298,10 +298,11 @@ def test_old_copies_are_pruned_to_the_budget(work, model, configure, home):
             session.undo()
 
 
-def test_a_huge_home_folder_is_watched_in_part(work, model, monkeypatch):
+def test_a_huge_home_folder_is_watched_in_part(work, model, monkeypatch, configure):
+    configure('[safety]\nforbidden = ["private"]')
     monkeypatch.setenv("HOME", str(work))
     monkeypatch.setattr(watching, "WATCHED_ENTRIES", 20)
-    for folder, count in ((".ssh", 1), ("huge", 30), ("small", 1)):
+    for folder, count in ((".aws", 1), ("private", 1), ("huge", 30), ("small", 1)):
         (work / folder).mkdir()
         for number in range(count):
             (work / folder / str(number)).write_text("start")
