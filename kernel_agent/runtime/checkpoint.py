@@ -63,9 +63,9 @@ def save(
     modules: dict[str, str] = {}
     names: dict[int, list[str]] = {}
     for name, value in variables.items():
-        is_module = issubclass(type(value), types.ModuleType)
-        if is_module and sys.modules.get(value.__name__) is value and value is not rt:
-            modules[name] = value.__name__
+        module = value.__name__ if issubclass(type(value), types.ModuleType) else ""
+        if module and sys.modules.get(module) is value and value is not rt:
+            modules[name] = module
         else:
             names.setdefault(id(value), []).append(name)
     for key, group in list(_unchanged.items()):
@@ -91,8 +91,15 @@ def save(
         "submodules": sorted(name for name in _submodules if "." in name),
         "groups": groups,
         "lost": packer.lost,
+        "enclosed": _small(groups),
         "ran": dict(cell.ran()),
     }
+
+
+def _small(groups: list[Group]) -> dict[str, str]:
+    """Pickles that are not worth a call of their own."""
+    digests = [group["digest"] for group in groups if group["size"] <= 4000][:500]
+    return {digest: piece(digest, 0, 4000) for digest in digests}
 
 
 def _reaches_others(name: str, variables: dict[str, Any]) -> bool:

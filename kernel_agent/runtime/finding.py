@@ -13,6 +13,7 @@ from .results import Rows
 from .textfiles import StrPath, TextFile, split_lines
 
 _SKIPPED = {"__pycache__", "node_modules", ".ipynb_checkpoints"}
+_OUR_OWN = re.compile(r"\..*\.ipynb\.(lock|journal|tmp)")
 _FEW = 50
 """Python searches this many files in the time that it takes to start another program."""
 
@@ -52,6 +53,17 @@ def _known_to_git(root: str) -> Iterator[str]:
             yield from _known_to_git(file)
 
 
+def is_session(file: str) -> bool:
+    """A session's files repeat all that its cells said, the search for it included."""
+    if not file.endswith(".ipynb") or not os.path.isfile(file):
+        return bool(_OUR_OWN.fullmatch(os.path.basename(file)))
+    try:
+        with open(file, "rb") as reader:
+            return b'"role": "setup"' in reader.read(2000)
+    except OSError:
+        return False
+
+
 def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Rows:
     """List the files under `path` whose name or relative path matches `glob`.
 
@@ -69,7 +81,8 @@ def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Row
     skip = 0 if base == "." else len(os.path.join(base, ""))
 
     def matches(file: str) -> object:
-        return regex.match(os.path.basename(file)) or regex.match(file[skip:].replace(os.sep, "/"))
+        name, relative = os.path.basename(file), file[skip:].replace(os.sep, "/")
+        return (regex.match(name) or regex.match(relative)) and not _OUR_OWN.fullmatch(name)
 
     found = set(filter(matches, _known_to_git(root)))
     if ignored or not found:  # Data is often ignored, and just what was asked for.
@@ -87,10 +100,13 @@ def search(
 ) -> Rows:
     """Find the lines that match a regular expression. Each result has path, line and text.
 
-    It searches the text files that rt.files(glob, path, ignored=ignored) lists.
+    It searches the text files that rt.files(glob, path, ignored=ignored) lists, but sessions'
+    notebooks only if `path` or `glob` names .ipynb.
     """
     regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
     listed = files(glob, path, ignored=ignored)
+    if ".ipynb" not in f"{path} {glob}":
+        listed = Rows(file for file in listed if not is_session(file))
     clear = prefilter.ruled_out(regex, os.path.expanduser(path)) if len(listed) > _FEW else set()
     return Rows(
         Match(file, number, line)

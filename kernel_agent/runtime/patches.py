@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import git
+from .finding import is_session
 from .results import Rows, Text
 from .textfiles import StrPath, TextFile, exact_lines, nearest, split_lines
 from .transactions import all_or_nothing
@@ -106,6 +107,9 @@ def _place(hunk: _Hunk, lines: list[str], start: int, where: str) -> int:
         for at in range(start, len(lines))
         if lines[at] == wanted[0] and lines[at : at + len(wanted)] == wanted
     ]
+    if not places:  # Spaces at the end of a line are easy to miss when quoting it.
+        bare, sought = [line.rstrip() for line in lines], [line.rstrip() for line in wanted]
+        places = [at for at in range(start, len(bare)) if bare[at : at + len(sought)] == sought]
     if not places:
         hint = nearest("\n".join(lines), "\n".join(wanted) + "\n")
         raise ValueError(f"{where} does not fit, so no file was changed.{hint}")
@@ -197,7 +201,7 @@ def diff(path: StrPath = ".", other: StrPath | None = None, *, text: str | None 
     if changed is None:  # There is no commit yet.
         others += git.output("ls-files", "-z", "--", name) or b""
     parts = [(changed or b"").decode(errors="replace")]
-    for file in sorted(git.names(others)):
+    for file in sorted(file for file in git.names(others) if not is_session(file)):
         try:
             parts.append(_unified("", TextFile.load(file).text, "/dev/null", f"b/{file}"))
         except (OSError, ValueError):

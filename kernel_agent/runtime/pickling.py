@@ -157,7 +157,7 @@ def _has_identity(value: Any) -> bool:
     if kind in _NO_IDENTITY:
         return False
     if issubclass(kind, _NAMED):
-        return value.__module__ == "__main__"
+        return bool(value.__module__ == "__main__")
     if issubclass(kind, enum.Enum):
         return False
     return "dtype" not in kind.__name__.lower()

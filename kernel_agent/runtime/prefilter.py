@@ -21,7 +21,7 @@ _ASCII_WHEN_FOLDED = ["İ", "ı", "ſ", "\u212a"]
 def _needed(items: Any) -> list[str]:
     """Pieces of ASCII text, one of which is in every match. Empty if none is known."""
     options, run = [[""]], ""
-    for operation, argument in [*items, (None, None)]:
+    for operation, argument in [*items, ("END", items)]:
         kind = str(operation)
         if kind == "LITERAL" and 32 <= argument < 127:
             run += chr(argument)

@@ -89,7 +89,7 @@ def _located(path: Any) -> str:
 
 
 def _put_back(path: str, before: tuple[int, Any] | None) -> None:
-    mode, contents = before or (0, None)
+    mode, contents = before or (0, b"")
     if os.path.lexists(path):
         now = os.lstat(path).st_mode
         if stat.S_IFMT(now) != stat.S_IFMT(mode) or stat.S_ISLNK(now):

@@ -107,12 +107,15 @@ class Store:
     def write(self, manifest: Manifest) -> None:
         self.put(_MANIFEST, manifest.model_dump_json().encode())
 
-    def tidy(self, manifest: Manifest, settings: CheckpointSettings) -> None:
-        """Delete the pickles that were replaced, and the oldest of other sessions' checkpoints."""
+    def tidy(self, manifest: Manifest) -> None:
+        """Delete the pickles that were replaced."""
         needed = {_MANIFEST, *(group.digest for group in manifest.groups)}
         for file in self._folder.iterdir():
             if file.name not in needed:
                 file.unlink(missing_ok=True)
+
+    def prune(self, settings: CheckpointSettings) -> None:
+        """Delete the oldest of other sessions' checkpoints."""
         found = []
         for folder in self._root.iterdir():
             with suppress(OSError):  # Another session may be at work on it.

@@ -23,18 +23,20 @@ async def send_pickler(kernel: Kernel) -> None:
     await kernel.call("pickling.provide", source=source)
 
 
-async def fetch(kernel: Kernel, manifest: Manifest, store: Store, secrets: Secrets) -> None:
+async def fetch(
+    kernel: Kernel, manifest: Manifest, enclosed: dict[str, str], store: Store, secrets: Secrets
+) -> None:
     """Store the groups that are new. Those that can't be kept move to `manifest.lost`."""
+
+    async def piece(digest: str, offset: int) -> bytes:
+        where = {"digest": digest, "offset": offset, "size": _PIECE}
+        return base64.b64decode(
+            enclosed.get(digest) or await kernel.call("checkpoint.piece", **where)
+        )
+
     for group in [group for group in manifest.groups if not store.has(group)]:
         try:
-            pieces = [
-                base64.b64decode(
-                    await kernel.call(
-                        "checkpoint.piece", digest=group.digest, offset=at, size=_PIECE
-                    )
-                )
-                for at in range(0, group.size, _PIECE)
-            ]
+            pieces = [await piece(group.digest, at) for at in range(0, group.size, _PIECE)]
         except KernelError:
             if not kernel.alive:
                 raise
@@ -81,6 +83,7 @@ async def restore(kernel: Kernel, manifest: Manifest, store: Store, seconds: flo
             manifest.lost |= dict.fromkeys(names, "loading it hung or ended the kernel")
             store.write(manifest)
             await kernel.restart()
+            kernel.last_loss = "it failed to load a saved variable"
         else:
             manifest.lost |= lost
             return True

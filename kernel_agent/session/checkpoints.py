@@ -55,18 +55,19 @@ class Checkpoints(Hook):
         settings = self.state.settings
         if self.state.kernel.link.remote:
             return self.state.secrets.mask(f"gateway {settings.gateway.url}")
-        return "local" if settings.safety.sandbox == "off" else f"local {settings.safety.sandbox}"
+        return "local" if settings.safety.sandbox == "off" else "sandbox"
 
     async def on_kernel(self) -> None:
         await self._give_way()
         self._reset()
-        if self._enabled and "id" in self.state.notebook.meta:
+        wanted_empty = self.state.kernel.last_loss == "the person restarted it"
+        if self._enabled and "id" in self.state.notebook.meta and not wanted_empty:
             try:
                 await self._restore()
             except (OSError, KernelError) as error:
                 self._news = f"The checkpoint of the variables failed to load in full: {error}"
             if self._news:
-                self.state.emit(Notice(self._news.partition("\n")[0]))
+                self.state.emit(Notice(self.state.secrets.mask(self._news).partition("\n")[0]))
 
     async def _restore(self) -> None:
         from kernel_agent.session import checkpoint_store, checkpoint_transfer
@@ -187,9 +188,13 @@ class Checkpoints(Hook):
             raise ValueError("the kernel offered more than checkpoint.max_session")
         store = checkpoint_store.Store(state.notebook, state.cwd)
         store.manifest()  # This follows a notebook that was renamed.
-        await checkpoint_transfer.fetch(state.kernel, manifest, store, state.secrets)
+        await checkpoint_transfer.fetch(
+            state.kernel, manifest, found["enclosed"], store, state.secrets
+        )
         store.write(manifest)
-        store.tidy(manifest, settings)
+        store.tidy(manifest)
+        if not (quick and self._saved):
+            store.prune(settings)
         self._behind, self._touched, self._saved = False, set(), manifest.cells
         return True
 

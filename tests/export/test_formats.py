@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import version
+from pathlib import Path
 
 import jupytext
 import nbformat
@@ -13,9 +15,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_output, new_raw_ce
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from kernel_agent import Session
 from kernel_agent.errors import ConfigError
 from kernel_agent.export.formats import convert, write
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.session.reproduce import export_notebook
 from tests.scripted import run, say
 
 
@@ -163,19 +167,31 @@ def test_a_script_does_what_the_kernel_did(work):
 def test_a_script_names_its_dependencies_with_their_recorded_versions(work):
     (work / "mine.py").touch()
     error = new_output("error", ename="ModuleNotFoundError", evalue="", traceback=[])
-    environment = {"python": "3.12.1", "packages": {"pandas": "2.2.0", "Pillow": '10.3.0"\nx'}}
+    noted = {"python": "3.12.1", "packages": {"pandas": "2.2.0", "PIL": '10.3.0"\nx'}}
     notebook = ordinary(
         work,
         new_code_cell("import os, mine, pandas as pd\nfrom PIL import Image\npd.read_excel('a')"),
         new_code_cell("from sklearn.svm import SVC"),
         new_code_cell("import misspelt", outputs=[error]),
-        kernel_agent={"environment": environment},
+        new_code_cell("pass", metadata={"kernel_agent": {"provenance": noted}}),
     )
     block = re.match(r"# /// script\n(.*?)# ///\n", convert(notebook, "script"), re.DOTALL)[1]
     assert tomllib.loads(re.sub(r"(?m)^# ?", "", block)) == {
         "requires-python": ">=3.12",
-        "dependencies": ["openpyxl", "pandas==2.2.0", "pillow==10.3.0", "scikit-learn"],
+        "dependencies": ["openpyxl", "pandas==2.2.0", "pillow==10.3.0.*", "scikit-learn"],
     }
+
+
+def test_a_clean_export_converts_too(work, model):
+    (work / "data.txt").write_text("3 4")
+    code = "import yaml\nsum(map(yaml.safe_load, open('data.txt').read().split()))"
+    model.script(run(code), say("7"))
+    with Session("agent-sessions/sum.ipynb") as session:
+        session.ask("Add them up.")
+    notebook = Notebook(Path(export_notebook(session.path).output))
+    assert run_script(notebook, work) == "7\n"
+    assert f'"pyyaml=={version("pyyaml")}.*"' in convert(notebook, "script")
+    assert convert(notebook, "html").count("<h1>") == 1
 
 
 def test_bad_requests_name_the_fix(work):

@@ -66,7 +66,7 @@ def test_a_patch_from_git_creates_deletes_and_renames():
 
 
 def test_wrong_numbers_do_no_harm_and_a_misfit_changes_nothing():
-    Path("a").write_text("one\ntwo\n")
+    Path("a").write_text("one\ntwo  \n")
     Path("b").write_text("def total(rows):\n    return 0\n")
     good = "--- a\n+++ a\n@@ -40,7 +40,9 @@\n-two\n+2\n\n--- /dev/null\n+++ d/c\n@@\n+c\n"
     before = tree()

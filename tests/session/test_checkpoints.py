@@ -113,6 +113,8 @@ def test_a_crash_loses_only_the_turn_in_hand(session, model):
     assert "with no cell run again: x." in news
     assert "may lack their state: `y = 1`\n" in news
     assert model.requests[-1].last.startswith("42 False")
+    session.command("/restart")
+    assert "NameError" in session.run("x").text
 
 
 def test_large_values_are_skipped_unread_and_unchanged_ones_are_saved_once(work, model, home):

@@ -18,4 +18,5 @@ def test_other_sessions_are_listed_searched_and_read(work, model):
         assert "[user]\nHow many?" in read
         assert "[output]\nwalrus 42\n\n[assistant]\nIt is 42." in read
         assert "no other session" in session.run("rt.sessions.read('../private.ipynb')").text
+        assert session.run("rt.search('walrus'), rt.files('*.lock')").text.count("(none)") == 2
         assert "rt.sessions(limit=20)" in session.run("rt.help()").text

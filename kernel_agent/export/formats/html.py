@@ -50,8 +50,11 @@ class _Page:
             self._lexer = TextLexer()
 
     def render(self) -> str:
+        title = escape(content.title(self._notebook))
+        has_own = any(c.kind == "markdown" and c.source.startswith("# ") for c in self._cells[:1])
         return Template(Path(__file__).with_name("page.html").read_text("utf-8")).substitute(
-            title=escape(content.title(self._notebook)),
+            title=title,
+            heading="" if has_own else f"<h1>{title}</h1>",
             light=HtmlFormatter(style="default").get_style_defs(".highlight"),
             dark=HtmlFormatter(style="github-dark").get_style_defs(".highlight"),
             cells="\n".join(map(self._cell, self._cells)),

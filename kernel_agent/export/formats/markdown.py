@@ -63,7 +63,7 @@ def with_files(notebook: Notebook, folder: str) -> tuple[str, dict[str, bytes]]:
     return _INLINE.sub(extract, render(notebook)), images
 
 
-def _prose(notebook: Notebook, cell: Cell, cited: set[str | None]) -> str:
+def _prose(notebook: Notebook, cell: Cell, cited: set[str]) -> str:
     sources, text = numbers.recorded(cell), cell.text
     for source in reversed(sources):
         if source["cell_id"] in cited:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from kernel_agent.export.record import provenance, table
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
 
@@ -47,43 +48,38 @@ def imports(code: str) -> Iterator[str]:
             yield node.module.partition(".")[0]
 
 
-def recorded(notebook: Notebook) -> tuple[str | None, dict[str, str]]:
-    """The version of Python, and of each distribution, that the notebook ran with."""
-    environment = notebook.meta.get("environment")
-    environment = environment if isinstance(environment, dict) else {}
-    packages = environment.get("packages")
-    versions = {
-        _normal(name): version[0]  # Without a local part, which no index has.
-        for name, text in (packages.items() if isinstance(packages, dict) else ())
-        if _NAME.fullmatch(name) and (version := _VERSION.match(str(text)))
-    }
-    info = notebook.document["metadata"].get("language_info")
-    stated = environment.get("python") or (info.get("version") if isinstance(info, dict) else "")
-    python = re.match(r"3\.\d+", str(stated))
-    return python[0] if python else None, versions
+def recorded(notebook: Notebook) -> dict[str, str]:
+    """The version of `python`, and of each module, that the notebook ran with."""
+    noted = table(notebook.document["metadata"], "language_info")
+    found = {"python": noted.get("version")}
+    for noted in map(provenance, notebook.cells):
+        found |= table(noted, "packages") | {"python": noted.get("python", found["python"])}
+    found |= table(table(notebook.meta, "clean"), "packages")
+    # Without a local part such as +cpu, which no index has.
+    return {name: v[0] for name, text in found.items() if (v := _VERSION.match(str(text)))}
 
 
 def is_local(notebook: Notebook, module: str) -> bool:
-    setup = main_setup(notebook)
-    folder = notebook.path.parent / Path(str(setup.meta.get("cwd", ".")) if setup else ".")
+    holder = main_setup(notebook) or notebook
+    folder = notebook.path.parent / Path(str(holder.meta.get("cwd", ".")))
     places = (root / module for root in (folder, folder / "src"))
     return any(p.with_suffix(".py").is_file() or any(p.glob("*.py")) for p in places)
 
 
 def requirements(notebook: Notebook, code: str, tried: str) -> list[str]:
     """`tried` is the code of failed cells, whose imports may be just what was missing."""
-    versions, providers = recorded(notebook)[1], metadata.packages_distributions()
-    needed, names = set(imports(code)), set()
-    for module in {*needed, *imports(tried)} - {*sys.stdlib_module_names, "kernel_agent", "rt"}:
-        if is_local(notebook, module):
-            continue
-        found = [_normal(name) for name in providers.get(module) or [_KNOWN.get(module, module)]]
-        used = [name for name in found if name in versions]
-        if used or module in needed or module in providers:
-            names.update(used or found[:1])
-    if "pandas" in names:
-        names |= {name for use, name in _ENGINES.items() if re.search(use, code)}
+    versions, providers = recorded(notebook), metadata.packages_distributions()
+    modules = {*imports(code), *(m for m in imports(tried) if m in versions or m in providers)}
+    if "pandas" in modules:
+        modules |= {name for use, name in _ENGINES.items() if re.search(use, code)}
     for line in _INSTALL.findall(code):
-        words = re.findall(r"""(?:^|[\s'"])([A-Za-z][\w.-]*)""", "".join(line))
-        names |= {_normal(word) for word in words} & set(versions)
-    return [f"{name}=={versions[name]}" if name in versions else name for name in sorted(names)]
+        modules |= set(re.findall(r"\w+", "".join(line))) & set(versions) - {"python"}
+    pins: dict[str, str] = {}
+    for module in sorted(modules - {*sys.stdlib_module_names, "kernel_agent", "rt"}):
+        name = _normal(_KNOWN.get(module) or min(providers.get(module) or [module]))
+        if _NAME.fullmatch(name) and not is_local(notebook, module):
+            # A module's own version may lack a last part of its distribution's, as cv2's does.
+            is_loose = name != _normal(module) and re.fullmatch(r"[\d.]+", versions.get(module, ""))
+            pin = f"=={versions[module]}{'.*' if is_loose else ''}" if module in versions else ""
+            pins[name] = pins.get(name) or pin
+    return [name + pin for name, pin in sorted(pins.items())]

@@ -10,6 +10,7 @@ import jupytext
 import nbformat
 
 from kernel_agent.errors import ConfigError
+from kernel_agent.export import composing
 from kernel_agent.export.formats import content, requirements
 from kernel_agent.export.formats.statements import commented, has_failed, plain_python
 from kernel_agent.notebook.cells import Cell, Role
@@ -46,8 +47,12 @@ def render(notebook: Notebook) -> str:
         raise ConfigError(
             f"{notebook.path} is in {language}, and a script is Python. Export html or markdown."
         )
-    cells, futures, ran, tried = [], set(), [], []
+    cells, futures = [], set()
+    ran: list[str] = []
+    tried: list[str] = []
     shown, setup = set(content.shown(notebook)), main_setup(notebook)
+    if "clean" in notebook.meta:  # Its first cell only moves to where a script is already.
+        shown = {cell for cell in shown if cell.id != composing.START}
     for cell in notebook.cells:
         if cell.role is Role.SETUP and setup and cell is not setup and "cwd" in cell.meta:
             ran.append(_return_to_start(cell, setup))
@@ -111,11 +116,11 @@ def _stand_ins(notebook: Notebook, code: str) -> list[str]:
 
 
 def _header(notebook: Notebook, needed: list[str]) -> str:
-    python = requirements.recorded(notebook)[0]
+    python = re.match(r"3\.\d+", requirements.recorded(notebook).get("python", ""))
     listed = "".join(f"\n    {json.dumps(name)}," for name in needed)
     lines = [
         "/// script",
-        *([f'requires-python = ">={python}"'] if python else []),
+        *([f'requires-python = ">={python[0]}"'] if python else []),
         f"dependencies = [{listed}\n]" if needed else "dependencies = []",
         "///",
     ]
