@@ -1,0 +1,1 @@
+"""Replay a session, and export it for other people."""

@@ -1,0 +1,161 @@
+"""Lay out the kept cells as a colleague would: title, question, short prose, code, conclusion."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from kernel_agent.export import numbers, parameters, record, selection, syntax
+from kernel_agent.export.dataflow import OUT
+from kernel_agent.export.record import Record
+from kernel_agent.export.selection import Turn
+from kernel_agent.notebook import setup
+from kernel_agent.notebook.cells import FAILS_TAG, KEY, Cell, Role
+
+START = "start"
+"""The id of the cell that finds the data, or that provides `rt`."""
+_IMPORTS_RT = re.compile(r"^\s*(import|from) rt\b|\bagent_rt\b", re.MULTILINE)
+_ABOUT_A_SLIP = re.compile(
+    r"\b(oops|sorry|apolog\w+|my mistake|error|failed|typo|fix\w*|retry|again|instead)\b", re.I
+)
+_CARRIED: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds")
+_HEADING, _PROSE = 100, 400
+_MOVE = """\
+# The data is in this folder, seen from the notebook's own.
+import os
+
+os.chdir(os.path.join(get_ipython().starting_dir, {folder!r}))"""
+
+
+def markdown(cell_id: str, source: str) -> Cell:
+    return Cell({"cell_type": "markdown", "id": cell_id, "metadata": {}, "source": source})
+
+
+def as_text(text: str) -> str:
+    """One line that Markdown shows as it is."""
+    return re.sub(r"([\\`*\[\]<>$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
+
+
+def uses_rt(cells: Sequence[Cell]) -> bool:
+    """`rt` may also be the name of someone's own variable."""
+    sources = [cell.source for cell in cells if cell.role is not Role.SETUP]
+    nodes = (node for source in sources for node in ast.walk(syntax.tree(source)))
+    uses = {type(node.ctx) for node in nodes if isinstance(node, ast.Name) and node.id == "rt"}
+    return uses == {ast.Load} or any(map(_IMPORTS_RT.search, sources))
+
+
+def code(recorded: Record, kept: Sequence[Cell], path: Path) -> list[Cell]:
+    """The code cells, exactly as they will be saved at `path`. They keep their ids."""
+    cells = list(_start(recorded, kept, path))
+    counts: dict[str, int] = {}
+
+    def renumbered(match: re.Match[str]) -> str:
+        old = match[1] or match[2]
+        return match[0].replace(old, str(counts.get(old, old)))
+
+    for original in kept:
+        cell, meta = original.copy(), original.meta
+        cell.data["source"] = OUT.sub(renumbered, recorded.seen_from(cell.source, path.parent))
+        counts[str(cell.data.get("execution_count"))] = len(cells) + 1
+        cell.data["metadata"] = {}
+        for tag in (parameters.TAG, parameters.INJECTED_TAG):
+            if parameters.has_tag(original, tag):
+                cell.tag(tag)
+        if record.has_failed(original):
+            cell.tag(FAILS_TAG)
+        # Enough for `replay` to check this notebook in its turn.
+        ours = {key: meta[key] for key in _CARRIED if key in meta}
+        noted = record.table(record.provenance(original), "files")
+        if hashes := {name: recorded.hash_after(original, name) for name in noted}:
+            ours["provenance"] = {"files": hashes}
+        if ours:
+            cell.data["metadata"][KEY] = ours
+        if not record.has_outputs(original):
+            cell.data.update(outputs=[], execution_count=None)
+        cells.append(cell)
+    return cells
+
+
+def _start(recorded: Record, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
+    folder = setup.relative(recorded.workspace, path)
+    listed = (cell.meta.get("replies") for cell in kept)
+    replies = [r for each in listed if isinstance(each, list) for r in each if _is_reply(r)]
+    main = setup.main_setup(recorded.notebook)
+    if main and (uses_rt(kept) or replies):
+        name = "agent_rt" if main.meta.get("binds") == "agent_rt" else "rt"
+        cell = Cell.code(
+            setup.setup_source(folder, replies, name), Role.SETUP, cwd=folder, binds=name
+        )
+        cell.data["metadata"]["jupyter"] = {"source_hidden": True}
+    elif folder != "." and not any(record.folders(cell.source) for cell in kept[:1]):
+        cell = Cell.code(_MOVE.format(folder=folder))
+    else:
+        return
+    cell.data["id"] = START if recorded.notebook.get(START) not in kept else cell.id
+    yield cell
+
+
+def _is_reply(reply: object) -> bool:
+    return isinstance(reply, dict) and "call" in reply and "key" in reply
+
+
+def document(recorded: Record, cells: Sequence[Cell]) -> list[Cell]:
+    """`cells` come from `code`, and the prose goes around them."""
+    by_id = {cell.id: cell for cell in cells}
+    opening, *turns = selection.turns(recorded.notebook.cells)
+    has_code = [any(cell.id in by_id for cell in turn.cells) for turn in turns]
+    told = [t for t, code in zip(turns, has_code, strict=True) if code or t.answer]
+    title = recorded.notebook.meta.get("title")
+    if not isinstance(title, str) or not title.strip():
+        title = re.sub(r"[-_]+", " ", recorded.notebook.path.stem.removesuffix("-session"))
+        title = title[:1].upper() + title[1:]
+    found = [markdown("title", f"# {as_text(title)}")] if turns else []
+    found += [cell for cell in cells if recorded.notebook.get(cell.id) is None]
+    found += _body(opening, by_id)
+    for turn in told:
+        assert turn.prompt is not None
+        found += [_question(turn.prompt), *_body(turn, by_id, is_only=len(told) == 1)]
+    return found
+
+
+def _question(prompt: Cell) -> Cell:
+    text = prompt.text.strip()
+    is_short = len(text) <= _HEADING and "\n" not in text
+    quoted = "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+    cell = markdown(prompt.id, f"## {as_text(text)}" if is_short else f"## Question\n\n{quoted}")
+    if attachments := prompt.data.get("attachments"):
+        cell.data["attachments"] = attachments
+        cell.data["source"] += "".join(f"\n\n![{n}](attachment:{n})" for n in attachments)
+    return cell
+
+
+def _conclusion(answer: Cell, label: str) -> Cell:
+    """A figure that no cell printed stays flagged: a re-run proves nothing about it."""
+    flag = str(answer.meta.get("footer", "")).partition("\n\n<sub>")[0]
+    cell = markdown(answer.id, label + answer.text + flag)
+    shifted = [
+        {**source, "start": source["start"] + len(label), "end": source["end"] + len(label)}
+        for source in numbers.recorded(answer)
+    ]
+    if shifted:
+        cell.note(sources=shifted, footer=flag)
+    return cell
+
+
+def _body(turn: Turn, by_id: Mapping[str, Cell], is_only: bool = False) -> Iterator[Cell]:
+    answer = turn.answer
+    replies = {cell.meta.get("reply") for cell in turn.calls if cell.id in by_id}
+    for cell in turn.cells:
+        if cell.id in by_id:
+            if record.has_failed(cell):
+                note = "The next cell ends in an error, but later cells need what it does first."
+                yield markdown(f"{cell.id[:50]}-note", note)
+            yield by_id[cell.id]
+        elif cell is answer:
+            yield _conclusion(cell, "## Conclusion\n\n" if is_only else "**Conclusion**\n\n")
+        elif cell.role is Role.ASSISTANT and cell.id in replies:
+            first = cell.text.strip().partition("\n\n")[0].partition("```")[0].strip()
+            if first and len(first) <= _PROSE and not _ABOUT_A_SLIP.search(first):
+                yield markdown(cell.id, first)
+        elif cell.role is None and cell.kind == "markdown" and cell.id != "provenance":
+            yield cell.copy()

@@ -1,0 +1,28 @@
+"""Stand in for the host in a re-run, which has neither model nor person."""
+
+import json
+from typing import Any
+
+from kernel_agent.notebook.cells import Cell
+from kernel_agent.runtime.bridge import fingerprint
+
+
+class Replies:
+    """Answers a cell's calls to the host with what the host said in the session."""
+
+    def __init__(self, cell: Cell) -> None:
+        listed = cell.meta.get("replies")
+        self._left = [r for r in listed if isinstance(r, dict)] if isinstance(listed, list) else []
+
+    async def answer(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name == "submit":
+            value = arguments.get("value")
+            return {
+                "result": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            }
+        named = [reply for reply in self._left if reply.get("call") == name]
+        exact = [reply for reply in named if reply.get("key") == fingerprint(arguments)]
+        if not named:
+            return {"error": f"The notebook has no recorded reply to {name}.", "type": "EOFError"}
+        self._left.remove(reply := (exact or named)[0])
+        return {"result": None} | {k: reply[k] for k in ("result", "error", "type") if k in reply}

@@ -1,0 +1,151 @@
+"""A scratch copy of a working folder: small files are copied, the rest linked until written.
+
+The copy sits at the folder's whole path under `top`, so that its name and `..` mean the same.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_ENTRIES = 2_000
+_NEVER_COPIED = (".git", ".hg", ".pixi", ".tox", "node_modules")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+def digest(path: str | Path) -> str | None:
+    """The file's SHA-256, or None if it can't be read."""
+    found = hashlib.sha256()
+    if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
+        return None
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                found.update(piece)
+    except OSError:
+        return None
+    return found.hexdigest()
+
+
+def stamp(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if path.name != "__pycache__")
+    except OSError:
+        return []
+
+
+def is_machinery(folder: Path) -> bool:
+    """Whether this is an environment, a repository's store or the like, and not the user's work."""
+    marks = (os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+    return folder.name in _NEVER_COPIED or any(marks)
+
+
+class Mirror:
+    def __init__(self, workspace: str | Path, top: str | Path) -> None:
+        self.workspace, self.top = Path(workspace), Path(top)
+        self.root = self.twin(self.workspace)
+        self.temp = self.top / "temp"
+        self._baseline: dict[str, tuple[int, int] | None] = {}
+
+    def twin(self, path: Path) -> Path:
+        return self.top.joinpath("disk", *path.parts[1:])
+
+    def build(self, budget: int, needed: Iterable[str] = (), *, neighbours: bool = False) -> None:
+        """Copy breadth first, within the budget. `needed` paths are copied whatever their size."""
+        self.temp.mkdir()
+        self.root.mkdir(parents=True)
+        room, folders = _ENTRIES, deque([_entries(self.workspace)])
+        while folders:
+            for path in folders.popleft():
+                size = (stamp(path) or (0, 0))[0]
+                if os.path.islink(path):
+                    self._link(path)
+                elif os.path.isfile(path) and room > 0 and size <= budget // 10:
+                    budget, room = budget - size, room - 1
+                    self._copy(path)
+                elif self._fits(path, room) and len(inside := _entries(path)) <= room:
+                    room -= len(inside)
+                    self.twin(path).mkdir()
+                    folders.append(inside)
+                else:
+                    self._link(path)
+        for name in needed:
+            self.own(self.workspace / name)
+        for parent in self.workspace.parents if neighbours else ():
+            for path in _entries(parent)[:_ENTRIES]:
+                if not os.path.lexists(self.twin(path)) and path != self.top:
+                    self.twin(path).symlink_to(path, os.path.isdir(path))
+
+    def _fits(self, path: Path, room: int) -> bool:
+        return room > 0 and os.path.isdir(path) and path != self.top and not is_machinery(path)
+
+    def _copy(self, path: Path) -> None:
+        try:
+            shutil.copy2(path, self.twin(path))
+        except (PermissionError, FileNotFoundError):  # A cell that opens it meets the same fault.
+            self._link(path)
+
+    def _link(self, path: Path) -> None:
+        target = path
+        if os.path.islink(path):
+            target = Path(os.path.realpath(path))
+            target = self.twin(target) if target.is_relative_to(self.workspace) else target
+        self.twin(path).symlink_to(target, os.path.isdir(path))
+
+    def own(self, path: Path, *, deep: bool = False) -> None:
+        """Replace each of our links on the way to a path of the working folder by a copy."""
+        for step in (*reversed(path.parents), path):
+            twin = self.twin(step)
+            inside = step != self.workspace and step.is_relative_to(self.workspace)
+            if inside and twin.is_symlink() and Path(os.readlink(twin)) == step:
+                twin.unlink()
+                if step.is_dir():
+                    twin.mkdir()
+                    for child in _entries(step):
+                        self._link(child)
+                elif step.is_file():
+                    self._copy(step)
+        for child in _entries(path) if deep and not path.is_symlink() else ():
+            self.own(child, deep=True)
+
+    def _files(self) -> Iterator[str]:
+        for folder, _, names in os.walk(self.root):
+            if os.path.basename(folder) != "__pycache__":
+                base = Path(folder).relative_to(self.root)
+                yield from ((base / name).as_posix() for name in names)
+
+    def mark(self) -> None:
+        """Take the copy as it is now for the start of a run."""
+        self._baseline = {name: stamp(self.root / name) for name in self._files()}
+
+    def changes(self) -> dict[str, str | None]:
+        """The hash of each file written since `mark`, and None for each that is gone."""
+        found: dict[str, str | None] = {}
+        for name in {*self._files(), *self._baseline}:
+            # A file in a folder that was a link at first has the original's stamp until written.
+            known = name in self._baseline
+            before = self._baseline[name] if known else stamp(self.workspace / name)
+            if stamp(self.root / name) != before:
+                found[name] = digest(self.root / name)
+        return found
+
+    def remove(self) -> None:
+        for folder, names, _ in os.walk(self.top):
+            for path in (os.path.join(folder, name) for name in names):
+                with suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(self.top, ignore_errors=True)
