@@ -32,6 +32,11 @@ def render(notebook: Notebook) -> str:
     return _Page(notebook).render()
 
 
+def _colours(style: str) -> str:
+    formatter: Any = HtmlFormatter(style=style)
+    return str(formatter.get_style_defs(".highlight"))
+
+
 def _markdown(*, html: bool) -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": html}).enable(["table", "strikethrough"])
     return parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
@@ -55,8 +60,8 @@ class _Page:
         return Template(Path(__file__).with_name("page.html").read_text("utf-8")).substitute(
             title=title,
             heading="" if has_own else f"<h1>{title}</h1>",
-            light=HtmlFormatter(style="default").get_style_defs(".highlight"),
-            dark=HtmlFormatter(style="github-dark").get_style_defs(".highlight"),
+            light=_colours("default"),
+            dark=_colours("github-dark"),
             cells="\n".join(map(self._cell, self._cells)),
         )
 
