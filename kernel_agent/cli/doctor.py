@@ -13,6 +13,7 @@ from kernel_agent.messages import Request, UserMessage
 from kernel_agent.models import open_model
 from kernel_agent.notebook.files import Lock
 from kernel_agent.session.opening import open_state
+from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.state import SessionState
 
 
@@ -48,7 +49,11 @@ async def _sessions(state: SessionState) -> str:
     return f"saved in {folder}"
 
 
-_CHECKS = {"model": _model, "kernel": _kernel, "sessions": _sessions}
+async def _sandbox(state: SessionState) -> str:
+    return state.feature(Sandboxing).describe()
+
+
+_CHECKS = {"model": _model, "kernel": _kernel, "sandbox": _sandbox, "sessions": _sessions}
 
 
 async def _examine(state: SessionState) -> int:

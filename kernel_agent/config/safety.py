@@ -1,9 +1,31 @@
+"""The `[safety]` table."""
+
 from typing import Literal
 
 from kernel_agent.config.section import Section
 
+_ALWAYS_FORBIDDEN = ("~/.ssh", "~/.gnupg", "/etc/shadow")
+
 
 class SafetySettings(Section):
     mode: Literal["plan", "ask", "build", "auto"] = "build"
+    """`plan` changes no file. `ask` asks before each cell, `build` if risky, `auto` never."""
     sandbox: Literal["off", "workspace"] | None = None
+    """Unset, a kernel of ours is sandboxed where the system offers that."""
+    sandbox_engine: Literal["bubblewrap", "landlock", "seatbelt"] | None = None
+    """Unset, the first of these that works."""
+    network: bool = True
+    """False cuts the kernel off from the network, which takes a sandbox."""
     allow_write: list[str] = []
+    """Files and folders that cells may write besides the workspace, relative to it."""
+    forbidden: list[str] = []
+    """Paths or patterns that no cell may read or write. `!~/.ssh` lifts a built-in one."""
+
+    @property
+    def added_forbidden(self) -> list[str]:
+        return [path for path in self.forbidden if path and not path.startswith("!")]
+
+    @property
+    def all_forbidden(self) -> list[str]:
+        built_in = [path for path in _ALWAYS_FORBIDDEN if f"!{path}" not in self.forbidden]
+        return [*built_in, *self.added_forbidden]

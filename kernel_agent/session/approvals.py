@@ -1,0 +1,76 @@
+"""Settle risks by the mode, by what the person has said before, or by asking them."""
+
+import asyncio
+from collections.abc import Sequence
+
+from kernel_agent.runtime.policy import Risk, Tier
+from kernel_agent.session.state import SessionState
+
+EACH_CELL = Risk(Tier.DANGEROUS, "cell", "any", "run a cell")
+"""What ask mode asks about. Denying one cell says nothing of the next."""
+
+
+class Approvals:
+    def __init__(self, state: SessionState) -> None:
+        self._state = state
+        self.allowed: list[Risk] = []
+        self.denied: list[list[Risk]] = []
+        """Risks that were denied together. Any one of them may have been the reason."""
+        self._asking = asyncio.Lock()
+
+    @property
+    def grants(self) -> list[tuple[str, str]]:
+        return [(risk.kind, risk.target) for risk in self.allowed]
+
+    async def settle(self, risks: Sequence[Risk], code: str) -> str | None:
+        """Returns why not, or None if all may go ahead."""
+        mode = self._state.settings.safety.mode
+        if worst := [risk for risk in risks if risk.tier is Tier.CATASTROPHIC]:
+            return f"It would {_listed(worst)}. No mode allows that."
+        changes = [risk for risk in risks if risk.kind not in ("variable", "read")]
+        if mode == "plan" and changes:
+            return (
+                f"It would {_listed(changes)}, and plan mode changes nothing. Go on by reading, "
+                "then call rt.plan(text) to ask for leave to carry out your plan."
+            )
+        async with self._asking:
+            return await self._ask([risk for risk in risks if not risk.is_among(self.grants)], code)
+
+    async def _ask(self, risks: list[Risk], code: str) -> str | None:
+        if not risks:
+            return None
+        named = [risk for risk in risks if risk is not EACH_CELL]
+        for denied in self.denied:
+            if all(any(r.is_among([(d.kind, d.target)]) for r in named) for d in denied):
+                return (
+                    f"The person has already denied leave to {_listed(denied)}. Do not try "
+                    f"another way. They can take that back with /permissions.{_advice(denied)}"
+                )
+        text = f"This cell would {_listed(named)}. Allow it?" if named else "Run this cell?"
+        answer = await self._state.ask_person("approval", text, code=code)
+        if answer == "always":
+            self.allowed += named or risks
+        if answer in ("allow", "always"):
+            return None
+        if answer is None:
+            return (
+                f"It takes the person's approval to {_listed(named or risks)}, and nobody is "
+                "there."
+                + (_advice(named) or " Do not try another way. Say what needs their approval.")
+            )
+        self.denied += [named] if named else []
+        what = f"leave to {_listed(named)}. Do not try another way" if named else "this cell"
+        return f"The person denied {what}.{_advice(named)}"
+
+
+def _listed(risks: Sequence[Risk]) -> str:
+    more = f"; and {len(risks) - 8} more" if len(risks) > 8 else ""
+    return "; ".join(risk.what for risk in risks[:8]) + more
+
+
+def _advice(risks: Sequence[Risk]) -> str:
+    if any(risk.kind == "variable" for risk in risks):
+        return " Use another name, and work on a copy."
+    if any(risk.kind == "write" and "outside" in risk.what for risk in risks):
+        return " Write in the workspace, or ask them to start with --allow-write PATH."
+    return ""
