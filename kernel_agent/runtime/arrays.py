@@ -1,4 +1,4 @@
-"""Mementos of NumPy arrays and pandas frames, which cost little however big those are."""
+"""Mementos of arrays and data frames, which cost little however big those are."""
 
 from __future__ import annotations
 
@@ -180,6 +180,31 @@ class Frame(Memento):
             axis.names = names
         if frame.ndim == 1:
             frame.name = self.labels[0]
+
+
+class Polars(Memento):
+    """A clone shares its data. Comparing reads it all, so that waits until a write may come."""
+
+    certain = restorable = True
+
+    def __init__(self, target: Any) -> None:
+        self.target, self.copy, self.compare = target, target.clone(), False
+
+    def deepen(self, room: int) -> int:
+        self.compare = True
+        return 0
+
+    def changed(self) -> bool:
+        now, old = self.target, self.copy
+        if now.shape != old.shape or now.schema != old.schema:
+            return True
+        return self.compare and not now.equals(old)
+
+    def size(self) -> int:
+        return int(self.copy.estimated_size())
+
+    def restore(self) -> None:
+        self.target._df = self.copy._df
 
 
 def is_array(value: Any) -> bool:

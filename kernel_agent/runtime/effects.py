@@ -34,6 +34,12 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
             _busy.now = False
 
 
+def prepare(watch_files: bool) -> None:
+    """Called while the model answers, so that the first cell need not wait for these modules."""
+    if watch_files:
+        _own_tree()
+
+
 def before(cell: Cell, options: dict[str, Any]) -> None:
     """`root` is the workspace, or None if the host can't see it, so that it is watched here."""
     global _hooked, _watching

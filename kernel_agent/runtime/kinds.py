@@ -103,6 +103,8 @@ def _by_value(kind: type, library: str) -> Callable[[Any], Memento] | None:
     name = kind.__name__
     if library == "numpy" and name in ("Generator", "RandomState"):
         return arrays.of_generator
+    if library == "polars" and name == "DataFrame":
+        return arrays.Polars
     if library == "random" and name == "Random":
         return lambda target: Value(target, kind.getstate, kind.setstate)  # type: ignore[attr-defined]
     if kind is bytearray or (library, name) == ("array", "array"):

@@ -19,6 +19,8 @@ _OBJECTS = 30_000
 """How many objects are followed from one name."""
 _LONGEST = 2_000_000
 """A longer container is watched by its length alone."""
+_FIRST_OBJECTS, _FIRST_LONGEST = 2_000, 50_000
+"""The same limits, for as long as the cell seems only to read."""
 _FOREIGN_DEPTH = 5
 _GLANCE = 300
 """How many objects are looked at in a variable that the cell did not use."""
@@ -48,6 +50,8 @@ class Reach:
         """Whether a function that was met can write into an array, or change any object."""
         self._seen: dict[int, Any] = {id(namespace): None}
         self._bulky: dict[str, list[Memento]] = {}
+        self._rest: dict[str, deque[tuple[Any, int]]] = {}
+        self._lengths: dict[int, tuple[str, Memento]] = {}
         self._needs: dict[str, set[str]] = {}
         self._small_room = min(room, _SMALL_COPIES)
 
@@ -55,19 +59,37 @@ class Reach:
         """Returns the globals that the functions within it use."""
         if name in self._needs:
             return self._needs[name]
-        needs = self._needs[name] = set()
-        queue, left = deque([(value, 0)]), _OBJECTS
-        while queue:
+        self._needs[name] = set()
+        self._rest[name] = deque([(value, 0)])
+        self._follow(name, _FIRST_OBJECTS, _FIRST_LONGEST)
+        return self._needs[name]
+
+    def go_on(self) -> None:
+        """Follow big values further, since the next statement may change something."""
+        for name in list(self._rest):
+            self.partial.discard(name)
+            self._follow(name, _OBJECTS, _LONGEST)
+        self._rest.clear()
+
+    def _follow(self, name: str, most: int, longest: int) -> None:
+        queue, put_off = self._rest.pop(name), []
+        while queue and (most := most - 1) >= 0:
             target, depth = queue.popleft()
+            kind = type(target)
             if id(target) in self._seen or depth > _FOREIGN_DEPTH:
                 continue
+            if kind in (list, dict, set, tuple, bytearray) and len(target) > longest:
+                self._lengths.setdefault(id(target), (name, _Length(target)))
+                put_off.append((target, depth))
+                continue
             self._seen[id(target)] = target
-            kind = type(target)
+            if id(target) in self._lengths and not self._lengths[id(target)][1].changed():
+                del self._lengths[id(target)]
             if issubclass(kind, type) and not is_own(target):
                 continue
             if kind is FunctionType and target.__globals__ is self.namespace:
                 used = uses(target.__code__)
-                needs |= used.loads
+                self._needs[name] |= used.loads
                 self.writes |= used.writes
                 self.mutates |= used.mutates
             depth += bool(depth) or kind_of(kind).foreign
@@ -76,27 +98,21 @@ class Reach:
             except Exception:  # A closed stream, say, or a container that a thread is filling.
                 continue
             if not ATOMS.issuperset(map(type, parts)):
-                inner = list(islice((p for p in parts if type(p) not in ATOMS), left + 1))
-                if len(inner) > left:
-                    self.partial.add(name)
-                    inner.pop()
-                left -= len(inner)
-                queue.extend((part, depth) for part in inner)
-        return needs
+                inner = ((part, depth) for part in parts if type(part) not in ATOMS)
+                queue.extend(islice(inner, max(1, _FIRST_OBJECTS + _OBJECTS + 1 - len(queue))))
+        if queue or put_off:
+            self._rest[name] = deque([*put_off, *queue])
+            self.partial.add(name)
 
     def _remember(self, name: str, target: Any, depth: int) -> list[Any]:
         kind = kind_of(type(target))
-        if type(target) in (list, dict, set, tuple, bytearray) and len(target) > _LONGEST:
-            self.mementos.append((name, _Length(target)))
-            self.partial.add(name)
-            return []
         parts = list(kind.follow(target)) if kind.follow else []
         if kind.remember is None:
             return parts
         memento = kind.remember(target)
         if depth:
             memento.restorable, memento.obstacle = False, "state"
-        elif isinstance(memento, (arrays.Array, arrays.Frame)):
+        elif isinstance(memento, (arrays.Array, arrays.Frame, arrays.Polars)):
             if arrays.is_small(memento):
                 self._small_room -= memento.deepen(self._small_room)
             self._bulky.setdefault(name, []).append(memento)
@@ -119,7 +135,8 @@ class Reach:
             mementos[:] = [memento for memento in mementos if memento.target is not target]
 
     def changed(self) -> list[tuple[str, Memento]]:
-        return [(name, memento) for name, memento in self.mementos if _differs(memento)]
+        watched = chain(self.mementos, self._lengths.values())
+        return [(name, memento) for name, memento in watched if _differs(memento)]
 
 
 def _differs(memento: Memento) -> bool:

@@ -63,9 +63,10 @@ class Variables:
             elif not re.fullmatch(r"_+|_\d+", name):  # An earlier result may be one of theirs.
                 continue
             names |= self.reach.take(name, value) - done
-        if used.writes or self.reach.writes:
-            self.reach.deepen()
         if used.mutates or self.reach.mutates:
+            self.reach.go_on()
+            if used.writes or self.reach.writes:
+                self.reach.deepen()
             self.unsure |= self.reach.partial & done
         for name in used.resized:
             if is_array(value := self.start.get(name)) and value is self.namespace.get(name):

@@ -25,7 +25,7 @@ class Baseline:
         """The digest and size of each file whose copy is current."""
         self._pending: dict[str, Stamp] = {}
         self._live = 0
-        self._pruned = self._full = False
+        self._full = False
         earlier = self.snapshots.files()
         for path, found in tree.entries():
             row = earlier.get(path)
@@ -105,8 +105,7 @@ class Baseline:
     def begin_turn(self) -> None:
         self._full = False
         os.utime(self.snapshots.folder / "index.db")  # In use, so not for others to prune.
-        if not self._pruned:
-            self._pruned = True
+        if self.snapshots.is_due() or self._stored > self._settings.max_disk:
             self.snapshots.prune(self._settings.max_disk, None)
             self._stored = self.snapshots.size()
             prune_workspaces(self._settings.max_disk)

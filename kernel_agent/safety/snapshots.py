@@ -207,6 +207,14 @@ class Snapshots:
             for row in self._db.execute(query, (cell,))
         ]
 
+    def is_due(self) -> bool:
+        """True once a day."""
+        today = int(time.time() / (24 * _HOUR))
+        (last,) = self._db.execute("PRAGMA user_version").fetchone()
+        if last != today:
+            self._db.execute(f"PRAGMA user_version = {today}")
+        return bool(last != today)
+
     def prune(self, budget: int, keep: str | None) -> None:
         """Drop what is a month old, then the oldest turns but `keep`, until `budget` is met."""
         db, now = self._db, time.time()

@@ -1,8 +1,11 @@
 """Record what each cell did, and say it in one line."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from kernel_agent.errors import KernelError
 from kernel_agent.notebook.cells import Role, clean
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
@@ -35,6 +38,8 @@ class Effects(Hook):
         """None before it is needed, and for a remote kernel, which watches its own disk."""
         self._turn: str | None = None
         self._turn_starts = 0
+        self._prepared = ""
+        self._preparing: asyncio.Task[None] | None = None
 
     def _local(self) -> "Workspace | None":
         if self.workspace is None and not self.state.kernel.link.remote:
@@ -48,6 +53,17 @@ class Effects(Hook):
         if workspace := self._local():
             workspace.begin_turn()
 
+    async def before_request(self) -> None:
+        kernel = self.state.kernel
+        if self._prepared != kernel.token:
+            self._prepared = kernel.token
+            self._preparing = asyncio.create_task(self._prepare())
+
+    async def _prepare(self) -> None:
+        kernel = self.state.kernel
+        with suppress(KernelError):  # The first cell meets the same fault, and reports it.
+            await kernel.call("effects.prepare", watch_files=kernel.link.remote)
+
     def _turn_of(self, run: CellRun) -> str | None:
         """A turn goes by the id of its first prompt."""
         if run.author != "agent":
@@ -58,6 +74,8 @@ class Effects(Hook):
         return self._turn
 
     async def before_cell(self, run: CellRun) -> None:
+        if self._preparing is not None and not self._preparing.done():
+            await asyncio.wait([self._preparing])
         settings, workspace = self.state.settings.undo, self._local()
         run.cell.note(turn=(turn := self._turn_of(run)))
         run.watch["effects"] = {
@@ -91,5 +109,8 @@ class Effects(Hook):
             run.cell.note(effects=kept)
 
     async def on_close(self) -> None:
+        if self._preparing is not None:
+            self._preparing.cancel()
+            await asyncio.wait([self._preparing])
         if self.workspace:
             await self.workspace.close()

@@ -41,7 +41,7 @@ array = np.zeros((4, 4)); row = array[0]; other_row = array[3]
 big = np.zeros(3_000_000)
 numbers = [1]; box = Box([]); slotted = Slotted(); step = counter()
 rng = np.random.default_rng(0); lines = iter("abc"); text = io.StringIO()
-groups = df.groupby("s"); records = [{"n": n} for n in range(40_000)]; growing = np.arange(3)
+groups = df.groupby("s"); growing = np.arange(3)
 """
 
 VARIABLES = [
@@ -70,6 +70,7 @@ VARIABLES = [
         "",
     ),
     ("records[-1]['n'] = 0", "read records; changed records", ""),
+    ("records.pop()", "read records; changed records", "records: 60,000 -> 59,999 items"),
     ("%time numbers.clear()", "read numbers; changed numbers", "numbers: 1 -> 0 items"),
     ("globals()['numbers'].pop()", "read numbers; changed numbers", "numbers: 1 -> 0 items"),
     ("limit = 2; print(limit)", "bound limit", ""),
@@ -93,7 +94,8 @@ def turn(session, model, *codes):
 def test_names_read_bound_changed_and_deleted(session):
     seen, expected = {}, {}
     for code, record, line in VARIABLES:
-        assert session.run(SETUP + "top = x = None").status == "ok"
+        records = "records = [{'n': n} for n in range(60_000)]" if "records" in code else ""
+        assert session.run(SETUP + records).status == "ok"
         result = session.run(code)
         assert result.status == ("error" if "1 / 0" in code else "ok"), result.text
         parts = (part.split() for part in record.split(";") if part)

@@ -269,6 +269,22 @@ def test_what_is_past_the_limits_is_named_and_nothing_is_lost(work, model, confi
         assert (work / "packed.gz").exists()
 
 
+def test_big_values_come_back_too(session, model):
+    session.run(
+        "import numpy as np; array = np.zeros(3_000_000); numbers = list(range(100_000))\n"
+        "records = [{'n': 0} for _ in range(10_000)]"
+    )
+    turn(
+        session,
+        model,
+        "array.sum(), len(numbers), len(records)\n"
+        "array[7] = 1; numbers.pop(0); records[-1]['n'] = 1",
+    )
+    result = session.undo()
+    assert (result.variables, result.not_restored) == (("array", "numbers", "records"), ())
+    assert session.run("int(array[7]), numbers[0], records[-1]").text == "(0, 0, {'n': 0})"
+
+
 def test_files_come_back_after_the_kernel_dies(session, model, work):
     (work / "notes").write_text("start")
     model.script(run("x = 1", "import os; open('notes', 'w').close(); os._exit(1)"), say("Oh."))
