@@ -96,10 +96,22 @@ class Exchange:
         self, request: Message, on_other: Callable[[Message], None] | None = None
     ) -> Iterator[Pending]:
         msg_id = request["header"]["msg_id"]
-        self._pending[msg_id] = Pending(on_other)
+        pending = self._pending[msg_id] = Pending(on_other)
+        loop, sent = asyncio.get_running_loop(), pending.heard
+
+        def nudge(delay: float) -> None:
+            # ipykernel 7.0 to 7.2 can leave a request unread until another one arrives.
+            nonlocal timer
+            if pending.heard == sent:
+                poke = protocol.message("kernel_info_request", {})
+                self._nudge = asyncio.create_task(self.link.send("shell", poke))
+                timer = loop.call_later(delay, nudge, delay * 2)
+
+        timer = loop.call_later(1, nudge, 2)
         try:
-            yield self._pending[msg_id]
+            yield pending
         finally:
+            timer.cancel()
             del self._pending[msg_id]
 
     def check_alive(self) -> None:

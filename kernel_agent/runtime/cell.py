@@ -111,6 +111,9 @@ def _before(info: Any) -> None:
             module = importlib.import_module(f".{name}", __package__)
             module.before(cell, options)
             cell.watchers.append((name, module, options))
+    # The host's clock starts when it hears of the cell, and a cell that holds the GIL would keep
+    # the sending thread from telling it.
+    sys.stdout.flush()
     _handle_interrupts(cell.on_interrupt)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import sys
 from typing import Any
 
@@ -23,18 +22,17 @@ def before(cell: Cell, options: Any) -> None:
             print(f"[exit code {code}]", file=sys.stderr)
 
     cell.patch(shell, "system", system)
-    if callable(cell.on_interrupt) and cell.on_interrupt is not signal.default_int_handler:
-        cell.on_interrupt = _reaching_blocking_code(cell.on_interrupt)
+    if getattr(cell.on_interrupt, "__name__", "") == "handle_sigint":
+        cell.on_interrupt = _interrupter(asyncio.current_task())
 
 
-def _reaching_blocking_code(cancel: Any) -> Any:
-    """Under top-level await an interrupt only cancels the task, which blocking code never sees."""
-    task = asyncio.current_task()
+def _interrupter(task: asyncio.Task[Any] | None) -> Any:
+    """For top-level await. The kernel's own handler misses blocking code, and a sleeping loop."""
 
     def handle(number: int, frame: Any) -> None:
-        if asyncio.current_task() is task:
+        if task is None or asyncio.current_task(task.get_loop()) is task:
             raise KeyboardInterrupt
-        cancel(number, frame)
+        task.get_loop().call_soon_threadsafe(task.cancel)
 
     return handle
 
