@@ -144,8 +144,10 @@ class BuiltinCommands(Hook):
         if not notebook.cells:
             raise refusal(self.state, _EMPTY)
         copy = catalog.fork(notebook, target=self._new_path(name) if name else None)
-        done = Text("Forked into {0}", zh="已分支到 {0}").format(self._short(copy))
-        return Outcome(done, switch_to=copy)
+        done = Text(
+            "Forked into {0}. The original stays as it is.", zh="已分支到 {0}，原会话保持不变。"
+        )
+        return Outcome(done.format(self._short(copy)), switch_to=copy)
 
     async def _exit(self, argument: str) -> Outcome:
         return Outcome(exit=True)

@@ -43,7 +43,7 @@ class Conversation:
         self._wake = asyncio.Event()
         self._asking = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._in_turn = self._echoed = False
+        self._in_turn = self._echoed = self._stopping = False
         self._steered: list[str] = []
         self._reported: str | None = None
         self._adopt(session)
@@ -104,7 +104,7 @@ class Conversation:
             if text == "Interrupted.":
                 self.transcript.note(Text(text, zh="已中断。"), "yellow")
             elif self.state.secrets.mask(text) != self._reported:
-                self.transcript.note(text, "red")
+                self.transcript.error(text)
             self._reported = None
         self.changes += 1
         self.screen.refresh()
@@ -116,10 +116,13 @@ class Conversation:
             command = registry(self.state).get(split_line(text)[0])
             if self.began is not None and command is not None and command.while_busy:
                 return self._spawn(self._command_aside(text))
-        elif self._in_turn and messages.cell_code(text) is None and not self._images_of(text):
+        elif self._in_turn and not self._stopping and self._is_words(text):
             self._steered.append(text)
             return self.session.steer(text)
         return self._queue(text)
+
+    def _is_words(self, text: str) -> bool:
+        return messages.cell_code(text) is None and not self._images_of(text)
 
     def _queue(self, text: str) -> None:
         self.waiting.append(text)
@@ -214,7 +217,7 @@ class Conversation:
         late = "\n".join(self.state.steering)
         self.state.steering.clear()
         self._steered.clear()
-        self._in_turn = self._echoed = False
+        self._in_turn = self._echoed = self._stopping = False
         self.began = None
         if late and reason in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
             self._queue(late)
@@ -229,8 +232,13 @@ class Conversation:
 
     async def ask(self, text: str, ask: Ask) -> str | None:
         async with self._asking:
+            style = ""
+            if ask.kind == "approval":  # It may open with a whole plan.
+                matter, _, text = text.strip().rpartition("\n\n")
+                self.transcript.prose(matter)
+                style = "bold yellow"
             if text.strip():
-                self.transcript.note(text.rstrip(), "bold yellow" if ask.kind == "approval" else "")
+                self.transcript.note(self.transcript.say(text).rstrip(), style)
             return await self.screen.ask(ask)
 
     async def _answer(self, question: Question) -> str | None:
@@ -251,9 +259,14 @@ class Conversation:
         """Stop the work in hand and what waits behind it. Returns whether there was any."""
         had_work = self.session.busy or bool(self.waiting)
         self.session.interrupt()
-        if self.waiting:
-            self.screen.give_back("\n".join(self.waiting))
-            self.waiting.clear()
+        self._stopping = self._in_turn
+        while self.waiting:
+            text = self.waiting.pop()
+            if messages.is_command(text) or messages.cell_code(text) is not None:
+                dropped = Text("Not run: {0}", zh="未运行：{0}")
+                self.transcript.note(dropped.format(messages.without_secrets(text)))
+            else:
+                self.screen.give_back(text)
         return had_work
 
     async def close(self) -> None:

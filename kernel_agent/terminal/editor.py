@@ -7,6 +7,10 @@ from contextlib import suppress
 from prompt_toolkit import ANSI, Application
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.input import Input
+from prompt_toolkit.input.typeahead import store_typeahead
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import (
     AnyContainer,
     BufferControl,
@@ -85,7 +89,8 @@ class Editor:
     async def run(self) -> None:
         assert self._app is not None
         try:
-            with suppress(EOFError):
+            with suppress(EOFError), self._app.input.raw_mode():
+                _take_typed_ahead(self._app.input)
                 await self._app.run_async(set_exception_handler=False)
         finally:
             self._app = None
@@ -108,8 +113,8 @@ class Editor:
             answer = await self._draft.ask(ask)
         finally:
             self.refresh()
-        if answer and ask.kind != "password":
-            label = next((c.label for c in ask.choices if c.value == answer and c.label), answer)
+        chosen = next((c.label or c.value for c in ask.choices if c.value == answer), None)
+        if label := chosen or (answer if ask.kind == "input" else None):
             transcript = self._conversation.transcript
             transcript.note(f"? {transcript.say(label)}", gap=False)
         return answer
@@ -152,6 +157,14 @@ class Editor:
             self._tick.cancel()
         if self._conversation.began is not None and self._draft.asking is None:
             self._tick = asyncio.get_running_loop().call_later(_TICK, self.refresh)
+
+
+def _take_typed_ahead(source: Input) -> None:
+    """Until raw mode, the terminal turned Enter into Ctrl-J. Several lines would be a paste."""
+    presses = source.read_keys()
+    if [press for press in presses if press.key == Keys.ControlJ] == presses[-1:] != []:
+        presses[-1] = KeyPress(Keys.Enter, "\r")
+    store_typeahead(source, presses)
 
 
 def _rows(source: Callable[[], list[str]]) -> ConditionalContainer:

@@ -27,11 +27,12 @@ class History(FileHistory):
             return list(islice(super().load_history_strings(), _RECALLED))
         return []
 
+    def append_string(self, string: str) -> None:
+        if messages.without_secrets(self._state().secrets.mask(string)) == string:
+            super().append_string(string)
+
     def store_string(self, string: str) -> None:
-        state = self._state()
-        if not state.settings.terminal.history or len(string) > _LONGEST:
-            return
-        if messages.without_secrets(state.secrets.mask(string)) == string:
+        if self._state().settings.terminal.history and len(string) <= _LONGEST:
             with suppress(OSError, UnicodeError):  # A full disk must not stop the message.
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 os.close(os.open(self._file, os.O_CREAT | os.O_APPEND | os.O_WRONLY, 0o600))

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # The terminal's own sixteen colours and no backgrounds, so that light and dark themes both work.
 _THEME = {"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline"}
+_UNWRAPPED = 1_000_000
+"""A pipe's lines stay whole, and a dumb terminal wraps them itself."""
 
 
 def harmless(text: str) -> str:
@@ -43,6 +45,8 @@ class Paper:
 
     @property
     def width(self) -> int:
+        if not self.styled:
+            return _UNWRAPPED
         return max(12, shutil.get_terminal_size().columns - 1)
 
     def safe(self, text: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_agent.context.images import attach
+from kernel_agent.errors import ConfigError
 from kernel_agent.session.asynchronous import AsyncSession
 from kernel_agent.terminal.screen import Screen
 
@@ -16,6 +17,8 @@ _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 def start(session: AsyncSession, images: Sequence[str] = ()) -> int:
     """Returns the exit code. In a pipe it is 1 if any line failed."""
+    if sys.stdin is None or sys.stdout is None:
+        raise ConfigError("There is no standard input or output. Use `kernel-agent ask PROMPT`.")
     for image in images:
         attach(image)
     return asyncio.run(_run(session, [Path(image).expanduser().absolute() for image in images]))

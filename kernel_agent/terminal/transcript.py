@@ -1,5 +1,6 @@
 """Turn a session's events into rows: final ones for the scrollback, and live ones below them."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable
 
@@ -54,6 +55,16 @@ class Transcript:
     def note(self, text: str, style: str = "dim", *, gap: bool = True) -> None:
         self.show(self._paper.text(self.say(text), style), gap=gap)
 
+    def error(self, text: str) -> None:
+        if self._paper.styled:
+            self.note(text, "red")
+        else:
+            print(self._paper.safe(text), file=sys.stderr, flush=True)
+
+    def prose(self, source: str) -> None:
+        blocks = Blocks()
+        self._draw([*blocks.feed(source), *blocks.finish()])
+
     def echo(self, message: str) -> None:
         lines = self._paper.mask(message).split("\n")
         if len(lines) > _ECHOED_LINES:
@@ -97,14 +108,13 @@ class Transcript:
             case events.Progress(label, done, total):
                 self.activity = f"{label} {done / total:.0%}" if done < total else THINKING
             case events.TurnFinished(result):
-                self._end_reasoning()
                 self._end_reply()
                 if result.exit_reason is ExitReason.SUBMITTED:
                     self.show(self._paper.text(result.output))
                 elif result.exit_reason in _STOPS:
                     self.note(_STOPS[result.exit_reason], "yellow")
                 elif result.error:
-                    self.note(result.error, "red")
+                    self.error(result.error)
 
     def live(self, height: int) -> list[str]:
         """The rows that may still change: at most `height` of them."""
@@ -146,8 +156,7 @@ class Transcript:
             if cell.role is Role.USER:
                 self.echo(cell.text)
             elif cell.kind == "markdown":
-                self._draw(self._blocks.feed(views.clip(cell.text, 20_000)))
-                self._end_reply()
+                self.prose(views.clip(cell.text, 20_000))
             elif cell.source.strip():
                 self.show(self._paper.code(cell.source))
                 status, changes = cell.status or CellStatus.OK, str(cell.meta.get("changes", ""))
@@ -167,6 +176,7 @@ class Transcript:
             self.show(self._markdown(block.source), gap=not block.continues)
 
     def _end_reply(self) -> None:
+        self._end_reasoning()
         self._draw(self._blocks.finish())
         self._streamed = False
 
