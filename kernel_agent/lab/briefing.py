@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from kernel_agent.context import views
 from kernel_agent.lab.bodies import Editor, EditorCell
+from kernel_agent.messages import Reply
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.news import describe_variable
 from kernel_agent.session.state import SessionState
+from kernel_agent.session.supervision import Check, Supervision
 
 _SOURCE_ROOM = 8_000
 _CELL_ROOM = 1_500
@@ -25,6 +28,13 @@ class Briefing(Hook):
         self._told: dict[str, str] = {}
         """The last thing said on each subject."""
         state.hooks.append(self)
+        checks = state.feature(Supervision).checks
+        checks[:] = [partial(self._unless_showing_code, check) for check in checks]
+
+    def _unless_showing_code(self, check: Check, reply: Reply) -> str | None:
+        """An explanation or a fix ends in code that is meant to be read, and not run."""
+        is_whole = reply.finish == "stop" and reply.message.text.strip()
+        return None if self.action and is_whole else check(reply)
 
     def _is_new(self, subject: str, text: str) -> bool:
         before, self._told[subject] = self._told.get(subject), text

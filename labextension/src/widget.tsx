@@ -16,6 +16,11 @@ export class PanelWidget extends ReactWidget {
     this.node.setAttribute('role', 'region');
     this.node.setAttribute('aria-label', 'Kernel Agent');
     this.addClass('ka-panel');
+    // The panel may be closed when a question comes, so its tab changes colour.
+    const { model } = _services;
+    model.subscribe(() => {
+      this.title.className = model.chat?.status.questions.length ? 'ka-needs-you' : '';
+    });
   }
 
   protected onAfterShow(): void {

@@ -63,7 +63,7 @@ export function Header() {
 export function Footer() {
   const { model } = useServices();
   const { choice, offer, chat } = model;
-  const models = new Set([choice.model ?? '', ...(offer?.models ?? [])]);
+  const models = new Set([...(offer?.models ?? []), choice.model ?? '']);
   const choose = (key: string) => (event: React.ChangeEvent<HTMLSelectElement>) => {
     const value = event.target.value;
     void model.attempt(() => model.choose({ [key]: value }));

@@ -1,0 +1,44 @@
+"""One JupyterLab, one browser and one model serve the whole run. Each test has its own folder."""
+
+import pytest
+
+from tests.lab.analyst import Analyst, chromium_page
+from tests.lab.server import Lab
+from tests.scripted import ScriptedModel
+
+
+@pytest.fixture(scope="session")
+def running_lab(tmp_path_factory):
+    with ScriptedModel() as model, Lab(tmp_path_factory.mktemp("lab"), model) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(running_lab):
+    yield running_lab
+    running_lab.configure()
+    running_lab.model.release()
+    running_lab.model.requests.clear()
+    running_lab.model._steps.clear()
+
+
+# Playwright keeps an event loop running in this thread, so it must not outlast these tests.
+@pytest.fixture(scope="module")
+def browser(running_lab):
+    with chromium_page() as page:
+        analyst = Analyst(running_lab, page)
+        analyst.faults = []
+        page.on("pageerror", lambda error: analyst.faults.append(error.stack))
+        analyst.arrive()
+        yield analyst
+
+
+@pytest.fixture
+def analyst(browser, lab, tmp_path):
+    browser.folder = lab.root / tmp_path.name
+    browser.folder.mkdir()
+    browser.faults.clear()
+    yield browser
+    browser.page.screenshot(path=tmp_path / "end.png")
+    browser.clear_desk()
+    assert not [fault for fault in browser.faults if "extensions/kernel-agent" in fault]
