@@ -21,13 +21,14 @@ def earlier_summary(cells: Sequence[Cell]) -> str:
 
 def digest(cells: Sequence[Cell], tokens: float) -> str:
     """The person's words come first in line for the room, and then the newest cells."""
-    listed = [cell for cell in cells if cell.role not in (Role.NOTICE, Role.SUMMARY)]
+    shown = (cell for cell in cells if not cell.meta.get("quiet"))
+    listed = [cell for cell in shown if cell.role not in (Role.NOTICE, Role.SUMMARY)]
+    if not listed:
+        return ""
     prompts = [cell for cell in listed if cell.role is Role.USER]
     lines = _as_many_as_fit(reversed(prompts), tokens / 2)
     left = tokens - text_size("\n".join(lines.values())).tokens
     lines |= _as_many_as_fit((cell for cell in reversed(listed) if cell not in lines), left)
-    if not listed:
-        return ""
     missing = [f"({len(listed) - len(lines)} more are left out)"] * (len(lines) < len(listed))
     return "\n".join([_HEADING, *missing, *(lines[cell] for cell in listed if cell in lines)])
 

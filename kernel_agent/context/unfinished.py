@@ -8,18 +8,20 @@ _FENCE = re.compile(
     re.MULTILINE | re.DOTALL | re.IGNORECASE,
 )
 _CALL_AS_TEXT = re.compile(r"^\s*(<tool_call>|(functions\.)?run_python\s*[({])", re.MULTILINE)
-_I_WILL = r"\b(?:let me(?! know)|let['’]s|I['’]ll|I will|I(?:['’]m| am) going to)\b"
-_WILL_RUN = re.compile(rf"{_I_WILL}(?: now| first| just)? (?:run|execute)\b", re.IGNORECASE)
+_I_WILL = r"\b(?:let me(?! know)|I['’]ll|I will|I(?:['’]m| am) going to)\b"
+_WILL_RUN = re.compile(rf"{_I_WILL}(?: now| first| just)? (?:run|execute) (?!thr)", re.IGNORECASE)
 _ANNOUNCES = re.compile(rf"{_I_WILL}[^.!?\n]*[.:]?\s*\Z", re.IGNORECASE)
 _OFFERS = re.compile(r"\b(?:if you|you (?:can|could|may)|would you|shall I|want me)\b", re.I)
 _WANTS_TO_READ = re.compile(
     r"\b(?:code|snippet|example|script|function|class|syntax|one-liner|regex|query|signature"
     r"|how (?:do|can|would|should|to|did)|explain|difference|why|what (?:is an?|does)"
-    r"|(?:don['’]t|do not|without) (?:run|execut)\w*"
+    r"|write (?:an?|me|some)\b|expression|implement|show me how"
     r"|c[oó]digo|codice|ejemplo|exempl[eo]|beispiel|код|пример)"
     r"|代码|代碼|程式|示例|例子|コード|例を|코드|예제",
     re.IGNORECASE,
 )
+_NOT_TO_RUN = re.compile(r"(?:n['’]t|\bnot|\bnever|\bwithout) (?:run|execut)", re.IGNORECASE)
+_TO_RUN = re.compile(r"(?:^|[.,!] |\b(?:and|then|please) )(?:run|execute)\b", re.I | re.M)
 _LITTLE_PROSE = 160
 
 
@@ -31,6 +33,8 @@ def left_code_unrun(reply: str, prompt: str, sources: Iterable[str], *, worked: 
     prose = _FENCE.sub("", reply).strip()
     if _CALL_AS_TEXT.search(prose) and "run_python" not in prompt:
         return True
+    if _NOT_TO_RUN.search(prompt):
+        return False
     blocks = list(_FENCE.finditer(reply))
     if not blocks:
         return prose.endswith(":") and bool(_ANNOUNCES.search(prose))
@@ -39,7 +43,7 @@ def left_code_unrun(reply: str, prompt: str, sources: Iterable[str], *, worked: 
         return False
     if _WILL_RUN.search(prose):
         return True
-    if _WANTS_TO_READ.search(prompt):
+    if _WANTS_TO_READ.search(prompt) and not _TO_RUN.search(prompt):
         return False
     lead_in = reply[: blocks[-1].start()]
     little_else = not prose or (not worked and len(prose) < _LITTLE_PROSE)

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+import traceback
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,9 @@ from .policy import Act, Risk, Tier
 from .policy.places import MANY_FILES, Places, within
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_RT_SHELL = 'eval "$(</dev/stdin)"; '
+"""How `rt.shell` brings back its variables."""
+_GONE = "/no such folder/."
 _CLOCK_SLACK = 0.02
 """File times come from a coarser clock."""
 
@@ -72,13 +76,21 @@ class _Watch:
             self.settle(risk)
 
     def settle(self, risk: Risk | None) -> None:
-        if risk is None or not risk.matters_in(self.options["mode"]) or _is_our_own_work():
+        if risk is None or not risk.matters_in(self.options["mode"]):
+            return
+        if _is_called_from("cell"):  # Other modules that watch the cell work while this one is on.
             return
         if risk.tier < Tier.CATASTROPHIC and risk.is_among(self.grants):
             return
         if os.getpid() != self.pid:  # A forked worker has no line to the host.
             raise PermissionError(f"Refused: a worker process would {risk.what}.")
-        if refusal := bridge.call("guard", risk=risk):
+        if risk.kind == "forbidden" and _is_called_from("finding", "outlines"):
+            raise PermissionError(risk.what)  # A search passes over the file, and goes on.
+        try:
+            refusal = bridge.call("guard", risk=risk)
+        except Exception as error:
+            refusal = f"It would {risk.what}, and asking the person failed: {error}"
+        if refusal:
             self.refused.append(refusal)
             raise PermissionError(refusal)
         self.grants.append((risk.kind, risk.target))
@@ -142,8 +154,10 @@ class _Watch:
         if isinstance(command, (str, bytes, os.PathLike)):
             acts = programs.of_script(os.fsdecode(command))
         else:
-            acts = programs.of_words([os.fsdecode(word) for word in command] or [""])
-        self.judge((act for act in acts if act.verb != "python"), _full_path(cwd or "."))
+            acts = programs.of_words(
+                [os.fsdecode(w).removeprefix(_RT_SHELL) for w in command] or [""]
+            )
+        self.judge((act for act in acts if act.verb != "python"), _full_path(cwd or ".") or _GONE)
 
     def on_kill(self, pid: int, number: int) -> None:
         if number and pid:
@@ -191,37 +205,31 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     _judging.now = True
     try:
         # An argument that the call itself will reject is for it to report.
-        with suppress(TypeError, ValueError, FileNotFoundError):
+        with suppress(TypeError, ValueError):
             _HANDLERS[event](watch, *arguments)
     finally:
         _judging.now = False
 
 
 def _full_path(path: Any, folder_fd: int | None = None) -> str:
-    """Empty where there is no telling: for a file that is open already, or without /proc."""
+    """Empty where there is no telling: for an open file, a folder that has gone, or no /proc."""
     if isinstance(path, int):
         return ""
     name = os.fsdecode(path)
     if os.path.isabs(name):
         return name
-    if folder_fd is None or folder_fd < 0:
-        return os.path.join(os.getcwd(), name)
     try:
+        if folder_fd is None or folder_fd < 0:
+            return os.path.join(os.getcwd(), name)
         return os.path.join(os.readlink(f"/proc/self/fd/{folder_fd}"), name)
     except OSError:
         return ""
 
 
-def _frames() -> Iterator[Any]:
-    frame: Any = sys._getframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _is_our_own_work() -> bool:
-    """Other modules that watch the cell do their work while this one is on."""
-    return any(frame.f_globals is vars(cells) for frame in _frames())
+def _is_called_from(*modules: str) -> bool:
+    names = [f"{__package__}.{module}" for module in modules]
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") in names for frame, _ in frames)
 
 
 def before(cell: cells.Cell, options: dict[str, Any]) -> None:

@@ -106,7 +106,7 @@ class _Reader(ast.NodeVisitor):
     def _text(self, node: ast.expr | None) -> str:
         match node:
             case ast.Constant(value=str(text)):
-                return text
+                return text.encode(errors="replace").decode()
             case ast.Name(id=name):
                 return self._values.get(name, LATER)
             case ast.JoinedStr(values=parts):
@@ -170,7 +170,7 @@ class _Reader(ast.NodeVisitor):
         elif name in ("exec", "eval") and LATER not in first:
             yield Act("python", first)
         elif name in ("os.chdir", "rt.cd"):
-            self._folder = os.path.join(self._folder, os.path.expanduser(first))
+            self._folder = programs.joined(self._folder, first)
         elif _COMMANDS.fullmatch(name) and given:
             folder = self._text(named["cwd"]) if "cwd" in named else ""
             yield from programs.moved(list(self._command(given[0])), folder)
@@ -238,6 +238,6 @@ class _Reader(ast.NodeVisitor):
         elif name in ("writefile", "file"):
             yield Act("write", line.removeprefix("-a ").strip(" '\""))
         elif name == "cd":
-            self._folder = os.path.join(self._folder, os.path.expanduser(line.strip(" '\"") or "~"))
+            self._folder = programs.joined(self._folder, line.strip(" '\"") or "~")
         elif name == "sql":
             yield from self._sql(body or line)

@@ -45,8 +45,8 @@ async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> Ru
     except ModelError as error:
         log.info("No verdict: %s", error)
     else:
-        # Of the input, only the cached price counts: the turn would have paid for the rest.
-        cost = rates.aside(context, reply.usage.output_tokens)
+        # With a cache, the turn would have paid for the fresh part anyway.
+        cost = rates.aside(context, reply.usage.output_tokens, cached=reply.usage.cached_tokens > 0)
         verdict = Verdict.parse(reply.message.text)
     cut = outlook.best(verdict) if verdict else None
     answer = asdict(verdict) if verdict else {}

@@ -41,7 +41,7 @@ class Spending(Hook):
         if prompt := next((cell for cell in cells if cell.role is Role.USER), None):
             # On the last cell, since a change to one that the model has read rebuilds the history.
             cells[-1].note(
-                turn={
+                turn_total={
                     "prompt": prompt.id,
                     "steps": result.steps,
                     "exit_reason": result.exit_reason.value,

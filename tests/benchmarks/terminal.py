@@ -28,7 +28,7 @@ SHAPES = {
 
 
 def wait(child, words):
-    child.expect_exact(words, timeout=900, searchwindowsize=200_000)
+    child.expect_exact(words.encode(), timeout=900, searchwindowsize=200_000)
 
 
 def reply_seconds(child, model, text):

@@ -82,7 +82,9 @@ def test_auto_asks_nothing_but_refuses_catastrophes_and_forbidden_paths(
     fill(work / "data")
     (fill(home / "vault") / "0.csv").write_text("salaries")
     (work / "link").symlink_to(home / "vault")
-    config = configure(f"[safety]\nforbidden = ['{home}/vault']")
+    config = configure(f"[safety]\nforbidden = ['{home}/vault', '*.pem']")
+    for name in ("key.pem", "notes.txt"):
+        (work / name).write_text(f"text of {name}")
     person = Person()
     with Session(mode="auto", sandbox="off", on_question=person) as session:
         results = turn(
@@ -97,6 +99,9 @@ def test_auto_asks_nothing_but_refuses_catastrophes_and_forbidden_paths(
             f"open({str(config.with_name('other'))!r}, 'w')",
         )
         assert session.run("open(link).read()").status == "refused"
+        (found,) = turn(session, model, "rt.search('text of [kn]')")
+        assert (found.status, "text of key" in found.text) == ("ok", False)
+        assert "text of notes" in found.text
     assert statuses(results) == ["ok", *["refused"] * 6]
     assert all("No mode allows that" in result.text for result in results[1:])
     assert (person.asked, len(list(home.glob("*.csv")))) == ([], 3)
@@ -147,9 +152,10 @@ def test_plan_mode_changes_no_file_until_its_plan_is_approved(work, model, sandb
             "kept = rt.read('data/0.csv')",
             "!wc -l data/*.csv | sort",
             "%%bash\nls data",
+            "rt.shell('cat data/0.csv'), rt.search('a')",
             "sqlite3.connect('shop.db').execute('SELECT * FROM t').fetchall()",
         )
-        assert statuses(reads) == ["ok"] * 5
+        assert statuses(reads) == ["ok"] * 6
         writes = [
             "open('new', 'w')",
             "open(name, 'w')",

@@ -128,6 +128,7 @@ READS = [
     "!curl -s https://example.com/a.json | jq .",
     "print('private', '!rm -rf /')",
     "this is not (valid",
+    "open('\\ud800'); os.chdir(f'~{user}')",
 ]
 
 

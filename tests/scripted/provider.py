@@ -15,7 +15,7 @@ def verdict(calls="60_plus", dependency="low"):
 
 
 class Provider:
-    """Serves Chat Completions through `server`. A token is four bytes of the request's body.
+    """Answers through `server`. A token is four bytes of the request's body.
 
     What a request shares with the last one, or with the last turn's, is cached from 1,024 tokens
     on. The cache never expires. With `writes`, all other input is billed as written to it.

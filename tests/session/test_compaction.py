@@ -3,6 +3,7 @@ import json
 import os
 import re
 
+import nbformat
 import PIL.Image
 import pytest
 
@@ -155,6 +156,21 @@ def test_huge_outputs_code_and_prompts_do_not_overflow(work, model):
     for part in ("Read this.", "What is the gist?", f'rt.source("{stored.id}"'):
         assert part in model.requests[-1].last
     assert len(cells(session.path)[0].outputs[0].text) > 396_000
+
+
+@pytest.mark.parametrize("api", ["anthropic_messages", "responses"])
+def test_a_persons_notebook_that_is_larger_than_the_window(work, model, api):
+    theirs = [nbformat.v4.new_code_cell(f"n{n} = '{'word ' * 40}'") for n in range(300)]
+    nbformat.write(nbformat.v4.new_notebook(cells=theirs), "theirs.ipynb")
+    provider = Provider(model, 8_000, playing(run("rt.cells('^n7 ')"), *chatter(12), say("Done.")))
+    with Session("theirs.ipynb", context_window=8_000, api=api) as session:
+        assert session.ask("What is n7?").output == "Done."
+
+    assert provider.overflows == 0
+    assert "n299 =" in model.requests[0].last
+    assert "What is n7?" in model.requests[0].last
+    assert f"{theirs[7].id} person: n7 =" in model.requests[1].last
+    assert "The work so far." in model.requests[-1].text
 
 
 def test_limits_on_images_and_bytes_are_kept(work, model, configure):

@@ -36,7 +36,7 @@ def test_cost_is_kept_per_turn_and_per_session_in_the_chosen_currency(work, mode
         )
 
     notebook = read_valid(session.path)
-    turns = [ours(cell)["turn"] for cell in notebook.cells if "turn" in ours(cell)]
+    turns = [ours(c)["turn_total"] for c in notebook.cells if "turn_total" in ours(c)]
     assert [(turn["usage"]["cost"], turn["currency"], turn["steps"]) for turn in turns] == [
         (pytest.approx(2 * DOLLARS), "USD", 2),
         (pytest.approx(1.5 * DOLLARS), "EUR", 3),

@@ -63,7 +63,7 @@ class Terminal:
         row = next(row for row in self._rows() if words in self._line(row))
         return row[self._line(row).index(words)].fg
 
-    def until(self, condition, seconds=25):
+    def until(self, condition, seconds=20):
         deadline = time.monotonic() + seconds
         while not condition():
             alive = self._read()

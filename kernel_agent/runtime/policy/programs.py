@@ -32,7 +32,7 @@ def of_script(text: str) -> Iterator[Act]:
         found += [Act("read", path) for path in command.reads]
         found += [Act("write", path) for path in command.writes]
         if command.words[:1] in (["cd"], ["pushd"]):
-            folder = _joined(folder, [*_operands(command.words[1:]), "~"][0])
+            folder = joined(folder, [*_operands(command.words[1:]), "~"][0])
         elif command.words:
             found += of_words(command.words, command)
         yield from moved(found, folder)
@@ -42,10 +42,10 @@ def moved(acts: Sequence[Act], folder: str) -> Iterator[Act]:
     """The same acts, for code that runs in `folder`."""
     for act in acts:
         is_path = act.verb in _PATH_VERBS and act.target
-        yield act._replace(target=_joined(folder, act.target)) if is_path else act
+        yield act._replace(target=joined(folder, act.target)) if is_path else act
 
 
-def _joined(folder: str, path: str) -> str:
+def joined(folder: str, path: str) -> str:
     return path if path.startswith("~") else os.path.join(folder, path)
 
 
