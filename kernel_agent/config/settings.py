@@ -4,12 +4,14 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
+from kernel_agent.config.agents import AgentsSettings
 from kernel_agent.config.checkpoint import CheckpointSettings
 from kernel_agent.config.context import ContextSettings
 from kernel_agent.config.models import Api, LevelSettings, ModelSettings, ProviderSettings
 from kernel_agent.config.replay import ReplaySettings
 from kernel_agent.config.safety import SafetySettings
 from kernel_agent.config.section import Section
+from kernel_agent.config.service import ServiceSettings
 from kernel_agent.config.terminal import TerminalSettings
 from kernel_agent.config.undo import UndoSettings
 
@@ -108,6 +110,10 @@ class Settings(Section):
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     terminal: TerminalSettings = Field(default_factory=TerminalSettings)
+    service: ServiceSettings = Field(default_factory=ServiceSettings)
+    agents: AgentsSettings = Field(default_factory=AgentsSettings)
+    plugins: dict[str, dict[str, Any]] = {}
+    """A table for each plugin, which checks it. `enabled = false` switches one off."""
 
     @field_validator("levels", mode="before")
     @classmethod

@@ -31,6 +31,8 @@ HELPERS = {
     "look_at": "pictures",
     "ask": "host",
     "submit": "host",
+    "log": "runs",
+    "artifact": "runs",
     "output": "host",
     "sessions": "other_sessions",
     "plan": "host",

@@ -12,6 +12,7 @@ from kernel_agent.session.other_sessions import OtherSessions
 from kernel_agent.session.provenance import Provenance
 from kernel_agent.session.recall import Recall
 from kernel_agent.session.repeats import Repeats
+from kernel_agent.session.reporting import Reporting
 from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.sources import Sources
 from kernel_agent.session.spending import Spending
@@ -23,6 +24,7 @@ FEATURES: tuple[type[Hook], ...] = (
     Titles,
     BuiltinCommands,
     CoreCalls,
+    Reporting,
     Recall,
     OtherSessions,
     Guard,
