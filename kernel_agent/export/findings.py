@@ -48,7 +48,8 @@ def find(stage: Stage, cells: Sequence[Cell], flow: Dataflow, *, compare: bool) 
     """In the cells' order, and then the files. Without `compare`, only failures count."""
     recorded = stage.bench.record
     comparison, clocks = Comparison(stage.bench.settings.replay), Clocks()
-    found, held = [], set[str]()
+    found: list[Finding] = []
+    held: set[str] = set()
     for cell in cells:
         if (ran := stage.ran.get(cell.id)) is None:
             if not any(finding.kind == "failed" for finding in found):

@@ -1,6 +1,5 @@
 """Stand in for the host in a re-run, which has neither model nor person."""
 
-import json
 from typing import Any
 
 from kernel_agent.notebook.cells import Cell
@@ -15,11 +14,8 @@ class Replies:
         self._left = [r for r in listed if isinstance(r, dict)] if isinstance(listed, list) else []
 
     async def answer(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        if name == "submit":
-            value = arguments.get("value")
-            return {
-                "result": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            }
+        if name in ("submit", "log", "artifact"):  # These only tell the host something.
+            return {"result": None}
         named = [reply for reply in self._left if reply.get("call") == name]
         exact = [reply for reply in named if reply.get("key") == fingerprint(arguments)]
         if not named:

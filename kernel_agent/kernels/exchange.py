@@ -98,6 +98,7 @@ class Exchange:
         msg_id = request["header"]["msg_id"]
         pending = self._pending[msg_id] = Pending(on_other)
         loop, sent = asyncio.get_running_loop(), pending.heard
+        timer: asyncio.TimerHandle
 
         def nudge(delay: float) -> None:
             # ipykernel 7.0 to 7.2 can leave a request unread until another one arrives.

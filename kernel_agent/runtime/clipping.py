@@ -136,7 +136,8 @@ def shorten_error(content: dict[str, Any]) -> None:
 
 def _await_descriptor_output() -> None:
     """What C code and subprocesses print comes through a thread, which may lag the cell's end."""
-    pipes = [s._fid for s in (sys.stdout, sys.stderr) if getattr(s, "_fid", None) is not None]
+    found = (getattr(stream, "_fid", None) for stream in (sys.stdout, sys.stderr))
+    pipes = [pipe for pipe in found if pipe is not None]
     deadline = time.monotonic() + 0.5
     while pipes and os.name == "posix" and time.monotonic() < deadline:
         if not select.select(pipes, [], [], 0)[0]:
