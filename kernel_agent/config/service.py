@@ -1,7 +1,72 @@
 """The `[service]` table."""
 
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+)
+
 from kernel_agent.config.section import Section
+
+
+class ArtifactSettings(Section):
+    base: str = "."
+    """Only files under this folder of the run count, and their names start from it."""
+    include: list[str] = ["*"]
+    exclude: list[str] = [".*", "__pycache__", "node_modules"]
+    """A glob with no slash matches a file or a folder at any depth."""
+    max_size: PositiveInt = 100_000_000
+    """Bytes of one artifact."""
+    max_count: PositiveInt = 1_000
+    """Artifacts of one run or chat."""
 
 
 class ServiceSettings(Section):
     host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    token: SecretStr | None = None
+    """Unset, one is generated and kept beside the store."""
+    dsn: SecretStr | None = None
+    """A PostgreSQL database. Unset, the store is SQLite and the API's process does the work."""
+    folder: str | None = None
+    """Where the store and the runs' folders go. Unset, in the user's state folder."""
+
+    runtime: str | None = None
+    """`callable`, `langchain`, `crewai` or `custom`. Unset, kernel-agent itself does the runs."""
+    entrypoint: str | None = None
+    """The agent of that runtime, as `module:attr`."""
+    adapter: str | None = None
+    """The class or object that drives a `custom` agent, as `module:attr`."""
+
+    concurrency: PositiveInt = 4
+    """Runs that one worker works on at once."""
+    warm_kernels: NonNegativeInt = 2
+    """Unused kernels that one worker keeps started."""
+    max_waiting: NonNegativeInt = 32
+    """Runs that may wait for a person on one worker without counting towards `concurrency`."""
+    max_idle_chats: NonNegativeInt = 16
+    """Chats whose kernels one worker keeps between messages."""
+    chat_idle: PositiveFloat = 900
+    """Seconds after which an unused chat gives up its kernel."""
+    input_timeout: PositiveFloat = 86_400
+    """Seconds after which a question counts as asked with nobody there."""
+    share_folder: bool = False
+    """True runs everything in the project's folder, or in the gateway's own."""
+    keep_folders: bool = False
+    """True leaves a run's folder in place when the run ends."""
+
+    max_body: PositiveInt = 1_000_000
+    """Bytes of a request."""
+    max_queued: PositiveInt = 1_000
+    """Runs that may wait for a worker."""
+    lease: float = Field(default=30, ge=1, le=86_400)
+    """Seconds of silence after which a worker counts as dead."""
+    max_attempts: PositiveInt = 5
+    """A run fails once it has lost its worker, or found no gateway, this often."""
+    drain: NonNegativeFloat = 30
+    """Seconds that runs get to finish at shutdown, before they go back in the queue."""
+
+    artifacts: ArtifactSettings = Field(default_factory=ArtifactSettings)

@@ -6,11 +6,15 @@ import os
 
 from . import bridge
 
+LEVELS = ("debug", "info", "warning", "error")
 
-def log(message: object) -> None:
-    """Add a line to the run's log."""
+
+def log(message: object, level: str = "info") -> None:
+    """Add a line to the run's log. The levels are debug, info, warning and error."""
+    if level.lower() not in LEVELS:
+        raise ValueError(f"There is no level {level!r}. Use one of: {', '.join(LEVELS)}.")
     if bridge.has_host():
-        bridge.call("log", message=str(message))
+        bridge.call("log", message=str(message), level=level.lower())
     print(message)
 
 
@@ -19,4 +23,4 @@ def artifact(path: str | os.PathLike[str]) -> None:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no file {os.fspath(path)!r}. Write it first.")
     if bridge.has_host():
-        bridge.call("artifact", path=os.path.abspath(path))
+        bridge.call("artifact", path=os.path.realpath(path))

@@ -14,8 +14,9 @@ class Reporting(Hook):
             "artifact": HostCall(self._artifact, recorded=False),
         }
 
-    async def _log(self, run: CellRun, message: str) -> None:
-        self.state.emit(Notice(self.state.secrets.mask(message)))
+    async def _log(self, run: CellRun, message: str, level: str = "info") -> None:
+        text = self.state.secrets.mask(message)
+        self.state.emit(Notice(text, "warning" if level in ("warning", "error") else "info"))
 
     async def _artifact(self, run: CellRun, path: str) -> None:
         name = os.path.relpath(path, self.state.kernel_cwd)

@@ -1,0 +1,40 @@
+"""The kernel's end of a run's folder. The host reads artifacts with the kernel's rights alone."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+
+_MOST_LISTED = 20_000
+_start = os.getcwd()
+
+
+def enter(folder: str) -> str:
+    """Work in this folder, under the one that the kernel started in. Returns its real path."""
+    path = os.path.realpath(os.path.join(_start, folder))
+    os.makedirs(path, exist_ok=True)
+    os.chdir(path)
+    return path
+
+
+def remove(root: str) -> None:
+    os.chdir(_start)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def listing(root: str) -> list[str]:
+    found = (os.path.join(top, name) for top, _, names in os.walk(root) for name in names)
+    paths = (os.path.relpath(path, root) for path in itertools.islice(found, _MOST_LISTED))
+    return [path.replace(os.sep, "/") for path in paths if path.isprintable()]
+
+
+def sizes(root: str, paths: list[str]) -> list[int | None]:
+    """None for what is no readable file of the folder, such as a link that leads out of it."""
+
+    def size(path: str) -> int | None:
+        real = os.path.realpath(os.path.join(root, path))
+        is_ours = real.startswith(os.path.join(root, "")) and os.path.isfile(real)
+        return os.path.getsize(real) if is_ours and os.access(real, os.R_OK) else None
+
+    return [size(path) for path in paths]

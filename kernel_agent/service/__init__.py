@@ -1,0 +1,1 @@
+"""Runs and chats over HTTP, and the daemon. Importing this package loads none of its extras."""

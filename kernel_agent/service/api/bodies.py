@@ -1,0 +1,178 @@
+"""What the API takes and returns."""
+
+import base64
+import binascii
+from datetime import datetime
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+Status = Literal["queued", "running", "waiting_input", "completed", "failed", "cancelled"]
+Level = Literal["debug", "info", "warning", "error"]
+
+
+def _not_blank(given: Any) -> Any:
+    if given is None or (isinstance(given, str) and not given.strip()):
+        raise ValueError("it is empty. Say what you want done")
+    return given
+
+
+def _within_the_folder(name: str) -> str:
+    parts = name.split("/")
+    is_plain = name.isprintable() and not set(name) & set("\\:") and not name.startswith("~")
+    if not is_plain or {"", ".", ".."} & set(parts) or max(len(p.encode()) for p in parts) > 200:
+        raise ValueError("it must be a path within the run's folder, such as data/sales.csv")
+    return str(PurePosixPath(name))
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+class Body(BaseModel):
+    """An unknown field is refused. In particular, none of them is a setting."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewRun(Body):
+    input: Annotated[Any, AfterValidator(_not_blank)] = Field(
+        description="A string, or any JSON but null.", examples=["Count the primes below 1000."]
+    )
+    params: dict[str, Any] | None = Field(None, description="Data for the agent. It sets nothing.")
+
+
+class NewMessage(Body):
+    input: Annotated[Any, AfterValidator(_not_blank)] = Field(
+        validation_alias=AliasChoices("input", "user_input", "message"),
+        description="A string, or any JSON but null. While the chat waits, it is the answer.",
+        examples=["Now plot it."],
+    )
+    params: dict[str, Any] | None = None
+
+
+class Answer(Body):
+    input: str
+    question_id: str | None = Field(None, description="If given, only this question is answered.")
+
+
+class NewLog(Body):
+    message: str = Field(max_length=20_000)
+    level: Annotated[Level, BeforeValidator(_lower)] = "info"
+
+
+class NewArtifact(Body):
+    name: Annotated[str, Field(max_length=1_000), AfterValidator(_within_the_folder)] = Field(
+        validation_alias=AliasChoices("name", "path"), examples=["sales.csv"]
+    )
+    content: str
+    encoding: Literal["utf-8", "base64"] = "utf-8"
+
+    @model_validator(mode="after")
+    def _decodes(self) -> Self:
+        try:
+            self.decoded()
+        except (binascii.Error, ValueError):
+            raise ValueError("`content` is not valid base64") from None
+        return self
+
+    def decoded(self) -> bytes:
+        if self.encoding == "utf-8":
+            return self.content.encode()
+        return base64.b64decode("".join(self.content.split()), validate=True)
+
+
+class Completion(Body):
+    status: Literal["completed", "failed"] = "completed"
+    result_text: str | None = None
+
+
+class Accepted(BaseModel):
+    id: str
+    status: Status
+
+
+class LogLine(BaseModel):
+    level: str
+    message: str
+    time: datetime
+
+
+class Artifact(BaseModel):
+    id: str
+    name: str
+    size: int
+    sha256: str
+    url: str = Field(description="Its download, relative to the service's address.")
+
+
+class Question(BaseModel):
+    id: str
+    kind: Literal["input", "password", "approval"]
+    text: str
+    choices: list[str]
+    code: str = Field(description="The cell that an approval is about.")
+
+
+class RunSummary(Accepted):
+    chat_id: str | None = Field(validation_alias="chat")
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+
+
+class Run(RunSummary):
+    input: Any
+    params: dict[str, Any]
+    result_text: str | None
+    error: str | None
+    exit_reason: str | None
+    usage: dict[str, Any] | None
+    attempts: int = Field(validation_alias="attempt")
+    logs: list[LogLine] = Field(description="The last 1,000. The events have them all.")
+    artifacts: list[Artifact]
+    input_prompt: str | None
+    question: Question | None
+    input_buffer: list[str] = Field(description="All input that was sent, except passwords.")
+
+
+class RunPage(BaseModel):
+    runs: list[RunSummary]
+    next: int | None = Field(description="Pass it as `before`, for the next page.")
+
+
+class NewChat(BaseModel):
+    session_id: str
+
+
+class Message(BaseModel):
+    role: Literal["user", "assistant"]
+    content: str
+    run_id: str
+    time: datetime
+
+
+class ChatState(BaseModel):
+    run_id: str
+    status: Status
+    input_prompt: str | None
+    error: str | None
+
+
+class ChatReply(BaseModel):
+    state: ChatState
+    artifacts: list[Artifact] = Field(description="All of the chat's.")
+    messages: list[Message] = Field(description="Those of this turn.")
+
+
+class Problem(BaseModel):
+    detail: str

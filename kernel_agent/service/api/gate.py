@@ -1,0 +1,76 @@
+"""Let a request in only with the token, and with a body that is small enough and plain JSON."""
+
+import hashlib
+import hmac
+
+from pydantic_core import from_json
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+OPEN_PATHS = ("/health", "/docs", "/redoc", "/openapi.json")
+
+
+class _RefusedError(Exception):
+    """Has a status and a message."""
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str, max_body: int) -> None:
+        self._app, self._max_body = app, max_body
+        self._digest = hashlib.sha256(token.encode()).digest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            self._check_token(scope)
+            body = await self._read(Headers(scope=scope), receive)
+        except _RefusedError as refusal:
+            status, detail = refusal.args
+            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+            return await JSONResponse({"detail": detail}, status, headers)(scope, receive, send)
+        # `curl -d` calls its JSON a form. With a bearer token, no other site's form can get here.
+        others = [header for header in scope["headers"] if header[0] != b"content-type"]
+        scope["headers"] = [*others, (b"content-type", b"application/json")]
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, send)
+
+    def _check_token(self, scope: Scope) -> None:
+        if scope["path"] in OPEN_PATHS and scope["method"] in ("GET", "HEAD"):
+            return
+        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+        digest = hashlib.sha256(token.strip().encode()).digest()
+        if not (hmac.compare_digest(digest, self._digest) and scheme.lower() == "bearer"):
+            raise _RefusedError(401, "Send the service's token as `Authorization: Bearer TOKEN`.")
+
+    async def _read(self, headers: Headers, receive: Receive) -> bytes:
+        body, declared = bytearray(), int(headers.get("content-length", 0))
+        while max(declared, len(body)) <= self._max_body:
+            message = await receive()
+            if message["type"] != "http.request":
+                raise _RefusedError(400, "The request was cut short.")
+            body += message.get("body", b"")
+            if not message.get("more_body") and len(body) <= self._max_body:
+                return _checked(bytes(body).removeprefix(b"\xef\xbb\xbf"))
+        raise _RefusedError(413, f"A body may have {self._max_body:,} bytes (service.max_body).")
+
+
+def _checked(body: bytes) -> bytes:
+    """Python's own parser lets through what no response could hold: NaN, half a character."""
+    try:
+        if body and not _is_finite(from_json(body, allow_inf_nan=False)):
+            raise ValueError("a number is too large")
+    except ValueError as error:
+        raise _RefusedError(422, f"The body is not valid JSON in UTF-8: {error}.") from None
+    return body
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return value not in (float("inf"), float("-inf"))

@@ -1,0 +1,45 @@
+"""Serve the API with uvicorn, beside whatever else the process does."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from kernel_agent.config.service import ServiceSettings
+from kernel_agent.service.api.app import create_app
+from kernel_agent.service.api.context import Context
+from kernel_agent.service.store.base import Store
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The API stays up while the worker drains, so signals are not for it to act on."""
+        yield
+
+
+@asynccontextmanager
+async def serving(
+    store: Store, settings: ServiceSettings, listener: socket.socket
+) -> AsyncIterator[None]:
+    assert settings.token is not None
+    context = Context(store, settings)
+    config = uvicorn.Config(
+        create_app(context, settings.token.get_secret_value()),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=5,
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        context.is_closing = server.should_exit = True
+        store.signals.ring_all()
+        await task

@@ -1,0 +1,72 @@
+"""Choose the agent behind the API: ours, or another framework's, which then runs as a cell."""
+
+import os
+import pprint
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.config.load import parse
+from kernel_agent.errors import ConfigError
+from kernel_agent.service.deployment import Deployment
+
+OURS = "kernel-agent"
+_BUILT_IN = ("callable", "langchain", "crewai")
+_KEYS = ("runtime", "entrypoint", "adapter")
+_REFERENCE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
+
+
+@dataclass(frozen=True)
+class Framework:
+    runtime: str
+    entrypoint: str | None
+    adapter: str | None
+    path: tuple[str, ...]
+    """Folders to import from, where the kernel has them."""
+
+    def __str__(self) -> str:
+        return f"{self.entrypoint or self.adapter} ({self.runtime})"
+
+    def cell(self, given: Any, params: dict[str, Any]) -> str:
+        """The code of one run. The input is in it as a literal."""
+        adapter = f", adapter={self.adapter!r}" if self.adapter else ""
+        arguments = (pprint.pformat(value, sort_dicts=False) for value in (given, params))
+        return (
+            "from kernel_agent.runtime.frameworks import load\n\n"
+            f"load({self.runtime!r}, {self.entrypoint!r}{adapter}, path={self.path!r}).answer(\n"
+            + "".join(f"    {argument},\n" for argument in arguments)
+            + ")"
+        )
+
+
+def find(deployment: Deployment) -> Framework | None:
+    """From `KOSMOS_TOML`, or else `[service]`, or else a kosmos.toml in the project."""
+    project, named = deployment.project, os.environ.get("KOSMOS_TOML", "").strip()
+    table = deployment.service.model_dump(include=set(_KEYS), exclude_none=True)
+    file = Path(named).expanduser().resolve() if named else project / "kosmos.toml"
+    if not named and (table or not file.is_file()):
+        return _checked(table, "[service]", [project]) if table else None
+    try:
+        table = parse(file, file.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}. Check KOSMOS_TOML.") from None
+    agent = table.get("agent")
+    return _checked(agent if isinstance(agent, dict) else table, str(file), [file.parent, project])
+
+
+def _checked(table: dict[str, Any], source: str, path: list[Path]) -> Framework | None:
+    runtime, entrypoint, adapter = (str(table.get(key, "")).strip() or None for key in _KEYS)
+    runtime = "custom" if adapter else (runtime or "").lower()
+    if runtime == OURS:
+        return None
+    if runtime == "custom" and not adapter:
+        adapter, entrypoint = entrypoint, None
+    if runtime not in (*_BUILT_IN, "custom"):
+        known = ", ".join((*_BUILT_IN, "custom", OURS))
+        raise ConfigError(f"In {source}, set `runtime` to one of: {known}.")
+    for key, value in (("adapter", adapter), ("entrypoint", entrypoint)):
+        is_missing = key == "entrypoint" and not (entrypoint or adapter)
+        if is_missing or (value and not _REFERENCE.fullmatch(value)):
+            raise ConfigError(f'In {source}, write `{key} = "module:attr"`, such as "app:agent".')
+    return Framework(runtime, entrypoint, adapter, tuple(dict.fromkeys(map(str, path))))

@@ -1,0 +1,68 @@
+"""Artifacts. Their contents are in the store, so no process needs another's disk."""
+
+import hashlib
+from dataclasses import dataclass
+
+from sqlalchemy import delete, func, insert, select, update
+
+from kernel_agent.service.errors import FullError, NotFoundError
+from kernel_agent.service.store.base import Row, Transaction
+from kernel_agent.service.store.tables import artifacts
+
+_LISTED = [column for column in artifacts.c if column.name != "content"]
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    """Within the run's folder."""
+    name: str
+    content: bytes | None
+    """None if the file is gone."""
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.path.encode(errors="replace")).hexdigest()[:16]
+
+
+def put(tx: Transaction, owner: str, run_id: str | None, file: File, *, sent: bool = False) -> None:
+    """Call this with the owner locked. `sent` marks a client's file, for the kernel to get."""
+    tx.run(delete(artifacts).where(artifacts.c.owner == owner, artifacts.c.id == file.id))
+    if file.content is not None:
+        named = {"owner": owner, "id": file.id, "run": run_id, "path": file.path, "name": file.name}
+        held = {"size": len(file.content), "sha256": hashlib.sha256(file.content).hexdigest()}
+        tx.run(insert(artifacts).values(**named, **held, undelivered=sent, content=file.content))
+
+
+def receive(tx: Transaction, owner: str, run_id: str | None, file: File, most: int) -> Row:
+    others = artifacts.c.owner == owner, artifacts.c.id != file.id
+    if tx.value(select(func.count()).where(*others)) >= most:
+        raise FullError(f"It has {most:,} artifacts, which is service.artifacts.max_count.")
+    put(tx, owner, run_id, file, sent=True)
+    return find(tx, owner, file.id)
+
+
+def listed(tx: Transaction, owner: str, run_id: str | None = None) -> list[Row]:
+    query = select(*_LISTED).where(artifacts.c.owner == owner)
+    rows = tx.all(query if run_id is None else query.where(artifacts.c.run == run_id))
+    return sorted(rows, key=lambda row: row["name"])
+
+
+def find(tx: Transaction, owner: str, id_or_name: str) -> Row:
+    for key in ("id", "name"):
+        if found := [row for row in listed(tx, owner) if row[key] == id_or_name]:
+            return found[0]
+    raise NotFoundError("There is no such artifact.")
+
+
+def content(tx: Transaction, row: Row) -> bytes:
+    this = artifacts.c.owner == row["owner"], artifacts.c.id == row["id"]
+    data: bytes | None = tx.value(select(artifacts.c.content).where(*this))
+    if data is None:
+        raise NotFoundError("There is no such artifact.")
+    return data
+
+
+def mark_delivered(tx: Transaction, row: Row) -> None:
+    same = (artifacts.c[key] == row[key] for key in ("owner", "id", "sha256"))
+    tx.run(update(artifacts).where(*same).values(undelivered=False))

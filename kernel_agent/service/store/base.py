@@ -1,0 +1,114 @@
+"""What SQLite and PostgreSQL each provide: transactions, signals and a queue."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine, Executable, RowMapping
+from sqlalchemy.exc import DBAPIError
+
+from kernel_agent.service.errors import StoreError
+from kernel_agent.service.signals import Signals
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Row = RowMapping
+Take = Callable[[str], Awaitable[None]]
+"""Works on a run, and returns when there is room for another."""
+_DEADLOCK = "40P01"
+
+
+class Transaction(ABC):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.signals: dict[str, str | None] = {}
+
+    def run(self, statement: Executable, rows: list[dict[str, Any]] | None = None) -> int:
+        """Returns how many rows were changed."""
+        return self.connection.execute(statement, rows).rowcount
+
+    def one(self, statement: Executable) -> Row | None:
+        return self.connection.execute(statement).mappings().first()
+
+    def all(self, statement: Executable) -> list[Row]:
+        return list(self.connection.execute(statement).mappings())
+
+    def value(self, statement: Executable) -> Any:
+        return self.connection.scalar(statement)
+
+    def values(self, statement: Executable) -> list[Any]:
+        return list(self.connection.scalars(statement))
+
+    def signal(self, key: str, word: str | None = None) -> None:
+        """It goes out if the transaction commits."""
+        self.signals[key] = word
+
+    def clock(self) -> float:
+        """The time by which leases are judged, the same for every worker."""
+        return time.time()
+
+    @abstractmethod
+    def take_turn(self) -> None:
+        """Wait for every other transaction that has called this."""
+
+    @abstractmethod
+    def enqueue(self, run_id: str, worker: str | None) -> None:
+        """Have a queued run offered to this worker, or to any."""
+
+    @abstractmethod
+    def before_commit(self) -> None: ...
+
+
+class Store(ABC):
+    label: str
+    """Says where the store is, with no secret."""
+
+    def __init__(self, engine: Engine, threads: int) -> None:
+        self._engine = engine
+        self._threads = ThreadPoolExecutor(threads, "kernel-agent-store")
+        self.signals = Signals()
+
+    async def do(
+        self, work: Callable[Concatenate[Transaction, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Do the work in one transaction, on a thread. Once begun, cancelling does not stop it."""
+        loop = asyncio.get_running_loop()
+
+        def transact() -> T:
+            with self._engine.begin() as connection:
+                transaction = self._transaction(connection)
+                result = work(transaction, *args, **kwargs)
+                transaction.before_commit()
+            for key, word in transaction.signals.items():
+                loop.call_soon_threadsafe(self.signals.ring, key, word)
+            return result
+
+        while True:
+            try:
+                return await loop.run_in_executor(self._threads, transact)
+            except DBAPIError as error:
+                if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
+                    cause = str(error.orig).strip().partition("\n")[0].rstrip(".")
+                    raise StoreError(f"The run store ({self.label}) failed: {cause}.") from None
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown)
+        self._engine.dispose()
+
+    @abstractmethod
+    def _transaction(self, connection: Connection) -> Transaction: ...
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Install or upgrade the schema, and start to hear signals."""
+
+    @abstractmethod
+    async def deal(self, worker: str, slots: int, take: Take) -> None:
+        """Offer queued runs to a worker, so many at a time, until cancelled."""
+
+    @abstractmethod
+    async def mend_queue(self) -> None:
+        """Make sure that every queued run will be offered to some worker."""

@@ -1,0 +1,192 @@
+"""Runs and their events, as clients make, read and steer them."""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import delete, func, insert, select, update
+
+from kernel_agent.service.errors import ConflictError, FullError, NotFoundError, TooLargeError
+from kernel_agent.service.signals import news_of, orders_for
+from kernel_agent.service.store import notebooks
+from kernel_agent.service.store.base import Row, Transaction
+from kernel_agent.service.store.tables import ENDED, OPEN, QUEUED, RUNNING, WAITING, events, runs
+
+Record = dict[str, Any]
+"""An event as JSON, with its `type`."""
+APPROVALS = ("allow", "always", "deny")
+_MOST_UNREAD = 100
+_LONGEST_PASSWORD = 7_000
+"""PostgreSQL's signals hold 8,000 bytes."""
+
+
+def log_line(message: str, level: str = "info") -> Record:
+    return {"type": "log", "level": level, "message": message, "time": time.time()}
+
+
+def owner_of(run: Row) -> str:
+    return str(run["chat"] or run["id"])
+
+
+def get(tx: Transaction, run_id: str, *, lock: bool = False) -> Row:
+    query = select(runs).where(runs.c.id == run_id)
+    if (run := tx.one(query.with_for_update() if lock else query)) is None:
+        raise NotFoundError(f"There is no run {run_id}.")
+    return run
+
+
+def status_of(tx: Transaction, run_id: str) -> str:
+    if (status := tx.value(select(runs.c.status).where(runs.c.id == run_id))) is None:
+        raise NotFoundError(f"There is no run {run_id}.")
+    return str(status)
+
+
+def change(tx: Transaction, run: Row, records: Sequence[Record] = (), **values: Any) -> None:
+    """Update a run that is locked, and publish these events and any change of status."""
+    if "status" in values:
+        told = ("status", "result_text", "error", "exit_reason")
+        records = [*records, {"type": "status"} | {k: values[k] for k in told if k in values}]
+    if records:
+        numbered = enumerate(records, run["events"] + 1)
+        rows = [{"run": run["id"], "number": n, "type": r["type"], "data": r} for n, r in numbered]
+        tx.run(insert(events), rows)
+        values["events"] = rows[-1]["number"]
+        tx.signal(news_of(run["id"]))
+    if values:
+        tx.run(update(runs).where(runs.c.id == run["id"]).values(values))
+
+
+def end(tx: Transaction, run: Row, outcome: Mapping[str, Any]) -> None:
+    change(tx, run, **outcome, worker=None, question=None, ending=None, finished=time.time())
+
+
+def earlier(
+    tx: Transaction, key: str | None, chat: str | None, given: Any, params: Any
+) -> Row | None:
+    """The run that this request has made already. Call `take_turn` first."""
+    run = tx.one(select(runs).where(runs.c.key == _digest(key, chat))) if key else None
+    if run is not None and (run["input"], run["params"]) != (given, params):
+        raise ConflictError("That Idempotency-Key was used for another request. Send a new one.")
+    return run
+
+
+def _digest(key: str, chat: str | None) -> str:
+    return hashlib.sha256(json.dumps([key, chat]).encode()).hexdigest()
+
+
+def create(
+    tx: Transaction, given: Any, params: Any, key: str | None, most: int, chat: Row | None = None
+) -> Row:
+    tx.take_turn()
+    chat_id = chat["id"] if chat else None
+    if (run := earlier(tx, key, chat_id, given, params)) is not None:
+        return run
+    if tx.value(select(func.count()).where(runs.c.status == QUEUED)) >= most:
+        raise FullError(f"{most:,} runs are queued, which is service.max_queued. Try again later.")
+    run_id = uuid.uuid4().hex
+    named = {"id": run_id, "chat": chat_id, "key": _digest(key, chat_id) if key else None}
+    fresh = {"input_buffer": [], "unread": [], "attempt": 0, "losses": 0, "events": 0}
+    asked = {"input": given, "params": params, "status": QUEUED, "created": time.time()}
+    tx.run(insert(runs).values(named | fresh | asked))
+    tx.enqueue(run_id, chat["worker"] if chat else None)
+    return get(tx, run_id)
+
+
+def page(tx: Transaction, status: str | None, before: int | None, most: int) -> list[Row]:
+    """The newest first."""
+    names = ("number", "id", "chat", "status", "created", "started", "finished")
+    query = select(*(runs.c[name] for name in names)).order_by(runs.c.number.desc())
+    if status is not None:
+        query = query.where(runs.c.status == status)
+    if before is not None:
+        query = query.where(runs.c.number < before)
+    return tx.all(query.limit(most))
+
+
+def counts(tx: Transaction) -> dict[str, int]:
+    found = tx.all(select(runs.c.status, func.count().label("n")).group_by(runs.c.status))
+    return dict.fromkeys((*OPEN, *ENDED), 0) | {row["status"]: row["n"] for row in found}
+
+
+def queued_since(tx: Transaction) -> float | None:
+    oldest: float | None = tx.value(select(func.min(runs.c.created)).where(runs.c.status == QUEUED))
+    return oldest
+
+
+def events_after(tx: Transaction, run_id: str, number: int, most: int) -> tuple[list[Row], bool]:
+    """Also says whether no more will come."""
+    run = tx.one(select(runs.c.status, runs.c.events).where(runs.c.id == run_id))
+    if run is None:
+        return [], True
+    later = select(events).where(events.c.run == run_id, events.c.number > number)
+    found = tx.all(later.order_by(events.c.number).limit(most))
+    return found, run["status"] in ENDED and number + len(found) >= run["events"]
+
+
+def logs(tx: Transaction, run_id: str, most: int) -> list[Record]:
+    """The latest ones, oldest first."""
+    lines = select(events.c.data).where(events.c.run == run_id, events.c.type == "log")
+    return tx.values(lines.order_by(events.c.number.desc()).limit(most))[::-1]
+
+
+def publish(tx: Transaction, run_id: str, record: Record) -> None:
+    change(tx, get(tx, run_id, lock=True), [record])
+
+
+def answer(tx: Transaction, run_id: str, text: str, question_id: str | None = None) -> None:
+    """Answer the open question, or keep the text for the next plain one."""
+    run = get(tx, run_id, lock=True)
+    question, is_open = run["question"] or {}, run["status"] == WAITING
+    if run["status"] in ENDED:
+        raise ConflictError(f"The run is {run['status']}, so it takes no input.")
+    if question_id is not None and not (is_open and question["id"] == question_id):
+        raise ConflictError("That question is no longer open.")
+    buffer = [*run["input_buffer"], text]
+    if question.get("kind") == "password":
+        if not is_open:  # This may be the password again, which must not be kept for later.
+            raise ConflictError("The run is not waiting for input. Send it when it asks again.")
+        if len(json.dumps(text)) > _LONGEST_PASSWORD:
+            raise TooLargeError(f"A password may have {_LONGEST_PASSWORD:,} ASCII characters.")
+        change(tx, run, status=RUNNING)
+        tx.signal(orders_for(question["id"]), text)
+    elif is_open:
+        if question["kind"] == "approval" and text not in APPROVALS:
+            raise ConflictError(f"The run asks for approval. Send one of: {', '.join(APPROVALS)}.")
+        change(tx, run, status=RUNNING, question=None, answer=text, input_buffer=buffer)
+        tx.signal(orders_for(question["id"]))
+    elif len(run["unread"]) >= _MOST_UNREAD:
+        raise FullError(f"The run has {_MOST_UNREAD} inputs that it has not asked for yet.")
+    else:
+        change(tx, run, unread=[*run["unread"], text], input_buffer=buffer)
+
+
+def ask_to_end(tx: Transaction, run_id: str, outcome: Mapping[str, Any]) -> None:
+    """A run that a worker has is ended by that worker, once its kernel has stopped."""
+    run = get(tx, run_id, lock=True)
+    settled = run["status"] if run["status"] in ENDED else (run["ending"] or {}).get("status")
+    if settled is not None:
+        if settled != outcome["status"]:
+            raise ConflictError(f"The run is already {settled}.")
+    elif run["worker"] is None:
+        end(tx, run, outcome)
+    else:
+        change(tx, run, ending=dict(outcome))
+        tx.signal(orders_for(run_id))
+
+
+def remove(tx: Transaction, run_id: str) -> None:
+    run = get(tx, run_id, lock=True)
+    if run["chat"] is not None:
+        raise ConflictError(f"The run is a message of the chat {run['chat']}. Delete the chat.")
+    if run["status"] not in ENDED:
+        raise ConflictError(f"The run is {run['status']}. Cancel it first.")
+    erase(tx, run_id, [run_id])
+
+
+def erase(tx: Transaction, owner: str, run_ids: list[str]) -> None:
+    tx.run(delete(runs).where(runs.c.id.in_(run_ids)))
+    tx.run(delete(events).where(events.c.run.in_(run_ids)))
+    notebooks.erase(tx, owner)

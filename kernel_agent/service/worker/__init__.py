@@ -1,0 +1,1 @@
+"""The worker: it takes runs from the store, and does each in a kernel of its own."""

@@ -1,0 +1,40 @@
+"""The service's end of `rt.log`, `rt.artifact` and `current_run.info`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernel_agent.service.store import chats
+from kernel_agent.service.store.base import Row, Store
+from kernel_agent.service.worker.recorder import Recorder
+from kernel_agent.session.hooks import CellRun, Hook, HostCall
+
+_LONGEST_LINE = 20_000
+
+
+class RunCalls(Hook):
+    """It must come before the session's own `Reporting`."""
+
+    def __init__(self, recorder: Recorder, store: Store, run: Row) -> None:
+        super().__init__(recorder.state)
+        self._recorder, self._store, self._run = recorder, store, run
+
+    def host_calls(self) -> Mapping[str, HostCall]:
+        calls = {"log": self._log, "artifact": self._artifact, "current_run": self._about}
+        return {name: HostCall(call, recorded=False) for name, call in calls.items()}  # type: ignore[arg-type]
+
+    async def _log(self, run: CellRun, message: str, level: str = "info") -> None:
+        self._recorder.log(self.state.secrets.mask(str(message))[:_LONGEST_LINE], str(level))
+
+    async def _artifact(self, run: CellRun, path: str) -> None:
+        self._recorder.files.add(path)
+
+    async def _about(self, run: CellRun) -> dict[str, Any]:
+        run_id, chat_id = self._run["id"], self._run["chat"]
+        said = await self._store.do(chats.messages, chat_id) if chat_id else []
+        earlier = [{k: m[k] for k in ("role", "content")} for m in said if m["run_id"] != run_id]
+        return {
+            "id": run_id,
+            "chat_id": chat_id,
+            "params": self._run["params"],
+            "messages": earlier,
+        }

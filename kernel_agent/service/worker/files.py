@@ -1,0 +1,142 @@
+"""Carry a run's artifacts between its kernel's folder and the store."""
+
+import base64
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from pathlib import PurePath, PurePosixPath
+
+from kernel_agent.errors import KernelError
+from kernel_agent.events import CellStatus
+from kernel_agent.service.store import artifacts
+from kernel_agent.service.store.artifacts import File
+from kernel_agent.service.store.base import Row, Store
+from kernel_agent.service.worker.station import NOTEBOOK_PREFIX, Station
+from kernel_agent.session.hooks import CellRun
+
+_PIECE = 2_000_000
+"""Well under the 10 MB at which a gateway closes the socket."""
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """A glob with no slash fits any part of the name. One with a slash fits from its start."""
+    parts = name.split("/")
+    leads = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns):
+        forms = {pattern, pattern.replace("**/", "")}
+        if any(fnmatchcase(c, f) for f in forms for c in (leads if "/" in pattern else parts)):
+            return True
+    return False
+
+
+class Files:
+    def __init__(self, station: Station, store: Store, owner: str, warn: Callable[[str], None]):
+        self._state, self._placing = station.state, station.placing
+        self._store, self._owner, self._warn = store, owner, warn
+        self._service = station.state.settings.service
+        self._stored: set[str] = set()
+        self._named: set[str] = set()
+        self._touched: set[str] = set()
+        self._may_have_missed = False
+        self.left_behind = False
+        """Whether the folder has an artifact that the store lacks."""
+
+    async def deliver(self, *, is_resumed: bool) -> None:
+        """Give the kernel what clients have sent, and what an earlier kernel wrote elsewhere."""
+        rows = await self._store.do(artifacts.listed, self._owner)
+        self._stored = {row["path"] for row in rows}
+        self._may_have_missed = is_resumed
+        shared = self._service.share_folder
+        if not rows or (shared and self._state.settings.safety.mode == "plan"):
+            return
+        for row, size in zip(rows, await self._sizes([row["path"] for row in rows]), strict=True):
+            # In a shared folder, a client's file must not replace one of the project's.
+            if size is None or (row["undelivered"] and not shared):
+                try:
+                    await self._write(row)
+                except KernelError as error:
+                    self._warn(f"{row['name']} could not be put in the run's folder: {error}")
+
+    async def _write(self, row: Row) -> None:
+        content = await self._store.do(artifacts.content, row)
+        for offset in range(0, len(content) or 1, _PIECE):
+            await self._state.kernel.call(
+                "transfer.write_piece",
+                path=f"{self._placing.root}/{row['path']}",
+                offset=offset,
+                data=base64.b64encode(content[offset : offset + _PIECE]).decode(),
+                last=offset + _PIECE >= len(content),
+            )
+        await self._store.do(artifacts.mark_delivered, row)
+
+    def add(self, real_path: str) -> None:
+        """Make a file an artifact, whatever the globs say."""
+        path, root = PurePath(real_path), self._placing.root
+        if not path.is_relative_to(root) or ".." in path.parts:
+            raise ValueError(f"{real_path} is outside the run's folder. Copy it to {root} first.")
+        self._named.add(relative := path.relative_to(root).as_posix())
+        self._touched.add(relative)
+
+    def _name(self, path: str) -> str | None:
+        """None if the file is no artifact."""
+        settings, file = self._service.artifacts, PurePosixPath(path)
+        is_under_base = file.is_relative_to(settings.base)
+        name = str(file.relative_to(settings.base)) if is_under_base else path
+        if path in self._named or path in self._stored:
+            return name
+        if not is_under_base or PurePath(path).is_absolute() or NOTEBOOK_PREFIX in file.name:
+            return None
+        is_wanted = matches(name, settings.include) and not matches(name, settings.exclude)
+        return name if is_wanted else None
+
+    def note(self, run: CellRun) -> None:
+        effects = run.report.get("effects") or {}
+        self._touched.update(effects.get("files_written", ()), effects.get("files_deleted", ()))
+        self._may_have_missed |= run.kernel_lost or run.status is CellStatus.UNKNOWN
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._touched) or self._may_have_missed
+
+    async def next_changes(self) -> list[File]:
+        """A batch of the artifacts that have changed. The kernel must be idle."""
+        if self._may_have_missed and not self._service.share_folder:
+            listing = await self._state.kernel.call("run_folder.listing", root=self._placing.root)
+            self._touched.update(listing)
+        self._may_have_missed = False
+        named = {path: name for path in sorted(self._touched) if (name := self._name(path))}
+        self._touched, settings = set(named), self._service.artifacts
+        files: list[File] = []
+        refused, room = [], 10 * _PIECE
+        for (path, name), size in zip(named.items(), await self._sizes(list(named)), strict=True):
+            is_extra = path not in self._stored and len(self._stored) >= settings.max_count
+            if size is not None and size <= settings.max_size and not is_extra:
+                files.append(File(path, name, await self._read(path, size)))
+                self._stored.add(path)
+                room -= size
+            else:
+                refused += [] if size is None else [name]
+                files += [File(path, name, None)] if path in self._stored else []
+                self._stored.discard(path)
+            self._touched.remove(path)
+            if room <= 0:
+                break
+        if refused:
+            self.left_behind = True
+            more = f" and {len(refused) - 1:,} more" if refused[1:] else ""
+            self._warn(
+                f"Not stored, being past service.artifacts.max_size or max_count: {refused[0]}"
+                f"{more}. The folder {self._placing.root} is kept."
+            )
+        return files
+
+    async def _sizes(self, paths: list[str]) -> list[int | None]:
+        call = self._state.kernel.call
+        return await call("run_folder.sizes", root=self._placing.root, paths=paths) if paths else []
+
+    async def _read(self, path: str, size: int) -> bytes:
+        call, file = self._state.kernel.call, f"{self._placing.root}/{path}"
+        pieces = [
+            await call("transfer.read_piece", path=file, offset=at, size=min(_PIECE, size - at))
+            for at in range(0, size, _PIECE)
+        ]
+        return b"".join(map(base64.b64decode, pieces))
