@@ -95,7 +95,7 @@ class Sandbox:
             variables = Secrets(settings).kernel_environment()
             link = open_kernel(settings, cwd, variables, lambda event: None, wrap).link
             there = self._given if self.remote else cwd
-            self._kernel = LentKernel(link, settings.kernel, there and os.fspath(there))
+            self._kernel = LentKernel(link, settings.kernel, os.fspath(there) if there else None)
             ending.push_async_callback(self._stop)
             await self._kernel.ready()
             self._ending = ending.pop_all()

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from kernel_agent.config.models import LOCAL_PROVIDER
 from kernel_agent.config.section import Section
 from kernel_agent.config.settings import SessionSettings
 from kernel_agent.context.history import History
-from kernel_agent.errors import ContextOverflowError, ModelError
+from kernel_agent.errors import ConfigError, ContextOverflowError, KernelAgentError, ModelError
 from kernel_agent.events import Emit, Event, ExitReason, TurnFinished, TurnResult
 from kernel_agent.messages import Reply, Request
 from kernel_agent.models import open_model
@@ -30,14 +31,26 @@ from kernel_agent.session.features import FEATURES
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.models import Models
+from kernel_agent.session.plugins.hook import GROUP
 from kernel_agent.session.state import SessionState
+
+
+class _Options(Section):
+    plugins: list[str] = []
+    """All others are off, since a plugin acts on the host, outside the sandbox."""
 
 
 class WhiteBoxAgent(Agent):
     def __init__(self, config: AgentConfig, loaded: Loaded | None = None) -> None:
         super().__init__(config, loaded)
-        checked(Section, config.options, "the options of kernel-agent")
-        self._settings = config.over(self.loaded.settings)
+        wanted = checked(_Options, config.options, "the agent's options").plugins
+        settings, installed = config.over(self.loaded.settings), entry_points(group=GROUP).names
+        if unknown := set(wanted) - installed:
+            raise ConfigError(
+                f"There is no plugin `{min(unknown)}`. Use any of: {', '.join(sorted(installed))}."
+            )
+        plugins = {n: settings.plugins.get(n, {}) | {"enabled": n in wanted} for n in installed}
+        self._settings = settings.model_copy(update={"plugins": plugins})
         endpoint = resolve(self._settings)
         # The embedded model takes gigabytes and seconds to load, so all episodes share one.
         self._shared = open_model(endpoint) if endpoint.provider == LOCAL_PROVIDER else None
@@ -59,6 +72,7 @@ class WhiteBoxAgent(Agent):
             state = self._open(sandbox, free_name(path), conversation.system)
             try:
                 state.notebook.claim()
+                await state.open()
                 await state.ready()
                 for cell in as_cells(conversation.earlier):
                     state.notebook.append(cell)
@@ -88,8 +102,13 @@ class WhiteBoxAgent(Agent):
         notebook = Notebook(path, missing_ok=True)
         state = SessionState(loaded, sandbox.host_folder, notebook, named=True)
         state.kernel, state.models = sandbox.kernel, _EpisodeModels(state, self._shared)
+        state.take_turn = _refuse_turn
         state.hooks += [*(feature(state) for feature in FEATURES), _Instructions(state, system)]
         return state
+
+
+async def _refuse_turn(prompt: str) -> None:
+    raise KernelAgentError("An episode has one turn.")
 
 
 class _Instructions(Hook):

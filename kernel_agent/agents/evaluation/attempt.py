@@ -11,7 +11,7 @@ from kernel_agent.agents.sandbox import Sandbox
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import ExitReason
-from kernel_agent.messages import AssistantMessage, UserMessage
+from kernel_agent.messages import AssistantMessage, Message, UserMessage
 from kernel_agent.notebook.store import Notebook
 
 _FINISHED = (None, ExitReason.ANSWERED, ExitReason.SUBMITTED)
@@ -43,15 +43,15 @@ async def make_attempt(
         variables = {"output": result.output}
         limit = settings.kernel.cell_timeout
         done = await sandbox.run(task.check, variables=variables, timeout=limit)
-        reason = f"The check failed. {_last_line(done.stderr)}" if done.exit_code else ""
-    elif not stopped and scoring.matches(result.output, task.expect, task.prompt, task.tolerance):
-        reason = ""
+        passed, reason = not done.exit_code, f"The check failed. {_last_line(done.stderr)}"
+    elif stopped:
+        passed, reason = False, ""
     else:
-        reason = "" if stopped else f"It answered: {scoring.stated(result.output)[:200]}"
-        reason = reason or why_stopped
-        stopped = False
-    attempt.passed, attempt.scored = not reason, True
-    attempt.reason = secrets.mask(f"{why_stopped} {reason}" if reason and stopped else reason)
+        passed = scoring.matches(result.output, task.expect, task.prompt, task.tolerance)
+        reason = f"It answered: {scoring.stated(attempt.output)[:200]}"
+    attempt.passed, attempt.scored = passed, True
+    if not passed:
+        attempt.reason = secrets.mask(f"{why_stopped if stopped else ''} {reason}".strip())
 
 
 async def _set_up(task: Task, source: Path, sandbox: Sandbox) -> None:
@@ -85,7 +85,7 @@ def _write_notebook(path: Path, prompt: str, result: AgentResult, secrets: Secre
     notebook = Notebook(path, missing_ok=True)
     notebook.claim()
     try:
-        brief = [UserMessage(prompt), AssistantMessage(secrets.mask(result.output))]
+        brief: list[Message] = [UserMessage(prompt), AssistantMessage(secrets.mask(result.output))]
         for cell in as_cells(said or brief):
             notebook.append(cell)
         notebook.flush()

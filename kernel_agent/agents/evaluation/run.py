@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import shutil
 import tempfile
 import time
@@ -27,6 +26,7 @@ from kernel_agent.session.titles import slug
 log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "eval-results"
+_NOTEBOOK = "attempt.ipynb"
 _OUTAGE = 3
 """Attempts in a row that the model or the kernel fails, after which the rest are not tried."""
 
@@ -104,11 +104,8 @@ class Run:
     async def _attempt(self, task: Task, repeat: int, slot: Path, hidden: list[Path]) -> Attempt:
         attempt = Attempt(task.id, repeat, self.tasks.digests[task.id])
         name = slug(task.id, words=20) + (f"-r{repeat}" if repeat > 1 else "")
-        kept = free_name(self.results.folder / name)
-        kept.mkdir()
-        notebook, started = kept / "attempt.ipynb", time.monotonic()
-        place = Path(tempfile.mkdtemp(prefix="", dir=slot))
-        sandbox = self._sandbox(place, hidden, notebook)
+        place, started = Path(tempfile.mkdtemp(prefix="", dir=slot)), time.monotonic()
+        sandbox = self._sandbox(place, hidden)
         try:
             async with sandbox:
                 await make_attempt(attempt, task, self.tasks.folder, sandbox, self.agent)
@@ -124,16 +121,16 @@ class Run:
             attempt.reason = Secrets(self.loaded.settings).mask(text)
             self._failures += isinstance(error, ModelError | KernelError)
         finally:
-            _keep(place, kept)
+            notebook = _keep(place, free_name(self.results.folder / name)) / _NOTEBOOK
         attempt.seconds = round(time.monotonic() - started, 1)
         if notebook.exists():
             attempt.notebook = notebook.relative_to(self.results.folder).as_posix()
         self.results.add(attempt)
         return attempt
 
-    def _sandbox(self, place: Path, hidden: list[Path], notebook: Path) -> Sandbox:
+    def _sandbox(self, place: Path, hidden: list[Path]) -> Sandbox:
         (place / "work").mkdir()
-        settings = self.loaded.settings
+        settings, notebook = self.loaded.settings, place / _NOTEBOOK
         if settings.gateway.url:
             return Sandbox(notebook=notebook, loaded=self.loaded)
         # With a temp folder of its own, a kernel can't leave notes in the shared one.
@@ -144,11 +141,10 @@ class Run:
         return Sandbox(place / "work", hidden=hidden, notebook=notebook, loaded=loaded)
 
 
-def _keep(place: Path, kept: Path) -> None:
-    """Move the attempt's files beside its notebook, and out of the next attempt's sight."""
-    with suppress(OSError):
-        if not (place / "work").is_symlink() and os.listdir(place / "work"):
-            shutil.move(place / "work", kept / "files")
+def _keep(place: Path, kept: Path) -> Path:
+    """Move the notebook and its files together, out of the next attempt's sight."""
+    shutil.rmtree(place / "temp", ignore_errors=True)
+    with suppress(OSError):  # Across disks, such a file as a socket stays behind.
+        shutil.move(place, kept)
     shutil.rmtree(place, ignore_errors=True)
-    with suppress(OSError):
-        kept.rmdir()  # If it is empty.
+    return kept

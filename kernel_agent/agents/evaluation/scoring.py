@@ -9,7 +9,7 @@ from typing import Any
 
 _LABELLED = re.compile(r"\banswer[*_`]*\s*[:：][*_`]*\s*(.+)", re.IGNORECASE)
 _NUMBER = re.compile(
-    r"(?<![\w.])(?:-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?",
+    r"(?<![\w.])(?:-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -50,6 +50,8 @@ def _numbers(text: str) -> set[Decimal]:
 
 def _as_number(value: Any) -> Decimal | None:
     text = str(value).strip()
+    if re.match(r"0\d", text):
+        return None  # A code, such as 007.
     return next(iter(_numbers(text)), None) if _NUMBER.fullmatch(text) else None
 
 

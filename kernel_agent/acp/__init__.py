@@ -1,0 +1,1 @@
+"""Our agent over the Agent Client Protocol, for editors. See docs/acp.md."""

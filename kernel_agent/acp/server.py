@@ -1,0 +1,191 @@
+"""The protocol's methods. A session's id is its notebook's, so it outlasts this process."""
+
+import asyncio
+import signal
+import sys
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import Client, RequestError, schema
+
+from kernel_agent import __version__
+from kernel_agent.acp.thread import Thread
+from kernel_agent.config import folders
+from kernel_agent.config.load import load
+from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
+from kernel_agent.events import Notice
+from kernel_agent.notebook.store import Notebook
+from kernel_agent.session import catalog
+from kernel_agent.session.asynchronous import AsyncSession
+
+_INVALID, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
+_LONGEST_MESSAGE = 100_000_000
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Clients show an error's message, so ours goes there."""
+    try:
+        yield
+    except KernelAgentError as error:
+        code = _INVALID if isinstance(error, ConfigError) else _INTERNAL
+        raise RequestError(code, str(error)) from None
+
+
+class Server:
+    def __init__(self, cwd: Path, config: str | None, options: Mapping[str, Any]) -> None:
+        self._cwd, self._config, self._options = cwd, config, options
+        self._threads: dict[str, Thread] = {}
+        self._forms = False
+
+    def on_connect(self, client: Client) -> None:
+        self._client = client
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        asking = client_capabilities and client_capabilities.elicitation
+        self._forms = bool(asking and asking.form)
+        able = {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+        }
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_capabilities=schema.AgentCapabilities.model_validate(able),
+            agent_info=schema.Implementation(
+                name="kernel-agent", title="Kernel Agent", version=__version__
+            ),
+            auth_methods=[],
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        thread = await self._open(uuid.uuid4().hex, None, cwd, mcp_servers)
+        thread.announce_soon()
+        return schema.NewSessionResponse(session_id=thread.id, modes=thread.modes)
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        thread = await self._reopen(session_id, cwd, mcp_servers)
+        with _explained():
+            await thread.replay()
+        thread.announce_soon()
+        return schema.LoadSessionResponse(modes=thread.modes)
+
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        thread = await self._reopen(session_id, cwd, mcp_servers)
+        thread.announce_soon()
+        return schema.ResumeSessionResponse(modes=thread.modes)
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        folder = cwd or str(self._cwd)
+        found = [
+            schema.SessionInfo(
+                session_id=name, cwd=folder, title=e.title, updated_at=e.modified.isoformat()
+            )
+            for name, e in (await asyncio.to_thread(self._saved, folder)).items()
+        ]
+        return schema.ListSessionsResponse(sessions=found)
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        thread = self._thread(session_id)
+        del self._threads[session_id]
+        with _explained():
+            await thread.close()
+
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        with _explained():
+            await self._thread(session_id).set_mode(mode_id)
+
+    async def prompt(
+        self, session_id: str, prompt: Sequence[Any], **_: Any
+    ) -> schema.PromptResponse:
+        thread = self._thread(session_id)
+        with _explained():
+            try:
+                return schema.PromptResponse(stop_reason=await thread.prompt(prompt))
+            except KernelAgentError as error:
+                error.args = (thread.state.secrets.mask(str(error)),)
+                await thread.flush()
+                raise
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if thread := self._threads.get(session_id):
+            thread.cancel()
+
+    async def aclose(self) -> None:
+        threads, self._threads = self._threads.values(), {}
+        await asyncio.gather(*(thread.close() for thread in threads), return_exceptions=True)
+
+    def _thread(self, name: str) -> Thread:
+        if name not in self._threads:
+            raise RequestError(_NOT_FOUND, f"No session {name} is open. Load it, or start one.")
+        return self._threads[name]
+
+    def _saved(self, cwd: str) -> dict[str, catalog.Entry]:
+        """Of two copies of a notebook, the newer one counts."""
+        found: dict[str, catalog.Entry] = {}
+        with _explained():
+            folder = _folder(cwd)
+            for entry in catalog.sessions(
+                load(folder, self._config, self._options).settings, folder
+            ):
+                with suppress(NotebookError, KeyError):
+                    found.setdefault(str(Notebook(entry.path).meta["id"]), entry)
+        return found
+
+    async def _reopen(self, name: str, cwd: str, servers: Sequence[Any] | None) -> Thread:
+        if name in self._threads:
+            return self._threads[name]
+        if (entry := (await asyncio.to_thread(self._saved, cwd)).get(name)) is None:
+            raise RequestError(_NOT_FOUND, f"No notebook in {cwd} has the session {name}.")
+        return await self._open(name, entry.path, cwd, servers)
+
+    async def _open(
+        self, name: str, path: Path | None, cwd: str, servers: Sequence[Any] | None
+    ) -> Thread:
+        with _explained():
+            session = AsyncSession(path, cwd=_folder(cwd), config=self._config, **self._options)
+            state = session._state
+            if path is None:
+                state.notebook.note(id=name)
+            if servers:
+                names = ", ".join(server.name for server in servers)
+                text = f"The editor's MCP servers ({names}) are not used. List them in .mcp.json."
+                state.emit(Notice(text, "warning"))
+            await session.__aenter__()
+        thread = self._threads[name] = Thread(name, session, self._client, forms=self._forms)
+        return thread
+
+
+def _folder(cwd: str) -> Path:
+    if not Path(cwd).is_absolute() or not Path(cwd).is_dir():
+        raise ConfigError(f"There is no folder {cwd} to work in. Give an absolute path.")
+    return folders.working_folder(cwd)
+
+
+async def serve(cwd: Path, config: str | None, options: Mapping[str, Any]) -> None:
+    """Until standard input ends, or a signal comes. Then every notebook is saved."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    reader, writer = await acp.stdio_streams(limit=_LONGEST_MESSAGE)
+    if sys.platform != "win32":  # There, the SDK itself writes to `sys.stdout`.
+        sys.stdout = sys.stderr  # A plugin's `print` must not break the protocol.
+    server = Server(cwd, config, options)
+    try:
+        # Older versions of the SDK count closing and resuming as unstable.
+        await acp.run_agent(cast(acp.Agent, server), writer, reader, use_unstable_protocol=True)
+    finally:
+        await server.aclose()
