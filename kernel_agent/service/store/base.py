@@ -55,8 +55,8 @@ class Transaction(ABC):
         """Wait for every other transaction that has called this."""
 
     @abstractmethod
-    def enqueue(self, run_id: str, worker: str | None) -> None:
-        """Have a queued run offered to this worker, or to any."""
+    def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
+        """Have a queued run offered to this worker, or to any. `first` passes newer runs."""
 
     @abstractmethod
     def before_commit(self) -> None: ...

@@ -110,7 +110,7 @@ def _requeue(tx: Transaction, run: Row, why: str, most_losses: int | None) -> No
     else:
         said = runs.log_line(f"{why} The run is back in the queue.", "warning")
         runs.change(tx, run, [said], status=t.QUEUED, worker=None, losses=losses)
-        tx.enqueue(run["id"], None)
+        tx.enqueue(run["id"], None, first=True)
     if run["chat"] is not None:
         tx.run(update(t.chats).where(t.chats.c.id == run["chat"]).values(worker=None))
     tx.signal(orders_for(run["id"]))

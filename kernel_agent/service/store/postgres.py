@@ -51,10 +51,11 @@ class _Transaction(Transaction):
     def take_turn(self) -> None:
         self.value(select(func.pg_advisory_xact_lock(_TURN)))
 
-    def enqueue(self, run_id: str, worker: str | None) -> None:
+    def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
         self._jobs.configure_task(
             _TASK,
             queue=f"{_QUEUE}.{worker}" if worker else _QUEUE,
+            priority=int(first),
             connection=self.connection.connection.driver_connection,
         ).defer(run=run_id)
 

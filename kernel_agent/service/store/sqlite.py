@@ -22,7 +22,7 @@ class _Transaction(Transaction):
     def take_turn(self) -> None:
         """They all run on one thread."""
 
-    def enqueue(self, run_id: str, worker: str | None) -> None:
+    def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
         self.signal(QUEUE)
 
     def before_commit(self) -> None:

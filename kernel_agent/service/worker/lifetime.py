@@ -68,6 +68,8 @@ class _Worker:
     async def live(self) -> None:
         site, lease = self._site, self._service.lease
         heart = asyncio.create_task(self._beat())
+        with suppress(StoreError):
+            await self._mend()  # Runs that were begun go before those that were not.
         chores = [
             asyncio.create_task(
                 self._store.deal(site.worker, self._service.concurrency, self._take)

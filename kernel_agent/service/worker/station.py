@@ -129,10 +129,10 @@ class Station(AsyncSession):
         if remove_folder:
             await asyncio.to_thread(shutil.rmtree, self._cwd, ignore_errors=True)
         else:
-            self._remove_notebooks(self.path.name)
+            self._remove_notebooks(self.path.stem)
 
     def _remove_notebooks(self, name: str | None = None) -> None:
-        """With their locks and journals. The store has the notebook."""
+        """With their locks, journals and plans. The store has the notebook."""
         for file in self._cwd.glob(f".*{(name or NOTEBOOK_PREFIX + self.folder)[1:]}*"):
             with suppress(OSError):
                 file.unlink()
