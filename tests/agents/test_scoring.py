@@ -27,6 +27,7 @@ PROMPT = "How many were sold in 2023?"
         ("Answer: a, B", ["a", "b"]),
         ('{\n "a": [1, 2.501]\n}', {"a": [1, 2.5]}),
         ("Answer: 0", 0),
+        ("Here is my answer:\n\n```text\n42\n```", 42),
     ],
 )
 def test_right_answer_passes(reply, expect):

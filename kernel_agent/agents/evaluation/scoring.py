@@ -16,9 +16,8 @@ _NUMBER = re.compile(
 
 def stated(output: str) -> str:
     """What follows the last `Answer:`, or else the first line."""
-    labelled = _LABELLED.findall(output)
-    lines = (line for line in output.splitlines() if line.strip() and not line.startswith("```"))
-    return str(labelled[-1] if labelled else next(lines, "")).strip()
+    lines = [x for x in output.splitlines() if not re.fullmatch(r"\s*((```|~~~)\w*\s*)?", x)]
+    return str((_LABELLED.findall("\n".join(lines))[-1:] or lines or [""])[0]).strip()
 
 
 def matches(output: str, expect: Any, prompt: str = "", tolerance: float | None = None) -> bool:
