@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kernel_agent.messages import Usage
     from kernel_agent.session.asynchronous import AsyncSession
     from kernel_agent.session.blocking import Session
+    from kernel_agent.session.reproduce import export_async, export_notebook, replay, replay_async
     from kernel_agent.session.undo import Undoable, UndoResult
 
 __version__ = "0.1.0"
@@ -22,6 +23,10 @@ __all__ = [
     "UndoResult",
     "Undoable",
     "Usage",
+    "export_async",
+    "export_notebook",
+    "replay",
+    "replay_async",
 ]
 
 # Loaded on use: a re-run notebook imports `kernel_agent.runtime`, and needs none of these.
@@ -35,6 +40,10 @@ _HOMES = {
     "UndoResult": "session.undo",
     "Undoable": "session.undo",
     "Usage": "messages",
+    "export_async": "session.reproduce",
+    "export_notebook": "session.reproduce",
+    "replay": "session.reproduce",
+    "replay_async": "session.reproduce",
 }
 
 

@@ -50,7 +50,14 @@ def main(args: argparse.Namespace) -> int:
     return run_turn(args, prompt, args.session)
 
 
-def run_turn(args: argparse.Namespace, prompt: str, path: str | os.PathLike[str] | None) -> int:
+def run_turn(
+    args: argparse.Namespace,
+    prompt: str,
+    path: str | os.PathLike[str] | None,
+    *,
+    is_command: bool = False,
+) -> int:
+    """With `is_command`, the prompt is the one that this slash command gives."""
     for source in args.upload:
         if not os.path.exists(source):
             raise ConfigError(f"There is nothing to upload at {source}. Check the path.")
@@ -74,7 +81,7 @@ def run_turn(args: argparse.Namespace, prompt: str, path: str | os.PathLike[str]
 
     session.subscribe(on_event)
     try:
-        return asyncio.run(_work(session, args, prompt, reporter))
+        return asyncio.run(_work(session, args, prompt, reporter, is_command))
     except asyncio.CancelledError:
         return _EXIT_CODES[ExitReason.INTERRUPTED]
     finally:
@@ -82,7 +89,11 @@ def run_turn(args: argparse.Namespace, prompt: str, path: str | os.PathLike[str]
 
 
 async def _work(
-    session: AsyncSession, args: argparse.Namespace, prompt: str, reporter: Reporter
+    session: AsyncSession,
+    args: argparse.Namespace,
+    prompt: str,
+    reporter: Reporter,
+    is_command: bool,
 ) -> int:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
@@ -91,6 +102,8 @@ async def _work(
     async with session:
         for source in args.upload:
             await session.upload(source)
+        if is_command:
+            prompt = (await session.command(prompt)).prompt or ""
         result = await session.ask(prompt, images=args.image)
         for pattern in args.download:
             for file in await session.download(pattern):

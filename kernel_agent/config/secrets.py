@@ -30,6 +30,7 @@ class Secrets:
             *(p.api_key_env for p in settings.providers.values() if p.api_key_env),
         }
         ours = {*_held(settings), *(os.environ.get(name, "").strip() for name in self._our_names)}
+        ours |= set(_in_tables(settings.plugins))
         self._ours |= {value for value in ours if len(value) >= _SHORTEST}
         self._values |= self._ours
         # The user's other secrets stay in the kernel, whose code may need them, but are masked.
@@ -43,6 +44,10 @@ class Secrets:
         if len(value) >= 4:
             self._values.add(value)
             self._compile()
+
+    def take_in(self, other: "Secrets") -> None:
+        self._values |= other._values
+        self._compile()
 
     def _compile(self) -> None:
         longest_first = sorted(self._values, key=len, reverse=True)
@@ -82,6 +87,15 @@ class Secrets:
 
 def _in_urls(text: str) -> Iterator[str]:
     return (password or token for password, token in _URL_PASSWORD.findall(text))
+
+
+def _in_tables(table: dict[str, Any]) -> Iterator[str]:
+    """A plugin's settings have no types yet, so their names must tell."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _in_tables(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(name):
+            yield value
 
 
 def _held(value: Any, name: str = "") -> Iterator[str]:

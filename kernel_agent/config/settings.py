@@ -83,6 +83,8 @@ class SessionSettings(Section):
     titles: bool = True
     title_level: str | None = None
     """The level that writes titles. Unset, the session's own model does."""
+    max_depth: int = Field(default=2, ge=0)
+    """How deep sub-agents may start sub-agents. 0 allows none."""
 
 
 class Settings(Section):

@@ -52,6 +52,7 @@ class Chats(Hub[Chat]):
                     self._kernels, self.root.name(state.cwd), settings.kernel, environment
                 )
                 state.kernel = Kernel(link, settings.kernel, state.emit)
+            await state.open()
             return self.add(Chat(session, self.root, notebook))
 
     def _read(self, path: Path | None, wish: Opening) -> AsyncSession:

@@ -49,6 +49,10 @@ def has_host() -> bool:
     return cells.current is not None
 
 
+def is_playing_back() -> bool:
+    return _recorded is not None
+
+
 def plain(value: Any) -> Any:
     """JSON for the values that analysis code has at hand: arrays, frames, dates, paths."""
     for method in ("to_dict", "tolist"):

@@ -34,6 +34,13 @@ def output(cell: str, start: int = 0, length: int = 15_000, find: str | None = N
     return Text(bridge.call("output", cell=cell, start=start, length=length, find=find))
 
 
+def given(name: str) -> Any:
+    """In a sub-agent: a value that its parent passed in."""
+    from .values import decode
+
+    return decode(bridge.call("given", name=name))
+
+
 def plan(text: str) -> Text:
     """In plan mode: save this plan, and ask the person for leave to carry it out."""
     return Text(bridge.call("plan", text=str(text)))

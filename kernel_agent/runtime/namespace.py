@@ -36,6 +36,7 @@ HELPERS = {
     "output": "host",
     "sessions": "other_sessions",
     "plan": "host",
+    "given": "host",
     "cells": "recall",
     "source": "recall",
 }
@@ -48,11 +49,18 @@ class Runtime(ModuleType):
     """Helpers for files, processes and the person. `rt.help()` lists them."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in HELPERS:
-            close = difflib.get_close_matches(name, dir(self), n=1)
-            hint = f"Did you mean rt.{close[0]}?" if close else "rt.help() lists the helpers."
-            raise AttributeError(f"There is no rt.{name}. {hint}")
-        return getattr(importlib.import_module(f".{HELPERS[name]}", __package__), name)
+        if name in HELPERS:
+            return getattr(importlib.import_module(f".{HELPERS[name]}", __package__), name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        from . import proxies
+
+        plugins = proxies.index()
+        if plugins is None or name in plugins:
+            return proxies.Proxy(name, plugins[name] if plugins else None)
+        close = difflib.get_close_matches(name, [*dir(self), *plugins], n=1)
+        hint = f"Did you mean rt.{close[0]}?" if close else "rt.help() lists the helpers."
+        raise AttributeError(f"There is no rt.{name}. {hint}")
 
     def __dir__(self) -> list[str]:
         return [*HELPERS, "help"]
@@ -62,10 +70,18 @@ class Runtime(ModuleType):
 
     def help(self, helper: Any = None) -> Text:
         """List the helpers, or give the full text for one."""
+        from . import proxies
+
         if helper is None:
-            return Text("\n".join(self._describe(name, brief=True) for name in self.__dir__()))
-        name = helper if isinstance(helper, str) else helper.__name__
-        return Text(self._describe(name.removeprefix("rt."), brief=False))
+            ours = [self._describe(name, brief=True) for name in self.__dir__()]
+            theirs = [pages[""].splitlines()[0] for pages in (proxies.index() or {}).values()]
+            return Text("\n".join([*ours, *theirs]))
+        name = (helper if isinstance(helper, str) else helper.__name__).removeprefix("rt.")
+        first, _, rest = name.partition(".")
+        if first in self.__dir__():
+            return Text(self._describe(first, brief=False))
+        found = getattr(self, first)
+        return Text(repr(getattr(found, rest) if rest else found))
 
     def _describe(self, name: str, *, brief: bool) -> str:
         helper = getattr(self, name)

@@ -11,14 +11,11 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellResult, Emit, Event, TurnResult
 from kernel_agent.kernels import transfer
 from kernel_agent.messages import Usage
-from kernel_agent.notebook.cells import Cell, clean
-from kernel_agent.session import transcript
-from kernel_agent.session.cells import run_cell
+from kernel_agent.session.cells import run_own_cell
 from kernel_agent.session.commands import Outcome, run_command
-from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.opening import StrPath, open_state
-from kernel_agent.session.state import Responder
+from kernel_agent.session.state import Responder, SessionState
 from kernel_agent.session.undo import Undo, Undoable, UndoResult
 
 T = TypeVar("T")
@@ -40,9 +37,15 @@ class AsyncSession:
         on_question: Responder | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._state = open_state(path, cwd, config, options)
+        self._adopt(open_state(path, cwd, config, options))
         self._state.responder = on_question
+
+    def _adopt(self, state: SessionState) -> None:
+        self._state = state
+        state.take_turn = self._take_turn
         self._work: asyncio.Task[Any] | None = None
+        self._unasked: asyncio.Task[Any] | None = None
+        """The latest turn that a plugin started."""
         self._opened = self._closed = False
 
     @property
@@ -69,13 +72,14 @@ class AsyncSession:
         if self._closed:
             raise KernelAgentError("This session is closed. Open another on the same notebook.")
         if self._opened:
-            return
+            return await self._state.open()
         self._opened = True
         self._state.start_kernel()
         try:
             await asyncio.sleep(0)  # The kernel's process starts now, and boots while we go on.
             if self._state.named:
                 self._state.notebook.claim()
+            return await self._state.open()
         except BaseException:
             await self.close()
             raise
@@ -92,8 +96,11 @@ class AsyncSession:
     async def _do(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do one piece of work at a time, in a task of its own that `interrupt` can cancel."""
         await self._open()
+        while self._unasked and self._work is self._unasked and self.busy:
+            await asyncio.wait([self._unasked])  # The caller could not know of it.
         if self.busy:
             raise KernelAgentError("The session is busy. Wait for it, or call interrupt().")
+        self._state.new_budget()
         task: asyncio.Task[T] = asyncio.create_task(work())
         self._work = task
         try:
@@ -105,6 +112,15 @@ class AsyncSession:
         if task.cancelled():
             raise KernelAgentError("Interrupted.")
         return task.result()
+
+    async def _take_turn(self, prompt: str) -> TurnResult:
+        await self._open()
+        while self._work is not None and self.busy:
+            await asyncio.wait([self._work])
+        if self._closed:
+            raise KernelAgentError("The session has closed.")
+        self._work = self._unasked = task = asyncio.create_task(Turn(self._state, prompt).run())
+        return await task
 
     async def ask(self, prompt: str, *, images: Images = ()) -> TurnResult:
         """Run one turn. A failure raises `KernelAgentError`; a spent budget does not."""
@@ -135,25 +151,7 @@ class AsyncSession:
 
     async def run(self, code: str, *, timeout: float | None = None) -> CellResult:
         """Run a cell of your own. It joins the notebook, and the model sees it as yours."""
-        state = self._state
-
-        async def work() -> CellResult:
-            await transcript.begin(state)
-            cell = state.notebook.append(Cell.code(state.secrets.mask(code), status="pending"))
-            limit = timeout or state.settings.kernel.cell_timeout
-            run = CellRun(cell, clean(code), limit, "person")
-            try:
-                await run_cell(state, run)
-            except asyncio.CancelledError:
-                if run.result is None:
-                    raise
-            finally:
-                transcript.close_unfinished(state, "it was stopped first")
-                state.flush()
-            assert run.result is not None
-            return run.result
-
-        return await self._do(work)
+        return await self._do(lambda: run_own_cell(self._state, code, timeout))
 
     async def undo(self) -> UndoResult:
         """Take back the last turn: its files and, if the kernel is the same, its variables."""

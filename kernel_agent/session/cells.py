@@ -1,5 +1,6 @@
 """Run one cell and record it: on disk before it runs, with its outputs right after."""
 
+import asyncio
 import logging
 import time
 from typing import Any
@@ -16,12 +17,12 @@ from kernel_agent.events import (
 )
 from kernel_agent.kernels.execution import Execution
 from kernel_agent.notebook import setup
-from kernel_agent.notebook.cells import FAILS_TAG
+from kernel_agent.notebook.cells import FAILS_TAG, Cell, clean
 from kernel_agent.notebook.outputs import Collector, stream
 from kernel_agent.runtime.bridge import fingerprint
+from kernel_agent.session import transcript
 from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.state import SessionState
-from kernel_agent.session.transcript import now
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
     cell, limits = run.cell, state.settings.limits
     collector = Collector(limits, state.secrets, lambda out: state.emit(CellOutput(cell.id, out)))
     execution = _execution(state, run, collector)
-    cell.note(status=CellStatus.RUNNING.value, started=now())
+    cell.note(status=CellStatus.RUNNING.value, started=transcript.now())
     state.notebook.changed(cell)
     try:
         state.save()
@@ -64,6 +65,23 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
                 await hook.after_cell(run)
         finally:
             _record(state, run)
+
+
+async def run_own_cell(state: SessionState, code: str, timeout: float | None = None) -> CellResult:
+    """Add a cell of the person's own, outside any turn, and run it."""
+    await transcript.begin(state)
+    cell = state.notebook.append(Cell.code(state.secrets.mask(code), status="pending"))
+    run = CellRun(cell, clean(code), timeout or state.settings.kernel.cell_timeout, "person")
+    try:
+        await run_cell(state, run)
+    except asyncio.CancelledError:
+        if run.result is None:
+            raise
+    finally:
+        transcript.close_unfinished(state, "it was stopped first")
+        state.flush()
+    assert run.result is not None
+    return run.result
 
 
 def _execution(state: SessionState, run: CellRun, collector: Collector) -> Execution:

@@ -71,6 +71,8 @@ def refusal(state: SessionState, text: str) -> ConfigError:
 async def run_command(state: SessionState, line: str) -> Outcome:
     """Run `/name argument`."""
     name, argument = split_line(line)
+    for hook in state.hooks:
+        await hook.before_command()
     commands = registry(state)
     if name not in commands:
         hint = Text("/help lists them.", zh="输入 /help 查看全部命令。")

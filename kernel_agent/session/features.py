@@ -9,10 +9,12 @@ from kernel_agent.session.hooks import Hook
 from kernel_agent.session.host_calls import CoreCalls
 from kernel_agent.session.news import News
 from kernel_agent.session.other_sessions import OtherSessions
+from kernel_agent.session.plugins.hook import Plugins
 from kernel_agent.session.provenance import Provenance
 from kernel_agent.session.recall import Recall
 from kernel_agent.session.repeats import Repeats
 from kernel_agent.session.reporting import Reporting
+from kernel_agent.session.rules import Rules
 from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.sources import Sources
 from kernel_agent.session.spending import Spending
@@ -32,6 +34,8 @@ FEATURES: tuple[type[Hook], ...] = (
     Effects,
     Undo,
     Provenance,
+    Plugins,
+    Rules,
     News,
     Checkpoints,
     Repeats,

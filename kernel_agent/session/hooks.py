@@ -69,11 +69,21 @@ class Hook:
         """What the model must be told again when its history is replaced by a summary."""
         return ""
 
+    async def standing(self) -> Mapping[str, str]:
+        """What the model should know for as long as it holds, in named parts."""
+        return {}
+
     def host_calls(self) -> Mapping[str, HostCall]:
         return {}
 
     def commands(self) -> Iterable["Command"]:
         return ()
+
+    async def on_open(self) -> None:
+        """Called once, before any work. The kernel may be starting."""
+
+    async def before_command(self) -> None:
+        """A slash command is about to be looked up."""
 
     async def on_kernel(self) -> None:
         """A kernel that this session has not used before is ready, at first or after a loss."""

@@ -42,6 +42,7 @@ class LiveSession:
         self._watchers = 0
         self._used = time.monotonic()
         session._state.responder = self._ask
+        session._state.take_turn = self._take_turn
         session.subscribe(self.relay)
 
     def relay(self, event: Event) -> None:
@@ -97,6 +98,11 @@ class LiveSession:
         task.add_done_callback(self._finish)
         self.publish({"type": "work_started"})
         return task
+
+    async def _take_turn(self, prompt: str) -> None:
+        while self._work is not None:
+            await asyncio.wait([self._work])
+        await asyncio.wait([self.start(lambda: self.session.ask(prompt))])
 
     def _finish(self, task: "asyncio.Task[Any]") -> None:
         self._work, self._used = None, time.monotonic()

@@ -19,7 +19,6 @@ from kernel_agent.events import (
 from kernel_agent.messages import Image, Reply
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session import transcript
-from kernel_agent.session.budget import Budget
 from kernel_agent.session.cells import run_cell
 from kernel_agent.session.state import SessionState
 
@@ -30,7 +29,7 @@ class Turn:
     def __init__(self, state: SessionState, prompt: str, images: Sequence[Image] = ()) -> None:
         self._state = state
         self._prompt, self._images = prompt, images
-        self._budget = state.budget = Budget(state.settings.budget)
+        self._budget = state.new_budget()
         self._output = ""
         state.submitted = None
 
@@ -84,7 +83,7 @@ class Turn:
                 if not any([await hook.on_overflow() for hook in state.hooks]):
                     raise
             else:
-                self._budget.steps += 1
+                self._budget.step()
                 return reply
 
     async def _act_on(self, reply: Reply) -> None:

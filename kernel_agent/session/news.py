@@ -7,6 +7,7 @@ from typing import Any
 from kernel_agent.context import views
 from kernel_agent.events import ExitReason, TurnResult
 from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.session import standing
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 
@@ -41,8 +42,10 @@ class News(Hook):
         if next(dates, None) != today:
             news.append(f"Today is {today}.")
         if news:
-            system = {"system": state.system_prompt()} if opens_epoch else {}
-            state.tell("\n".join(news), date=today, **system)
+            epoch = await standing.new_epoch(state) if opens_epoch else {}
+            state.tell("\n".join(news), date=today, **epoch)
+        if not opens_epoch:
+            await standing.update(state)
 
     async def before_request(self) -> None:
         state = self.state

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_agent.config import folders, logs
-from kernel_agent.config.load import load
+from kernel_agent.config.load import Loaded, load
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Notice
 from kernel_agent.notebook.cells import new_id
@@ -37,13 +37,24 @@ def open_state(
             f"{notebook.path} is a notebook in {language}, and kernel-agent writes Python. "
             "Choose another notebook."
         )
-    state = SessionState(loaded, folder, notebook, named=path is not None)
+    state = assemble(loaded, folder, notebook, named=path is not None)
     logger = logging.getLogger("kernel_agent")
     logs.log_to_file(logger, logs.log_file(), settings.log_level, state.secrets)
+    return state
+
+
+def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -> SessionState:
+    state = SessionState(loaded, folder, notebook, named=named)
     for warning in loaded.warnings:
         state.emit(Notice(warning, "warning"))
     state.hooks += [feature(state) for feature in FEATURES]
     return state
+
+
+def inherited(state: SessionState) -> dict[str, Any]:
+    """The keywords that open another session like this one."""
+    config = state.config_file if state.config_file.exists() else None
+    return {"cwd": state.cwd, "config": config, **state._options}
 
 
 def _notebook_path(path: StrPath) -> Path:

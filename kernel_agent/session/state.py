@@ -46,6 +46,10 @@ class SessionState:
         self.models = Models(self)
         self.hooks: list[Hook] = []
         self.listeners: list[Emit] = []
+        self.observers: list[Emit] = []
+        """Listeners that show the person nothing."""
+        self.take_turn: Callable[[str], Awaitable[object]]
+        """Run a turn for a plugin, once the session is free. Whoever drives it sets this."""
         self.responder: Responder | None = None
         self.kernel = open_kernel(
             settings, cwd, self.secrets.kernel_environment(), self.emit, self._wrap_launch
@@ -60,7 +64,13 @@ class SessionState:
         self.steering: list[str] = []
         """What the person typed during the turn, for the model's next step."""
 
+        self.parent: SessionState | None = None
+        self.depth = 0
+        self.on_spend: Callable[[Usage], object] | None = None
+        self.children_asking = asyncio.Lock()
+
         self._token = ""
+        self._opening: asyncio.Task[None] | None = None
         self._starting: asyncio.Task[None] | None = None
         self._catch_up: asyncio.TimerHandle | None = None
         self._unheard: list[Event] = []
@@ -89,7 +99,7 @@ class SessionState:
             log.info("%s", event.text)
             if not self.listeners:
                 self._unheard.append(event)
-        for listener in tuple(self.listeners):
+        for listener in (*self.listeners, *self.observers):
             try:
                 listener(event)
             except Exception:  # A face's fault must not cost the session a cell.
@@ -124,7 +134,6 @@ class SessionState:
         return cell
 
     def system_prompt(self) -> str:
-        """The system prompt for an epoch that starts now."""
         parts = (base_system_prompt(), *(hook.system_prompt() for hook in self.hooks))
         return "\n\n".join(filter(None, parts))
 
@@ -140,12 +149,28 @@ class SessionState:
         if in_turn:
             self.budget.usage += usage
         self.notebook.note(usage=asdict(self.usage + usage))
+        if self.on_spend is not None:
+            self.on_spend(usage)
 
     @property
     def usage(self) -> Usage:
         """All that the notebook's turns have used."""
         stored = self.notebook.meta.get("usage", {})
         return Usage(**{f.name: stored[f.name] for f in fields(Usage) if f.name in stored})
+
+    def new_budget(self) -> Budget:
+        self.budget = Budget(self.settings.budget, self.parent.budget if self.parent else None)
+        return self.budget
+
+    async def open(self) -> None:
+        """Have the features ready, plugins among them. This starts no kernel."""
+
+        async def open_all() -> None:
+            for hook in self.hooks:
+                await hook.on_open()
+
+        self._opening = self._opening or asyncio.create_task(open_all())
+        await asyncio.shield(self._opening)
 
     def start_kernel(self) -> None:
         """Start it in the background. `ready` waits for it, and reports a failure."""
@@ -217,9 +242,9 @@ class SessionState:
         )
 
     async def close(self) -> None:
-        if self._starting is not None:
-            self._starting.cancel()
-            await asyncio.gather(self._starting, return_exceptions=True)
+        for task in filter(None, (self._opening, self._starting)):
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
         try:
             for hook in self.hooks:
                 await hook.on_close()

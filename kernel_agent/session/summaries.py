@@ -14,6 +14,7 @@ from kernel_agent.errors import ContextOverflowError, KernelError, ModelError
 from kernel_agent.events import Notice
 from kernel_agent.messages import Image, Purpose, Request, UserMessage
 from kernel_agent.notebook.cells import Cell, Role, clean
+from kernel_agent.session import standing
 from kernel_agent.session.news import describe_variable
 from kernel_agent.session.repeats import Repeats
 from kernel_agent.session.state import SessionState
@@ -144,8 +145,8 @@ class Summaries:
         cell.note(
             written=len(written),
             keep_from=kept[0].id if kept else None,
-            system=state.system_prompt(),
             token_scale=round(meter.scale, 3),
+            **await standing.new_epoch(state),
         )
         state.notebook.append(cell)
         state.feature(Repeats).mend()

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from kernel_agent import context
@@ -13,7 +13,7 @@ from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
-Check = Callable[[Reply], str | None]
+Check = Callable[[Reply], Awaitable[str | None]]
 """Takes a reply with no call. Returns a nudge if there is evidence of unfinished work."""
 
 _MAX_NUDGES = 2
@@ -83,11 +83,13 @@ class Supervision(Hook):
     async def before_stop(self, reply: Reply) -> str | None:
         if self._nudges >= _MAX_NUDGES or reply.finish == "refusal":
             return None
-        nudge = next(filter(None, (check(reply) for check in self.checks)), None)
-        self._nudges += nudge is not None
-        return nudge
+        for check in self.checks:
+            if nudge := await check(reply):
+                self._nudges += 1
+                return nudge
+        return None
 
-    def _left_code_unrun(self, reply: Reply) -> str | None:
+    async def _left_code_unrun(self, reply: Reply) -> str | None:
         from kernel_agent.context.unfinished import left_code_unrun
 
         if self.state.settings.safety.mode == "plan":
@@ -97,7 +99,7 @@ class Supervision(Hook):
         return _wording("not_run") if unrun else None
 
 
-def _is_broken_off(reply: Reply) -> str | None:
+async def _is_broken_off(reply: Reply) -> str | None:
     if reply.finish == "length":
         return _wording("cut_off")
     return None if reply.message.text.strip() else _wording("empty")

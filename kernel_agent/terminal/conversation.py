@@ -16,6 +16,7 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import ExitReason, Question
 from kernel_agent.session.asynchronous import AsyncSession
 from kernel_agent.session.commands import Choice, Outcome, registry, run_command, split_line
+from kernel_agent.session.opening import inherited
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages, notify
 from kernel_agent.terminal.lab import Lab
@@ -185,8 +186,7 @@ class Conversation:
     async def _switch(self, path: Path | None) -> None:
         """The old session stays until the new one is open, so a failure loses nothing."""
         old, state = self.session, self.state
-        config = state.config_file if state.config_file.exists() else None
-        new = AsyncSession(path, cwd=state.cwd, config=config, **state._options)
+        new = AsyncSession(path, **inherited(state))
         await new.__aenter__()
         self._adopt(new)
         await old.close()

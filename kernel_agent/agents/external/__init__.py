@@ -1,0 +1,1 @@
+"""Other makers' agents."""

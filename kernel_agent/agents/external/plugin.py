@@ -1,0 +1,7 @@
+"""`rt.agents`."""
+
+from kernel_agent.plugin import Plugin
+
+
+class Agents(Plugin):
+    pass

@@ -1,0 +1,20 @@
+"""All that a plugin needs. docs/plugins.md shows how to write one."""
+
+from kernel_agent.config.language import Text
+from kernel_agent.config.section import Section
+from kernel_agent.session.commands import Choice, Command, Outcome
+from kernel_agent.session.plugins.api import Plugin, action, command, helper
+from kernel_agent.session.plugins.host import Host
+
+__all__ = [
+    "Choice",
+    "Command",
+    "Host",
+    "Outcome",
+    "Plugin",
+    "Section",
+    "Text",
+    "action",
+    "command",
+    "helper",
+]

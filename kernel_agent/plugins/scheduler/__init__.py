@@ -1,0 +1,7 @@
+"""The scheduler plugin."""
+
+from kernel_agent.plugin import Plugin
+
+
+class Scheduler(Plugin):
+    pass

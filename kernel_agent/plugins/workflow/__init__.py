@@ -1,0 +1,7 @@
+"""The workflow plugin."""
+
+from kernel_agent.plugin import Plugin
+
+
+class Workflow(Plugin):
+    pass

@@ -1,0 +1,7 @@
+"""The worktree plugin."""
+
+from kernel_agent.plugin import Plugin
+
+
+class Worktree(Plugin):
+    pass

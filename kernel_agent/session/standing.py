@@ -1,0 +1,55 @@
+"""Keep the model's standing knowledge current: rules, skills, the goal and the like.
+
+An epoch's system prompt holds them as they then are. Changes and removals are appended.
+"""
+
+import hashlib
+from typing import Any
+
+from kernel_agent.context import views
+from kernel_agent.session.state import SessionState
+
+_MOST = 24_000
+"""Characters of one part."""
+
+
+async def _gather(state: SessionState) -> dict[str, str]:
+    parts: dict[str, str] = {}
+    for hook in state.hooks:
+        parts |= await hook.standing()
+    return {name: views.clip(state.secrets.mask(text), _MOST) for name, text in parts.items()}
+
+
+def _digests(parts: dict[str, str]) -> dict[str, str]:
+    return {
+        name: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+        for name, text in parts.items()
+    }
+
+
+async def new_epoch(state: SessionState) -> dict[str, Any]:
+    """The metadata of a cell that opens an epoch."""
+    parts = await _gather(state)
+    system = "\n\n".join([state.system_prompt(), *parts.values()])
+    return {"system": system, "told": _digests(parts)}
+
+
+def told(state: SessionState) -> dict[str, str]:
+    """A digest of each part, as the model knows it."""
+    for cell in reversed(state.notebook.cells):
+        if isinstance(found := cell.meta.get("told"), dict):
+            return found
+    return {}
+
+
+async def update(state: SessionState) -> None:
+    parts, known = await _gather(state), told(state)
+    current = _digests(parts)
+    news = [
+        f"Update, in place of the earlier `{name}`:\n{text}" if name in known else text
+        for name, text in parts.items()
+        if known.get(name) != current[name]
+    ]
+    news += [f"Update: `{name}` is gone, and no longer applies." for name in known.keys() - parts]
+    if news:
+        state.tell("\n\n".join(news), told=current)

@@ -1,0 +1,145 @@
+import subprocess
+import sys
+
+import pytest
+
+from kernel_agent import KernelAgentError, Session, replay
+from kernel_agent.config import logs
+from kernel_agent.events import Notice, TurnFinished
+from tests.scripted import run, say
+from tests.support import BIN, ROOT, cells, cli, rerun, wait_for
+
+EXAMPLE = ROOT / "examples" / "plugin"
+
+
+def notices(session):
+    heard = []
+    session.subscribe(lambda event: isinstance(event, Notice) and heard.append(event.text))
+    return heard
+
+
+def test_the_example_plugin_installs_and_works(work, model, tmp_path, find_plugins_in, configure):
+    command = [BIN / "uv", "pip", "install", "-q", "--python", sys.executable, "--target"]
+    subprocess.run([*command, tmp_path / "site", EXAMPLE], check=True)
+    find_plugins_in(tmp_path / "site")
+    configure('[terminal]\nlanguage = "zh"')
+    model.script(
+        run("rt.glossary.define('ARR', 'Yearly revenue')", "rt.glossary.look_up('ARR')"),
+        say("Done."),
+        run("rt.help('glossary')", "rt.glossary.lookup('ARR')", "rt.glossary.look_up()"),
+        say("Done."),
+    )
+    with Session("first.ipynb") as session:
+        session.ask("Define ARR.")
+        assert [choice.value for choice in session.command("/term").choices] == ["ARR"]
+        assert "查询术语" in session.command("/help term").text
+    assert "rt.glossary: What this team's terms mean." in model.requests[0].text
+    assert "Defined ARR" in logs.log_file("plugin-glossary").read_text()
+
+    with Session("second.ipynb") as session:
+        session.ask("And now?")
+    assert "The glossary has: ARR" in model.requests[2].text
+    manual, misspelt, short = (cell.outputs[0] for cell in cells("second.ipynb"))
+    assert "rt.glossary.define(term, meaning)\nRecord a meaning" in manual.data["text/plain"]
+    assert "Try: look_up" in misspelt.evalue
+    assert "rt.glossary.look_up(term): missing a required argument" in short.evalue
+
+    # Neither Jupyter nor a replay has the plugin's host, so both get the recorded replies.
+    assert cells(rerun("first.ipynb"))[1].outputs[0].data["text/plain"] == "Yearly revenue"
+    assert replay("first.ipynb").verdict == "reproduced"
+
+
+def test_the_docs_show_the_whole_example_which_is_short():
+    source = (EXAMPLE / "kernel_agent_glossary.py").read_text()
+    assert source in (ROOT / "docs" / "plugins.md").read_text()
+    assert len((source + (EXAMPLE / "pyproject.toml").read_text()).splitlines()) < 50
+
+
+def test_plugins_that_fail_or_hang_are_reported_and_the_turn_goes_on(
+    work, model, install, configure
+):
+    install("broken", "import no_such_module")
+    install("exits", "sys.exit(3)")
+    install("sleeper", "threading.Event().wait()")
+    install(
+        "noisy",
+        """
+        class It(Plugin):
+            def on_event(self, event): raise RuntimeError("deaf")
+        """,
+    )
+    install(
+        "blocker",
+        """
+        class It(Plugin):
+            @helper
+            async def wait(self): threading.Event().wait()
+            @helper
+            def fail(self): raise ValueError("no such thing")
+            @command("crash", "Crash")
+            def crash(self, line): return 1 / 0
+        """,
+    )
+    install("picky", "class It(Plugin):\n    class Settings(Section):\n        size: int = 1")
+    configure(
+        "[plugins]\nsleeper.timeout = 0.3\nblocker.timeout = 2\npicky.sise = 2\ngaol.enabled = true"
+    )
+    model.script(
+        run("rt.blocker.fail()", "rt.blocker.wait()", "rt.blocker.fail()"), say("Still here.")
+    )
+    with Session("s.ipynb") as session:
+        heard = notices(session)
+        with pytest.raises(KernelAgentError, match="ZeroDivisionError"):
+            session.command("/crash")
+        assert session.ask("Go.").output == "Still here."
+        listing = session.command("/plugins").text
+    for name in ("broken", "exits", "sleeper", "noisy", "blocker", "picky"):
+        assert f"{name}: off." in listing
+        assert any(f"`{name}` is switched off" in text for text in heard)
+    assert "goal: on" in listing
+    assert "`plugins.picky.sise`" in listing
+    assert any("Did you mean `goal`?" in text for text in heard)
+    failed, hung, after = (cell.outputs[0] for cell in cells("s.ipynb"))
+    assert (failed.ename, failed.evalue) == ("ValueError", "no such thing")
+    assert "took more than 2 s" in hung.evalue
+    assert "switched off" in after.evalue
+    assert "RuntimeError: deaf" in logs.log_file("plugin-noisy").read_text()
+
+
+def test_a_plugin_hears_events_submits_turns_and_is_held_to_the_mode(
+    work, model, install, configure
+):
+    install(
+        "chaser",
+        """
+        class It(Plugin):
+            def on_event(self, event):
+                if event.type == "turn_finished" and event.result.output == "One.":
+                    self.host.submit("And two?")
+            @helper
+            def change(self): return self.host.settings["token"]
+            @helper(risky=True)
+            def launch(self): return "launched"
+            @helper(read_only=True)
+            async def double(self, n): return await self.host.act("chaser.times", n=n, by=2)
+            @action
+            def times(self, n, by): return n * by
+        """,
+    )
+    configure('[plugins.chaser]\ntoken = "tok-0123456789"\n[plugins.goal]\nenabled = false')
+    calls = "rt.chaser.change()", "rt.chaser.launch()", "rt.chaser.double(4)"
+    model.script(say("One."), run(*calls), say("Two."), run(*calls, "rt.goal()"), say("Three."))
+    with Session("s.ipynb") as session:
+        ended = []
+        session.subscribe(lambda event: isinstance(event, TurnFinished) and ended.append(event))
+        session.ask("One?")
+        wait_for(lambda: len(ended) == 2)
+        session.command("/plan")
+        session.ask("Three?")
+    shown = [
+        str(cell.outputs[0].get("evalue") or cell.outputs[0].data) for cell in cells("s.ipynb")
+    ]
+    expected = ["[secret]", "nobody is there", "8", "plan mode", "plan mode", "8", "no rt.goal"]
+    assert [part in text for part, text in zip(expected, shown, strict=True)] == [True] * 7, shown
+    assert cells("s.ipynb", "user")[1].source.endswith("And two?")
+    assert "tok-0123456789" not in (work / "s.ipynb").read_text() + cli("config").stdout
