@@ -31,10 +31,10 @@ class Briefing(Hook):
         checks = state.feature(Supervision).checks
         checks[:] = [partial(self._unless_showing_code, check) for check in checks]
 
-    def _unless_showing_code(self, check: Check, reply: Reply) -> str | None:
+    async def _unless_showing_code(self, check: Check, reply: Reply) -> str | None:
         """An explanation or a fix ends in code that is meant to be read, and not run."""
         is_whole = reply.finish == "stop" and reply.message.text.strip()
-        return None if self.action and is_whole else check(reply)
+        return None if self.action and is_whole else await check(reply)
 
     def _is_new(self, subject: str, text: str) -> bool:
         before, self._told[subject] = self._told.get(subject), text
