@@ -57,6 +57,8 @@ class ChildSession(AsyncSession):
         ours, theirs = state.feature(Guard).approvals, parent.feature(Guard).approvals
         ours.allowed, ours.denied = theirs.allowed, theirs.denied
         state.hooks.append(given := _Given(state))
+        for hook in parent.hooks:
+            hook.on_child(state)
         self._adopt(state)
         self._parent, self._parent_loop, self._name, self._given = parent, parent_loop, name, given
         if parent.responder is not None:

@@ -82,6 +82,9 @@ class Hook:
     async def on_open(self) -> None:
         """Called once, before any work. The kernel may be starting."""
 
+    def on_child(self, child: "SessionState") -> None:
+        """A sub-agent's session is put together, and not yet open. This may be on any thread."""
+
     async def before_command(self) -> None:
         """A slash command is about to be looked up."""
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import PurePath, PurePosixPath
 
-from kernel_agent.config import trust
 from kernel_agent.runtime import rules
 from kernel_agent.session import standing
 from kernel_agent.session.hooks import CellRun, Hook
@@ -16,18 +15,23 @@ _NAMED = 12
 class Rules(Hook):
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self._project = str(trust.project_root(state.cwd))
         self._root = self._start = ""
         """Where the kernel's rules are looked for, and where the kernel began, on its own disk."""
         self._visited: set[str] = set()
         self._nested: list[str] | None = None
         self._is_stale = False
 
+    @property
+    def _is_apart(self) -> bool:
+        """Whether the kernel works outside the project."""
+        return self.state.kernel.link.remote or not self.state.cwd.is_relative_to(
+            self.state.project
+        )
+
     async def on_kernel(self) -> None:
         state = self.state
-        remote = state.kernel.link.remote
-        self._root = state.kernel_cwd if remote else self._project
-        self._start = state.kernel_cwd if remote else str(state.cwd)
+        self._start = state.kernel_cwd if state.kernel.link.remote else str(state.cwd)
+        self._root = self._start if self._is_apart else str(state.project)
         self._visit(self._start)
 
     def _visit(self, folder: str) -> list[str]:
@@ -53,8 +57,8 @@ class Rules(Hook):
         known = (PurePosixPath(name) for name in standing.told(state))
         self._visited |= {name.parent.as_posix() for name in known if name.name == rules.NAME}
         found = await self._read(sorted(self._visited))
-        if remote:  # The project is here, and perhaps not there.
-            found = rules.read(self._project, ["."]) | found
+        if self._is_apart:
+            found = rules.read(str(state.project), ["."]) | found
         parts = {}
         for folder, text in found.items():
             name = PurePosixPath(folder, rules.NAME).as_posix()

@@ -9,6 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
 
+from kernel_agent.config import trust
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
@@ -38,6 +39,8 @@ class SessionState:
         self.settings = settings = loaded.settings
         self.config_file, self._options = loaded.config_file, loaded.options
         self.cwd = cwd
+        self.project = trust.project_root(cwd)
+        """Has the rules, skills and plugins' files. A run of the service works outside it."""
         self.notebook = notebook
         self.named = named
         """Whether the notebook's name is settled."""

@@ -48,9 +48,9 @@ class Host:
         """The session's working folder on this machine."""
         return self._state.cwd
 
-    @cached_property
+    @property
     def project(self) -> Path:
-        return trust.project_root(self.cwd)
+        return self._state.project
 
     @property
     def notebook(self) -> Path:
