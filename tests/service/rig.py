@@ -38,7 +38,7 @@ def obedient(request):
         text = text if isinstance(text, str) else "".join(p.get("text", "") for p in text)
         if message["role"] == "tool":
             results.append(text)
-        elif message["role"] == "user" and (at := text.rfind('{"cells"')) >= 0:
+        elif message["role"] == "user" and (at := text.rfind('{"cells": [')) >= 0:
             cells, results = json.JSONDecoder().raw_decode(text, at)[0]["cells"], []
     if len(results) < len(cells):
         return run(cells[len(results)])

@@ -1,5 +1,6 @@
 """Several workers on a real PostgreSQL and a real gateway, sharing no disk."""
 
+import json
 import signal
 import threading
 
@@ -59,8 +60,8 @@ def test_runs_and_chats_move_between_workers_with_their_files(rig, database):
     for expected in "234":  # Each message finds the worker that has the chat's kernel.
         assert rig.say(chat, task("n += 1\nprint(n)"))["messages"][1]["content"] == expected
     first.kill()
-    said = rig.say(chat, task("print(open('chat.txt').read())"))
-    assert said["messages"][1]["content"] == "carried"
+    said = rig.say(chat, task("print(rt.read('chat.txt'))\nrt.write('chat.txt', 'changed')"))
+    assert "carried" in said["messages"][1]["content"]
     for answer in ("Ada", "open-sesame-77"):
         rig.until(run_id, "waiting_input")
         rig.call("POST", f"/run/{run_id}/input", {"input": answer})
@@ -78,6 +79,9 @@ def test_runs_and_chats_move_between_workers_with_their_files(rig, database):
     assert rig.call("POST", f"/run/{run_id}/cancel")["status"] == "cancelled"
     wait_for(lambda: not is_running(pid))
     assert second.stop() == 0 and "Workers: 0" in rig.cli("worker", "check").stdout
+    rig.worker(**elsewhere(rig, "first"))  # That machine still has the chat's older file.
+    said = rig.say(chat, task("print(open('chat.txt').read())"))
+    assert said["messages"][1]["content"] == "changed"
     assert not [p for p in rig.processes if database.PASSWORD in p.log.read_text()]
 
 
@@ -85,9 +89,11 @@ def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, g
     rig.serve()
     frozen = rig.worker(**on(gateway))
     count = "open('count.txt', 'a').write('{}')\n"
-    run_id = rig.create(count.format("a") + blocking("cut"), count.format("b") + blocking("next"))
+    delegated = f"rt.agent({json.dumps(task(count.format('a') + blocking('cut')))!r})"
+    run_id = rig.create(delegated, count.format("b") + blocking("next"))
     pid, folder = rig.begun(run_id, "cut")
     assert folder.is_relative_to(gateway.disk / "kernel-agent-runs")
+    assert len(gateway.kernels()) == 2  # The run's, and its sub-agent's.
     frozen.popen.send_signal(signal.SIGSTOP)
     other = rig.worker(**on(gateway), **elsewhere(rig, "other"))
     rig.begun(run_id, "next")
@@ -99,6 +105,7 @@ def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, g
     run = rig.until(run_id, "completed")
     found = {file["name"]: rig.http.get(file["url"]).text for file in run["artifacts"]}
     assert (found["count.txt"], run["attempts"]) == ("ab", 2)
+    assert [name for name in found if name.startswith("sub-agents/")]
     assert [ours(c)["status"] for c in cells(rig.notebook(run_id))] == ["unknown", "ok"]
     wait_for(lambda: not gateway.kernels() and not folder.exists())
     assert (frozen.stop(), other.stop()) == (0, 0)

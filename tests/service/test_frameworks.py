@@ -119,13 +119,16 @@ def test_a_langchain_agent_asks_a_person_and_remembers_its_chat(tmp_path, librar
         assert rig.say(chat, "Oslo")["messages"][-1]["content"] == "Pack for Oslo."
         assert rig.model.requests[-1].last == "Oslo"
         assert rig.say(chat, "Pack what?")["messages"][-1]["content"] == "A coat."
-        assert "Plan my trip.\nPack for Oslo.\nPack what?" in rig.model.requests[-1].text
+        assert "Which city?\nOslo\nPack for Oslo.\nPack what?" in rig.model.requests[-1].text
         assert rig.model.requests[-1].headers["authorization"] == "Bearer sk-for-the-framework"
 
 
 @pytest.mark.xdist_group("service-frameworks")
 def test_a_crew_waits_for_feedback_and_leaves_its_file(tmp_path, libraries):
-    with Rig(tmp_path, COLD) as rig:
+    # With a temp folder of its own, the sandbox closes this home as it would a real one.
+    (home := tmp_path / "home").mkdir()
+    (temp := tmp_path / "temp").mkdir()
+    with Rig(tmp_path, COLD, HOME=str(home), TMPDIR=str(temp)) as rig:
         serve(rig, "crewai", libraries)
         rig.model.on("turn", say("Tides follow the moon."))
         run_id = post(rig, "tides")

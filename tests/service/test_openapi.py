@@ -13,7 +13,7 @@ def test_generated_requests_never_meet_a_server_error(tmp_path):
     with postgres() as server, Rig(tmp_path, PROCRASTINATE_DSN=server.database()) as rig:
         rig.serve()
         # Real ids get past the 404. Waiting would only be slow, and a live stream never ends.
-        ended, queued, chat = rig.create(), rig.create(), rig.chat()
+        ended, queued, doomed, chat = rig.create(), rig.create(), rig.create(), rig.chat()
         rig.call("POST", f"/run/{ended}/cancel")
         (tmp_path / "schemathesis.toml").write_text(
             f"""
@@ -30,6 +30,9 @@ def test_generated_requests_never_meet_a_server_error(tmp_path):
             [[operations]]
             include-path-regex = "/(events|notebook|complete)"
             parameters = {{ "path.id" = "{ended}" }}
+            [[operations]]
+            include-name = ["POST /run/{{id}}/cancel", "DELETE /run/{{id}}", "DELETE /chat/{{id}}"]
+            parameters = {{ "path.id" = "{doomed}" }}
             """
         )
         command = [BIN / "schemathesis", "run", f"{rig.url}/openapi.json", "--checks", CHECKS]

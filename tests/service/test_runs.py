@@ -5,6 +5,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -13,7 +14,7 @@ import pytest
 
 from tests.scripted import fail
 from tests.service.rig import TOKEN, Rig, blocking, task
-from tests.support import cells, is_running, ours, rerun, wait_for
+from tests.support import cells, is_running, ours, read_valid, rerun, wait_for
 
 pytestmark = pytest.mark.xdist_group("service-runs")
 
@@ -152,7 +153,10 @@ def test_early_input_answers_a_question_but_never_an_approval(rig):
     body = {"input": task(blocking("early"), risky, "print(input())"), "params": {"mode": "auto"}}
     run_id = rig.call("POST", "/run/", body)["id"]
     _, folder = rig.begun(run_id, "early")
-    rig.call("POST", f"/run/{run_id}/input", {"input": "allow"})
+    for _ in range(2):
+        key = {"Idempotency-Key": "early"}
+        sent = rig.call("POST", f"/run/{run_id}/input", {"input": "allow"}, headers=key)
+        assert sent["input_buffer"] == ["allow"]
     (folder / "go").touch()
     question = rig.until(run_id, "waiting_input")["question"]
     assert (question["kind"], question["code"]) == ("approval", risky)
@@ -204,10 +208,12 @@ def test_a_kernel_has_neither_the_token_nor_the_store(rig):
     program = f"f = {str(store)[::-1]!r}[::-1]; import os; print(os.path.exists(f)); open(f, 'a')"
     outside = f"import subprocess, sys\nsubprocess.run([sys.executable, '-'], input={program!r},"
     outside += " text=True, stdout=-1, stderr=-2).stdout"
-    run_id = rig.create(variables, f"open({str(store)!r}, 'rb').read(6)", outside)
+    hosts = f"!cat /proc/{pid}/environ | wc -c"
+    run_id = rig.create(variables, f"open({str(store)!r}, 'rb').read(6)", hosts, outside)
     result = rig.result(run_id)
     assert "False" in result and "Error" in result
-    first, second, _ = cells(rig.notebook(run_id))
+    first, second, third, _ = cells(rig.notebook(run_id))
+    assert "Permission denied" in str(third.outputs) or ours(third)["status"] == "refused"
     assert first.outputs[0].text == "[]\n" and ours(second)["status"] == "refused"
     assert TOKEN.encode() not in stored_bytes(rig)
 
@@ -261,20 +267,58 @@ def test_a_chat_keeps_its_kernel_takes_files_and_asks_back(rig):
     )
     asked = rig.say(chat, task(code))
     assert (asked["state"]["status"], asked["state"]["input_prompt"]) == ("waiting_input", "Add? ")
-    answered = rig.call("POST", f"/chat/{chat}", {"user_input": "22"})
+    reply = partial(rig.http.post, f"/chat/{chat}", headers={"Idempotency-Key": "sum"})
+    answered = reply(json={"user_input": "22"}).json()
+    assert reply(json={"input": "22"}).json() == answered  # A retry is not taken for a new message.
+    assert reply(json={"input": "23"}).status_code == 409
     assert answered["messages"][-1]["content"].endswith(str(pid))
     assert [rig.http.get(file["url"]).text for file in answered["artifacts"]] == ["20", "42"]
-    assert len(rig.call("GET", f"/chat/{chat}/messages")) == 4
+    said = [(m["role"], m["content"]) for m in rig.call("GET", f"/chat/{chat}/messages")]
+    assert len(said) == 6 and said[3:5] == [("assistant", "Add? "), ("user", "22")]
     assert len(cells(rig.notebook(answered["state"]["run_id"]), "user")) == 2
 
     busy = rig.call("POST", f"/chat/{chat}", {"input": task(blocking("busy"))}, params={"wait": 0})
     _, folder = rig.begun(busy["state"]["run_id"], "busy")
     assert rig.http.post(f"/chat/{chat}", json={"input": "Hello?"}).status_code == 409
     rig.call("POST", f"/run/{busy['state']['run_id']}/cancel")
-    assert rig.say(chat, task("print(n)"))["messages"][-1]["content"] == "42"
+    rig.say(chat, task("import getpass\nword = getpass.getpass()\nprint(n)"))
+    for _ in range(2):
+        answered = reply(json={"input": "open-sesame-88"}, headers={"Idempotency-Key": "word"})
+        assert [m["content"].split()[-1] for m in answered.json()["messages"][2:]] == [
+            "[secret]",
+            "42",
+        ]
+    rig.say(chat, task("pass"))  # By now the variables have been saved.
+    assert b"open-sesame-88" not in stored_bytes(rig)
     rig.call("DELETE", f"/chat/{chat}")
     wait_for(lambda: not is_running(pid) and not folder.exists())
     assert rig.http.post(f"/chat/{chat}", json={"input": "Hello?"}).status_code == 404
+
+
+def test_a_run_has_the_projects_rules_and_skills_and_keeps_its_sub_agents_work(rig):
+    (skill := rig.project / ".agents" / "skills" / "tides").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: Reads tide tables.\n---\nMind the moon.")
+    (rig.project / "AGENTS.md").write_text("Answer in metres.")
+    child = task("rt.log('below')\nrt.write('n.tmp', input('Depth? '))\nrt.artifact('n.tmp')")
+    run_id = rig.create(
+        f"rt.goal.set('Sound the bay.')\nrt.agent({json.dumps(child)!r})",
+        "print(rt.skills.read('tides'))\nrt.scheduler.list()",
+    )
+    run = rig.until(run_id, "waiting_input")
+    assert "sub-agent" in run["input_prompt"] and "Answer in metres." in rig.model.requests[-1].text
+    (notebook,) = run["artifacts"]
+    assert '"running"' in rig.http.get(notebook["url"]).text  # It was stored before the cell ran.
+    rig.call("POST", f"/run/{run_id}/input", {"input": "12"})
+
+    run = rig.until(run_id, "completed")
+    assert "Mind the moon." in run["result_text"] and "AttributeError" in run["result_text"]
+    assert run["logs"][0]["message"] == "below"
+    assert rig.http.get(f"/run/{run_id}/artifacts/n.tmp").text == "12"
+    (rig.folder / "child.ipynb").write_bytes(rig.http.get(notebook["url"]).content)
+    assert [ours(cell)["status"] for cell in cells(rig.folder / "child.ipynb")] == ["ok"]
+    assert (
+        ours(read_valid(rig.notebook(run_id)))["plugins"]["goal"]["objective"] == "Sound the bay."
+    )
 
 
 def test_the_run_command_creates_watches_answers_and_logs(rig):

@@ -13,7 +13,7 @@ from kernel_agent.service.api.context import (
     open_question,
     shown_artifact,
 )
-from kernel_agent.service.store import artifacts, chats, runs
+from kernel_agent.service.store import artifacts, chats, inputs, runs, tables
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import ENDED, WAITING
 
@@ -25,7 +25,7 @@ def _reply(tx: Transaction, chat_id: str, run_id: str) -> bodies.ChatReply:
     reply = {
         "state": {**run, **open_question(run), "run_id": run_id},
         "artifacts": [shown_artifact(r, f"/chat/{chat_id}") for r in artifacts.listed(tx, chat_id)],
-        "messages": chats.messages_of(run),
+        "messages": chats.messages_of(run, inputs.listed(tx, tables.runs.c.id == run_id)),
     }
     return bodies.ChatReply.model_validate(reply)
 

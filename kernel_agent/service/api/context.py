@@ -61,7 +61,8 @@ async def _id(id: Annotated[str, Path()]) -> str:
 Service = Annotated[Context, Depends(_context)]
 Id = Annotated[str, Depends(_id)]
 IdempotencyKey = Annotated[
-    str | None, Header(max_length=500, description="A retry with the same key makes no second run.")
+    str | None,
+    Header(max_length=500, description="A retry with the same key does no more."),
 ]
 
 

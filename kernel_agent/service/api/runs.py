@@ -20,7 +20,7 @@ from kernel_agent.service.api.context import (
 )
 from kernel_agent.service.errors import NotFoundError, StoreError
 from kernel_agent.service.signals import news_of
-from kernel_agent.service.store import artifacts, chats, notebooks, runs
+from kernel_agent.service.store import artifacts, chats, inputs, notebooks, runs
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import CANCELLED, ENDED
 
@@ -86,9 +86,11 @@ async def delete_run(service: Service, run_id: Id) -> None:
 
 
 @router.post("/{id}/input")
-async def send_input(service: Service, run_id: Id, body: bodies.Answer) -> bodies.Run:
+async def send_input(
+    service: Service, run_id: Id, body: bodies.Answer, idempotency_key: IdempotencyKey = None
+) -> bodies.Run:
     """Answer the run's question. If it has none, the input is kept for its next."""
-    await service.store.do(runs.answer, run_id, body.input, body.question_id)
+    await service.store.do(inputs.answer, run_id, body.input, body.question_id, idempotency_key)
     return await service.store.do(_shown, run_id)
 
 

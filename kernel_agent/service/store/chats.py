@@ -7,9 +7,10 @@ from typing import Any
 
 from sqlalchemy import delete, insert, select, update
 
+from kernel_agent.config.secrets import MASK
 from kernel_agent.service.errors import ConflictError, NotFoundError
 from kernel_agent.service.signals import news_of, orders_for
-from kernel_agent.service.store import runs
+from kernel_agent.service.store import inputs, runs
 from kernel_agent.service.store import tables as t
 from kernel_agent.service.store.base import Row, Transaction
 
@@ -39,16 +40,22 @@ def send(tx: Transaction, chat_id: str, given: Any, params: Any, key: str | None
     """Start a turn, or answer the question that the last one waits on. Returns the run."""
     tx.take_turn()
     chat = get(tx, chat_id)
+    if run_id := inputs.answered(tx, key, t.runs.c.chat == chat_id, as_text(given)):
+        return run_id
     run = runs.earlier(tx, key, chat_id, given, params)
     if run is None and (run := _open_run(tx, chat_id)) is not None:
         if run["status"] != t.WAITING:
             raise ConflictError(f"The chat is busy with run {run['id']}. Wait, or cancel that.")
-        runs.answer(tx, run["id"], as_text(given), run["question"]["id"])
+        inputs.answer(tx, run["id"], as_text(given), run["question"]["id"], key)
     return str((run or runs.create(tx, given, params, key, most, chat))["id"])
 
 
-def messages_of(run: Row) -> list[dict[str, Any]]:
+def messages_of(run: Row, sent: list[Row]) -> list[dict[str, Any]]:
     said = [("user", as_text(run["input"]), run["created"])]
+    for given in (row["data"] for row in sent if row["run"] == run["id"]):
+        if given["prompt"] is not None:
+            said.append(("assistant", given["prompt"], given["time"]))
+        said.append(("user", MASK if given["text"] is None else given["text"], given["time"]))
     if run["status"] == t.WAITING:
         said.append(("assistant", run["question"]["text"], time.time()))
     elif run["result_text"] is not None:
@@ -59,7 +66,8 @@ def messages_of(run: Row) -> list[dict[str, Any]]:
 def messages(tx: Transaction, chat_id: str) -> list[dict[str, Any]]:
     get(tx, chat_id)
     turns = tx.all(select(t.runs).where(t.runs.c.chat == chat_id).order_by(t.runs.c.number))
-    return [message for run in turns for message in messages_of(run)]
+    sent = inputs.listed(tx, t.runs.c.chat == chat_id)
+    return [message for run in turns for message in messages_of(run, sent)]
 
 
 def held_by(tx: Transaction, worker: str) -> list[str]:

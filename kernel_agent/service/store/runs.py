@@ -9,18 +9,15 @@ from typing import Any
 
 from sqlalchemy import delete, func, insert, select, update
 
-from kernel_agent.service.errors import ConflictError, FullError, NotFoundError, TooLargeError
+from kernel_agent.service.errors import ConflictError, FullError, NotFoundError
 from kernel_agent.service.signals import news_of, orders_for
 from kernel_agent.service.store import notebooks
 from kernel_agent.service.store.base import Row, Transaction
-from kernel_agent.service.store.tables import ENDED, OPEN, QUEUED, RUNNING, WAITING, events, runs
+from kernel_agent.service.store.tables import ENDED, OPEN, QUEUED, events, runs
 
 Record = dict[str, Any]
 """An event as JSON, with its `type`."""
-APPROVALS = ("allow", "always", "deny")
-_MOST_UNREAD = 100
-_LONGEST_PASSWORD = 7_000
-"""PostgreSQL's signals hold 8,000 bytes."""
+KEY_IS_USED = "That Idempotency-Key was used for another request. Send a new one."
 
 
 def log_line(message: str, level: str = "info") -> Record:
@@ -67,13 +64,13 @@ def earlier(
     tx: Transaction, key: str | None, chat: str | None, given: Any, params: Any
 ) -> Row | None:
     """The run that this request has made already. Call `take_turn` first."""
-    run = tx.one(select(runs).where(runs.c.key == _digest(key, chat))) if key else None
+    run = tx.one(select(runs).where(runs.c.key == digest(key, chat))) if key else None
     if run is not None and (run["input"], run["params"]) != (given, params):
-        raise ConflictError("That Idempotency-Key was used for another request. Send a new one.")
+        raise ConflictError(KEY_IS_USED)
     return run
 
 
-def _digest(key: str, chat: str | None) -> str:
+def digest(key: str, chat: str | None) -> str:
     return hashlib.sha256(json.dumps([key, chat]).encode()).hexdigest()
 
 
@@ -87,7 +84,7 @@ def create(
     if tx.value(select(func.count()).where(runs.c.status == QUEUED)) >= most:
         raise FullError(f"{most:,} runs are queued, which is service.max_queued. Try again later.")
     run_id = uuid.uuid4().hex
-    named = {"id": run_id, "chat": chat_id, "key": _digest(key, chat_id) if key else None}
+    named = {"id": run_id, "chat": chat_id, "key": digest(key, chat_id) if key else None}
     fresh = {"input_buffer": [], "unread": [], "attempt": 0, "losses": 0, "events": 0}
     asked = {"input": given, "params": params, "status": QUEUED, "created": time.time()}
     tx.run(insert(runs).values(named | fresh | asked))
@@ -134,33 +131,6 @@ def logs(tx: Transaction, run_id: str, most: int) -> list[Record]:
 
 def publish(tx: Transaction, run_id: str, record: Record) -> None:
     change(tx, get(tx, run_id, lock=True), [record])
-
-
-def answer(tx: Transaction, run_id: str, text: str, question_id: str | None = None) -> None:
-    """Answer the open question, or keep the text for the next plain one."""
-    run = get(tx, run_id, lock=True)
-    question, is_open = run["question"] or {}, run["status"] == WAITING
-    if run["status"] in ENDED:
-        raise ConflictError(f"The run is {run['status']}, so it takes no input.")
-    if question_id is not None and not (is_open and question["id"] == question_id):
-        raise ConflictError("That question is no longer open.")
-    buffer = [*run["input_buffer"], text]
-    if question.get("kind") == "password":
-        if not is_open:  # This may be the password again, which must not be kept for later.
-            raise ConflictError("The run is not waiting for input. Send it when it asks again.")
-        if len(json.dumps(text)) > _LONGEST_PASSWORD:
-            raise TooLargeError(f"A password may have {_LONGEST_PASSWORD:,} ASCII characters.")
-        change(tx, run, status=RUNNING)
-        tx.signal(orders_for(question["id"]), text)
-    elif is_open:
-        if question["kind"] == "approval" and text not in APPROVALS:
-            raise ConflictError(f"The run asks for approval. Send one of: {', '.join(APPROVALS)}.")
-        change(tx, run, status=RUNNING, question=None, answer=text, input_buffer=buffer)
-        tx.signal(orders_for(question["id"]))
-    elif len(run["unread"]) >= _MOST_UNREAD:
-        raise FullError(f"The run has {_MOST_UNREAD} inputs that it has not asked for yet.")
-    else:
-        change(tx, run, unread=[*run["unread"], text], input_buffer=buffer)
 
 
 def ask_to_end(tx: Transaction, run_id: str, outcome: Mapping[str, Any]) -> None:

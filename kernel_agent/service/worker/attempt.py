@@ -20,6 +20,7 @@ from kernel_agent.service.worker.questions import Questions
 from kernel_agent.service.worker.recorder import Recorder, insist, storable
 from kernel_agent.service.worker.station import Site, Station
 from kernel_agent.service.worker.stations import Stations
+from kernel_agent.service.worker.sub_agents import SubAgents
 
 log = logging.getLogger(__name__)
 
@@ -99,12 +100,12 @@ class Attempt:
         station.keep_variables(self._run["chat"] is not None)
         self._recorder = recorder = Recorder(station, store, self._lease, runs.owner_of(self._run))
         self._questions = Questions(store, self._lease, recorder, lambda: self._on_wait(self))
-        calls = RunCalls(recorder, store, self._run)
-        state.hooks[:] = [calls, *state.hooks, recorder]
+        calls, sub_agents = RunCalls(recorder, store, self._run), SubAgents(recorder)
+        state.hooks[:] = [calls, *state.hooks, sub_agents, recorder]
         state.responder = self._questions.ask
         undo(recorder.stop)
-        undo(state.hooks.remove, calls)
-        undo(state.hooks.remove, recorder)
+        for hook in (calls, sub_agents, recorder):
+            undo(state.hooks.remove, hook)
         undo(station.subscribe(recorder.on_event))
         return recorder
 

@@ -1,5 +1,7 @@
 """The service's end of `rt.log`, `rt.artifact` and `current_run.info`."""
 
+import asyncio
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +9,8 @@ from kernel_agent.service.store import chats
 from kernel_agent.service.store.base import Row, Store
 from kernel_agent.service.worker.recorder import Recorder
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
+from kernel_agent.session.plugins.lane import run_on
+from kernel_agent.session.state import SessionState
 
 _LONGEST_LINE = 20_000
 
@@ -17,16 +21,23 @@ class RunCalls(Hook):
     def __init__(self, recorder: Recorder, store: Store, run: Row) -> None:
         super().__init__(recorder.state)
         self._recorder, self._store, self._run = recorder, store, run
+        self._loop = asyncio.get_running_loop()
+        """The recorder's. A plugin's sub-agent may be on another."""
+
+    def on_child(self, child: SessionState) -> None:
+        child.hooks.insert(0, theirs := copy.copy(self))
+        theirs.state = child
 
     def host_calls(self) -> Mapping[str, HostCall]:
         calls = {"log": self._log, "artifact": self._artifact, "current_run": self._about}
         return {name: HostCall(call, recorded=False) for name, call in calls.items()}  # type: ignore[arg-type]
 
     async def _log(self, run: CellRun, message: str, level: str = "info") -> None:
-        self._recorder.log(self.state.secrets.mask(str(message))[:_LONGEST_LINE], str(level))
+        line = self.state.secrets.mask(str(message))[:_LONGEST_LINE]
+        await run_on(self._loop, lambda: self._recorder.log(line, str(level)))
 
     async def _artifact(self, run: CellRun, path: str) -> None:
-        self._recorder.files.add(path)
+        await run_on(self._loop, lambda: self._recorder.files.add(path))
 
     async def _about(self, run: CellRun) -> dict[str, Any]:
         run_id, chat_id = self._run["id"], self._run["chat"]

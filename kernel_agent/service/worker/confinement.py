@@ -1,12 +1,19 @@
 """The settings of a run's session: the service's own, closed to the store and tied to no folder."""
 
 import os
+import sys
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import ConfigError
 from kernel_agent.kernels import environments
+from kernel_agent.service import frameworks
 from kernel_agent.service.deployment import Deployment, default_stores
+
+_ON_THE_PROJECT = ("scheduler", "worktree")
+"""Plugins that would let a run act outside its own folder."""
 
 
 def settings_for_runs(deployment: Deployment) -> Loaded:
@@ -27,16 +34,33 @@ def settings_for_runs(deployment: Deployment) -> Loaded:
         theirs = [_from(deployment, path) for path in safety.added_forbidden]
         places = {
             "forbidden": [*safety.forbidden, *theirs, *map(str, hidden), *passwords],
-            "allow_write": [_from(deployment, path) for path in safety.allow_write],
+            "allow_write": [
+                _from(deployment, p) for p in (*safety.allow_write, *_needed(deployment))
+            ],
         }
         safety = safety.model_copy(update=places)
+    plugins = dict(settings.plugins)
+    for name in () if service.share_folder else _ON_THE_PROJECT:
+        plugins[name] = {**plugins.get(name, {}), "enabled": False}
     changes = {
+        "plugins": plugins,
         "kernel": kernel,
         "safety": safety,
         "session": settings.session.model_copy(update={"titles": False}),
         "undo": settings.undo.model_copy(update={"enabled": False}),
     }
     return replace(loaded, settings=settings.model_copy(update=changes), warnings=())
+
+
+def _needed(deployment: Deployment) -> list[str]:
+    """CrewAI can't be imported unless it may write in its own folder, which no variable moves."""
+    framework = frameworks.find(deployment)
+    if framework is not None and framework.runtime == "crewai" and sys.platform != "win32":
+        data = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
+        with suppress(OSError):
+            (folder := Path.home() / data / "crewai").mkdir(parents=True, exist_ok=True)
+            return [str(folder)]
+    return []
 
 
 def _from(deployment: Deployment, path: str) -> str:

@@ -76,6 +76,15 @@ class Files:
         self._named.add(relative := path.relative_to(root).as_posix())
         self._touched.add(relative)
 
+    def admit(self, path: str, content: bytes) -> list[File]:
+        """A file that the host wrote, as an artifact. Nothing if it is past the limits."""
+        settings = self._service.artifacts
+        if len(content) > settings.max_size or len(self._stored | {path}) > settings.max_count:
+            self.left_behind = True
+            return []
+        self._stored.add(path)
+        return [File(path, self._name(path) or path, content)]
+
     def _name(self, path: str) -> str | None:
         """None if the file is no artifact."""
         settings, file = self._service.artifacts, PurePosixPath(path)

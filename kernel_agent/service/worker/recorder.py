@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from kernel_agent.service.store.runs import Record
 from kernel_agent.service.worker.files import Files
 from kernel_agent.service.worker.station import Station
 from kernel_agent.session.hooks import CellRun, Hook
+from kernel_agent.session.state import SessionState
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,19 @@ def storable(value: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(value, list | tuple):
         return [storable(item, mask) for item in value]
     return clean(mask(value)) if isinstance(value, str) else value
+
+
+async def store_as_running(
+    state: SessionState, run: CellRun, save: Callable[[], Awaitable[None]]
+) -> None:
+    run.cell.note(status=CellStatus.RUNNING.value)
+    state.notebook.changed(run.cell)
+    try:
+        await save()
+    except BaseException:
+        run.cell.note(status=CellStatus.PENDING.value)
+        state.notebook.changed(run.cell)
+        raise
 
 
 class Recorder(Hook):
@@ -111,14 +125,7 @@ class Recorder(Hook):
         await self.save()
 
     async def before_cell(self, run: CellRun) -> None:
-        run.cell.note(status=CellStatus.RUNNING.value)
-        self.state.notebook.changed(run.cell)
-        try:
-            await self.save()
-        except BaseException:
-            run.cell.note(status=CellStatus.PENDING.value)
-            self.state.notebook.changed(run.cell)
-            raise
+        await store_as_running(self.state, run, self.save)
 
     async def after_cell(self, run: CellRun) -> None:
         self.files.note(run)
@@ -132,15 +139,17 @@ class Recorder(Hook):
                 if changes := await self.files.next_changes():
                     await self.save(changes)
 
-    async def save(self, files: Sequence[File] = ()) -> None:
+    async def save(self, files: Sequence[File] = (), *, announce: bool = True) -> None:
         """Raises `FencedError` if the run is another worker's by now."""
-        await asyncio.shield(self._start_write(files))
+        await asyncio.shield(self._start_write(files, announce))
 
-    def _start_write(self, files: Sequence[File] = ()) -> "asyncio.Task[None]":
+    def _start_write(
+        self, files: Sequence[File] = (), announce: bool = True
+    ) -> "asyncio.Task[None]":
         if self._soon is not None:
             self._soon.cancel()
             self._soon = None
-        self._writes.add(task := asyncio.create_task(self._write(files)))
+        self._writes.add(task := asyncio.create_task(self._write(files, announce)))
         task.add_done_callback(self._after_write)
         return task
 
@@ -150,7 +159,7 @@ class Recorder(Hook):
         if error is not None and not isinstance(error, FencedError):
             log.error("Recording run %s failed", self._lease.run, exc_info=error)
 
-    async def _write(self, files: Sequence[File]) -> None:
+    async def _write(self, files: Sequence[File], announce: bool) -> None:
         async with self._turn:
             notebook, mask = self.state.notebook, self.state.secrets.mask
             cells, edits = notebook.cells, len(notebook.edits)
@@ -159,7 +168,7 @@ class Recorder(Hook):
             changed = {at: format.encode_cell(cells[at]) for at in places if at < length}
             notebook.note(format=format.FORMAT)
             document = copy.deepcopy(notebook.document)
-            kept = [file for file in files if file.content is not None]
+            kept = [file for file in files if announce and file.content is not None]
             news = [{"type": "artifact", "id": file.id, "name": file.name} for file in kept]
             records, self._records = storable([*self._records, *news], mask), []
 

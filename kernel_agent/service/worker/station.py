@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from kernel_agent.config import trust
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import KernelAgentError, KernelError
 from kernel_agent.kernels.kernel import Kernel
@@ -48,6 +49,8 @@ class Placing(Hook):
         self.root = os.path.realpath(state.cwd)
         """The run's folder, as its kernel knows it."""
         self.is_on_gateway = False
+        if not state.settings.service.share_folder:
+            state.project = trust.project_root(site.deployment.project)
         if state.kernel.link.remote:
             link = RecordedLink(state.settings, site.store, site.worker)
             state.kernel = Kernel(link, state.settings.kernel, state.emit)
@@ -63,6 +66,8 @@ class Placing(Hook):
         if self._site.framework is not None:  # It calls its own model, so the keys are for it.
             names = (provider.api_key_env or "" for provider in settings.providers.values())
             env = {name: os.environ[name] for name in names if name in os.environ} | env
+            # Left to itself, CrewAI makes a folder in the user's home for each working folder.
+            env.setdefault("CREWAI_STORAGE_DIR", str(launch.sockets / "crewai"))
         return replace(launch, env=env)
 
     async def on_kernel(self) -> None:

@@ -48,6 +48,13 @@ class Stations:
         if owner in self._chats:
             return self._chats.pop(owner)[0]
         folder, notebook = (None, None) if is_new else await self._site.store.do(_stored, owner)
+        if folder and not self._site.loaded.settings.gateway.url:
+            # Coming from another machine it takes a new name, so that if it goes back there, it
+            # does not find older files under the old one.
+            is_here = (
+                self._service.share_folder or (self._site.deployment.work_folder / folder).exists()
+            )
+            folder = folder if is_here else None
         if notebook is not None or not self._warm:
             return self._make(folder, notebook)
         station, warming = entry = self._warm.popleft()

@@ -1,0 +1,66 @@
+"""What people send to a run. A password goes to its worker as a signal, and is never stored."""
+
+import json
+import time
+
+from sqlalchemy import ColumnElement, select
+
+from kernel_agent.service.errors import ConflictError, FullError, TooLargeError
+from kernel_agent.service.signals import orders_for
+from kernel_agent.service.store.base import Row, Transaction
+from kernel_agent.service.store.runs import KEY_IS_USED, change, digest, get
+from kernel_agent.service.store.tables import ENDED, RUNNING, WAITING, events, runs
+
+APPROVALS = ("allow", "always", "deny")
+_MOST_UNREAD = 100
+_LONGEST_PASSWORD = 7_000
+"""PostgreSQL's signals hold 8,000 bytes."""
+
+
+def listed(tx: Transaction, which: ColumnElement[bool]) -> list[Row]:
+    """The `input` events of these runs, in order."""
+    query = select(events.c.run, events.c.data).join(runs, runs.c.id == events.c.run)
+    return tx.all(query.where(which, events.c.type == "input").order_by(events.c.number))
+
+
+def answered(tx: Transaction, key: str | None, which: ColumnElement[bool], text: str) -> str | None:
+    """The one of these runs that has had this request's input already."""
+    for row in listed(tx, which) if key else ():
+        if key and row["data"]["key"] == digest(key, None):
+            if row["data"]["text"] not in (text, None):
+                raise ConflictError(KEY_IS_USED)
+            return str(row["run"])
+    return None
+
+
+def answer(
+    tx: Transaction, run_id: str, text: str, question_id: str | None, key: str | None
+) -> None:
+    """Answer the open question, or keep the text for the next plain one."""
+    run = get(tx, run_id, lock=True)
+    if answered(tx, key, runs.c.id == run_id, text):
+        return
+    question, is_open = run["question"] or {}, run["status"] == WAITING
+    if run["status"] in ENDED:
+        raise ConflictError(f"The run is {run['status']}, so it takes no input.")
+    if question_id is not None and not (is_open and question["id"] == question_id):
+        raise ConflictError("That question is no longer open.")
+    buffer = [*run["input_buffer"], text]
+    told = {"type": "input", "text": text, "prompt": question["text"] if is_open else None}
+    told |= {"key": digest(key, None) if key else None, "time": time.time()}
+    if question.get("kind") == "password":
+        if not is_open:  # This may be the password again, which must not be kept for later.
+            raise ConflictError("The run is not waiting for input. Send it when it asks again.")
+        if len(json.dumps(text)) > _LONGEST_PASSWORD:
+            raise TooLargeError(f"A password may have {_LONGEST_PASSWORD:,} ASCII characters.")
+        change(tx, run, [told | {"text": None}], status=RUNNING)
+        tx.signal(orders_for(question["id"]), text)
+    elif is_open:
+        if question["kind"] == "approval" and text not in APPROVALS:
+            raise ConflictError(f"The run asks for approval. Send one of: {', '.join(APPROVALS)}.")
+        change(tx, run, [told], status=RUNNING, question=None, answer=text, input_buffer=buffer)
+        tx.signal(orders_for(question["id"]))
+    elif len(run["unread"]) >= _MOST_UNREAD:
+        raise FullError(f"The run has {_MOST_UNREAD} inputs that it has not asked for yet.")
+    else:
+        change(tx, run, [told], unread=[*run["unread"], text], input_buffer=buffer)
