@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from typing import Any
+from typing import Any, Literal
 
 from kernel_agent.context import views
 from kernel_agent.errors import KernelAgentError
@@ -67,11 +67,16 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
             _record(state, run)
 
 
-async def run_own_cell(state: SessionState, code: str, timeout: float | None = None) -> CellResult:
-    """Add a cell of the person's own, outside any turn, and run it."""
+async def run_own_cell(
+    state: SessionState,
+    code: str,
+    timeout: float | None = None,
+    author: Literal["agent", "person"] = "person",
+) -> CellResult:
+    """Add a cell outside any turn, and run it. The mode binds it only if it is the agent's."""
     await transcript.begin(state)
     cell = state.notebook.append(Cell.code(state.secrets.mask(code), status="pending"))
-    run = CellRun(cell, clean(code), timeout or state.settings.kernel.cell_timeout, "person")
+    run = CellRun(cell, clean(code), timeout or state.settings.kernel.cell_timeout, author)
     try:
         await run_cell(state, run)
     except asyncio.CancelledError:

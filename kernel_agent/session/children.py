@@ -12,11 +12,12 @@ from urllib.parse import quote
 
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import ConfigError, KernelAgentError
-from kernel_agent.events import CellStatus, Question
+from kernel_agent.events import CellResult, CellStatus, Question
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import new_id
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.asynchronous import AsyncSession
+from kernel_agent.session.cells import run_own_cell
 from kernel_agent.session.guard import Guard
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
 from kernel_agent.session.opening import assemble
@@ -50,7 +51,8 @@ class ChildSession(AsyncSession):
             raise ConfigError(f"{beside} is a link. Remove it, so that sub-agents can be saved.")
         notebook = Notebook(path or beside / f"{slug(name, 6)}-{new_id()}.ipynb", missing_ok=True)
         state = assemble(_narrowed(parent, level), folder, notebook, named=True)
-        state.models.endpoint()  # A wrong level shows before a kernel starts.
+        if level:
+            state.models.endpoint()  # A wrong level shows before a kernel starts.
         state.parent, state.depth = parent, parent.depth + 1
         state.on_spend = lambda usage: parent_loop.call_soon_threadsafe(parent.spend, usage)
         state.secrets.take_in(parent.secrets)
@@ -65,6 +67,10 @@ class ChildSession(AsyncSession):
             state.responder = self._ask_parent
 
     @property
+    def cwd(self) -> Path:
+        return self._state.cwd
+
+    @property
     def link(self) -> dict[str, str]:
         """For `host.show`: a link from the parent's notebook to this one."""
         target = setup.relative(self.path, self._parent.notebook.path)
@@ -72,6 +78,10 @@ class ChildSession(AsyncSession):
             "text/markdown": f"Sub-agent: [{slug(self._name)}]({quote(target)})",
             "text/plain": f"Sub-agent: {os.path.relpath(self.path, self._parent.cwd)}",
         }
+
+    async def attempt(self, code: str, *, timeout: float | None = None) -> CellResult:
+        """Like `run`, for code that is not the person's own: the mode and the policy apply."""
+        return await self._do(lambda: run_own_cell(self._state, code, timeout, "agent"))
 
     async def put(self, values: Mapping[str, Any]) -> None:
         """Bind these names in the child's kernel, in a cell that a re-run repeats."""
