@@ -23,6 +23,8 @@ _lock = threading.Lock()  # Threads would corrupt each other's frames.
 _route: Any = None
 _recorded: list[dict[str, Any]] | None = None
 _played: set[int] = set()
+workspace: str | None = None
+"""What the folders in replies are relative to. Unset, it is where the kernel started."""
 
 
 def fingerprint(arguments: dict[str, Any]) -> str:
@@ -106,8 +108,8 @@ def _look_up(
 
 def play_back(replies: list[dict[str, Any]]) -> None:
     """Answer from recorded replies from now on, in a kernel that has no host."""
-    global _recorded
-    _recorded = replies
+    global _recorded, workspace
+    _recorded, workspace = replies, os.getcwd()
     _played.clear()
     kernel = getattr(cells.get_shell(), "kernel", None)
 

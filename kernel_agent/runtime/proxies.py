@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import os
 from typing import Any
 
 from IPython.display import display
 
 from . import bridge, values
+from .cell import get_shell
 from .results import Rows, Text
 
 Index = dict[str, dict[str, str]]
@@ -51,6 +53,10 @@ class Proxy:
         reply = bridge.call(
             self.__name__, args=values.encode(list(args)), kwargs=values.encode(kwargs)
         )
+        if "folder" in reply:
+            workspace = bridge.workspace or get_shell().starting_dir
+            folder = os.path.join(workspace, reply["folder"])
+            os.chdir(folder if os.path.isdir(folder) else workspace)  # A re-run may not find it.
         for bundle in reply.get("shown", ()):
             display(bundle, raw=True)
         value = values.decode(reply["value"])

@@ -11,6 +11,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from . import bridge
 from .cell import get_shell
 from .namespace import rt
 
@@ -19,7 +20,10 @@ _MORE_NOTABLE = ("sklearn", "statsmodels", "duckdb", "pyarrow", "openpyxl", "tor
 _SHAPED = ("numpy", "pandas", "torch")
 
 
-def place() -> dict[str, Any]:
+def place(workspace: str | None = None, move_to: str | None = None) -> dict[str, Any]:
+    bridge.workspace = workspace or bridge.workspace
+    if move_to and os.path.isdir(move_to):
+        os.chdir(move_to)
     theirs = get_shell().user_ns.get("rt", getattr(builtins, "rt", rt))
     return {"cwd": os.getcwd(), "rt_is_taken": theirs is not rt}
 

@@ -86,7 +86,7 @@ class Effects(Hook):
             "borrowed": not self.state.kernel.link.owned,
         }
         if workspace:
-            await workspace.before_cell()
+            await workspace.before_cell(run.cell.id, turn)
 
     async def after_cell(self, run: CellRun) -> None:
         mask, found = self.state.secrets.mask, run.report.get("effects")
@@ -94,8 +94,7 @@ class Effects(Hook):
         phrases = record.pop("phrases", [])
         if self.workspace:
             audited = {key: record.pop(key) for key in list(record) if key.startswith("files_")}
-            turn = self._turn_of(run)
-            files, run.diffs = await self.workspace.after_cell(run.cell.id, turn, audited)
+            files, run.diffs = await self.workspace.after_cell(audited)
             record |= files
         run.changes = mask(_summary(phrases, record))
         if run.changes:

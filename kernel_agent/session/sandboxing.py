@@ -57,17 +57,20 @@ def _choose(settings: SafetySettings, *, is_ours: bool) -> tuple[str | None, str
     return None, why
 
 
+def _hidden(settings: SafetySettings, cwd: Path, configs: list[Path]) -> list[Path]:
+    return [*configs, *(cwd / os.path.expanduser(path) for path in settings.added_forbidden)]
+
+
 def _walls(
     launch: Launch, settings: SafetySettings, cwd: Path, allowed: list[str], configs: list[Path]
 ) -> Walls:
-    forbidden = [cwd / os.path.expanduser(path) for path in settings.added_forbidden]
     return walls_for(
         cwd,
         launch.prefix,
         launch.sockets,
         launch.env,
         allowed=allowed,
-        hidden=[*configs, *forbidden],
+        hidden=_hidden(settings, cwd, configs),
         network=settings.network,
     )
 
@@ -101,6 +104,22 @@ class Sandboxing(Hook):
         walls = _walls(launch, self._settings, self.state.cwd, self.allowed, self.config_files())
         self._launched = walls, launch.sockets
         return replace(launch, argv=sandbox.command(self.engine, walls, launch.argv))
+
+    def confine(self, argv: list[str]) -> list[str]:
+        """A command of the host's that may write no more than the kernel may."""
+        if self.engine is None:
+            return argv
+        cwd, env = self.state.cwd, self.state.secrets.kernel_environment()
+        walls = walls_for(
+            cwd,
+            cwd,
+            cwd,
+            env,
+            allowed=self.allowed,
+            hidden=_hidden(self._settings, cwd, self.config_files()),
+            network=self._settings.network,
+        )
+        return sandbox.command(self.engine, walls, argv)
 
     def config_files(self) -> list[Path]:
         """The user's own, which may hold keys."""

@@ -58,6 +58,10 @@ class SessionState:
             settings, cwd, self.secrets.kernel_environment(), self.emit, self._wrap_launch
         )
         self.kernel_cwd = str(cwd)
+        self.subfolder: Path | None = None
+        """Where in `cwd` a plugin wants the kernel to work."""
+        self.must_move = False
+        """Whether the kernel has yet to follow a change of `subfolder`."""
         self.displays: dict[str, list[tuple[Cell, int]]] = {}
         """Where each display id is shown: the cell, and the output's place in it."""
 
@@ -198,15 +202,21 @@ class SessionState:
         await self.kernel_started()
         if self.kernel.token == self._token:
             return False
-        place = await self.kernel.call("surroundings.place")
-        self.kernel_cwd, self.displays = place["cwd"], {}
-        folder = self.cwd if self.kernel.link.remote else self.kernel_cwd
-        relative = setup.relative(folder, self.notebook.path)
-        setup.ensure_setup(self.notebook, relative, rt_is_taken=place["rt_is_taken"])
+        self.displays = {}
+        await self.place_kernel(self.subfolder)
         for hook in self.hooks:
             await hook.on_kernel()
         self._token = self.kernel.token
         return True
+
+    async def place_kernel(self, move_to: Path | None) -> None:
+        """Learn or change the kernel's folder, and see that a re-run would be there too."""
+        remote = self.kernel.link.remote
+        where = {} if remote else {"workspace": str(self.cwd), "move_to": move_to and str(move_to)}
+        place = await self.kernel.call("surroundings.place", **where)
+        self.kernel_cwd, self.must_move = place["cwd"], False
+        relative = setup.relative(self.cwd if remote else self.kernel_cwd, self.notebook.path)
+        setup.ensure_setup(self.notebook, relative, rt_is_taken=place["rt_is_taken"])
 
     def check_size(self) -> None:
         if self.notebook.size > self.settings.limits.notebook:

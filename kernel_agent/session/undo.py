@@ -189,6 +189,10 @@ class Undo(Hook):
             tuple(Left(item.kind, mask(item.name), mask(item.reason)) for item in left),
         )
         self._mark(turn, result)
+        if state.kernel.alive and state.kernel.token and (wanted := state.subfolder):
+            inside = Path(state.kernel_cwd).is_relative_to(wanted)
+            await state.place_kernel(None if inside else wanted)
+            state.flush()
         return result
 
     def _files(self, turn: _Turn) -> tuple[list[str], list[str], list[Left]]:

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,6 +33,11 @@ class Workspace:
         self._thread = ThreadPoolExecutor(1, "kernel-agent-workspace")
         self._patience = self._started = 0.0
         self._stop_at = float("inf")
+        self._cell: tuple[str, str | None] | None = None
+        """The running cell and its turn. What it has done so far follows."""
+        self._changes: Changes = {}
+        self._reads: set[str] = set()
+        self._diffs: dict[str, str] = {}
         for folder in (folders.cache_dir(), folders.state_dir(), folders.log_dir()):
             self._exclude(folder)
         for descriptor in (1, 2):  # As in `kernel-agent ask ... > answer.txt`.
@@ -91,7 +96,7 @@ class Workspace:
             self._keeping(lambda baseline: baseline.take_in(changes))
             self._keeping(lambda b: b.catch_up(lambda: time.monotonic() > self._stop_at))
 
-    async def before_cell(self) -> None:
+    async def before_cell(self, cell: str, turn: str | None) -> None:
         if not self._job.done() or not self._tree.is_quiet():
             asked = time.monotonic()
             self._stop_at = asked + self._patience
@@ -99,30 +104,51 @@ class Workspace:
             self._patience -= time.monotonic() - asked
         self._tree.reads()
         self._started = time.time()
+        self._cell, self._changes, self._reads, self._diffs = (cell, turn), {}, set(), {}
 
-    async def after_cell(
-        self, cell: str, turn: str | None, audited: dict[str, list[str]]
-    ) -> tuple[dict[str, list[str]], dict[str, str]]:
-        """The files of the cell's effects record, and its diffs."""
-        reads = self._tree.reads()
+    async def _credit(self) -> None:
+        """Put what has changed down to the running cell."""
+        if self._cell is None:
+            return
+        cell, turn = self._cell
         changes: Changes = {}
-        diffs: dict[str, str] = {}
 
         def record(baseline: "Baseline") -> None:
             from kernel_agent.safety.diffs import diffs as compare
 
             baseline.turn = turn
             edits = baseline.record(cell, turn, changes, self._started)
-            diffs.update(compare(baseline.snapshots, edits, self._state.secrets.mask))
+            self._diffs = compare(baseline.snapshots, edits, self._state.secrets.mask)
 
         def work() -> None:
             changes.update(self._tree.changes())
             if changes and self._baseline is not None:
                 self._keeping(record)
 
+        self._reads.update(self._tree.reads())
         if not self._tree.is_quiet():
             await self._do(work)
-        files = self._tree.account(changes, reads, audited)
+        for path, (old, new) in changes.items():
+            self._changes[path] = (self._changes.get(path, (old,))[0], new)
+
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
+        """What changes meanwhile is not the running cell's doing."""
+        await self._credit()
+        try:
+            yield
+        finally:
+            self._stop_at = time.monotonic() + self._state.settings.undo.max_wait
+            await self._do(self._catch_up)
+            self._tree.reads()
+
+    async def after_cell(
+        self, audited: dict[str, list[str]]
+    ) -> tuple[dict[str, list[str]], dict[str, str]]:
+        """The files of the cell's effects record, and its diffs."""
+        await self._credit()
+        self._cell, diffs = None, self._diffs
+        files = self._tree.account(self._changes, self._reads, audited)
         if self._baseline is not None and self._baseline.is_behind:
             self._stop_at = float("inf")
             self._start(self._catch_up)

@@ -82,6 +82,9 @@ def _host_call(running: Running, name: str, mark: Mark, method: Callable[..., An
             running.host.log.info("rt.%s raised", name, exc_info=True)
             raise
         reply = {"value": value, "shown": shown} if shown else {"value": value}
+        if (state := running.host._state).must_move:
+            folder = (state.subfolder or state.cwd).relative_to(state.cwd)
+            reply["folder"], state.must_move = folder.as_posix(), False
         as_json: dict[str, Any] = json.loads(json.dumps(reply, default=plain))
         return as_json
 

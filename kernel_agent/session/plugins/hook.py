@@ -96,6 +96,8 @@ class Plugins(Hook):
     async def before_turn(self, prompt: str) -> None:
         self._read_data()  # The person may have edited the file.
         self._write_data()
+        if self.state.must_move:  # The cell that should have moved it was cut short.
+            await self.state.place_kernel(self.state.subfolder or self.state.cwd)
 
     async def after_cell(self, run: CellRun) -> None:
         if self._write_data():
@@ -183,15 +185,16 @@ class Plugins(Hook):
         raise LookupError(f"There is no action `{action}`. The plugins have: {known}.")
 
     async def serve(self) -> None:
-        """For the daemon: run each plugin's `serve`, until cancelled."""
+        """For the daemon: run each plugin's `serve`, until cancelled and all have ended."""
 
         async def serve(running: Running) -> None:
             try:
-                await running.call("serve", running.plugin.serve, None)
+                await running.call("serve", running.plugin.serve, None, grace=None)
             except Exception as error:
                 running.report("serve", error)
 
-        await asyncio.gather(*(serve(r) for r in self._working if r.overrides("serve")))
+        serving = (serve(r) for r in self._working if r.overrides("serve"))
+        await asyncio.gather(*serving, return_exceptions=True)
         await asyncio.Event().wait()
 
     def submit(self, prompt: str) -> None:

@@ -6,8 +6,8 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +19,10 @@ from kernel_agent.config.options import Options
 from kernel_agent.events import CellResult, Notice
 from kernel_agent.messages import Request, UserMessage
 from kernel_agent.session.cells import run_own_cell
+from kernel_agent.session.effects import Effects
 from kernel_agent.session.guard import Guard
 from kernel_agent.session.plugins.lane import run_on
+from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.state import SessionState
 
 if TYPE_CHECKING:
@@ -113,6 +115,32 @@ class Host:
     def environment(self) -> dict[str, str]:
         """For a program that the plugin starts: this process's variables, without our keys."""
         return self._state.secrets.kernel_environment()
+
+    def sandboxed(self, argv: Sequence[str]) -> list[str]:
+        """This command within the kernel's sandbox, if it has one. For what cells can steer."""
+        return self._state.feature(Sandboxing).confine(list(argv))
+
+    def work_in(self, folder: Path | None) -> None:
+        """From a helper or `start`: keep a local kernel in this folder under `cwd`, or in `cwd`."""
+        if folder is not None and not (folder := folder.resolve()).is_relative_to(self.cwd):
+            raise ValueError(f"The kernel works under {self.cwd}, unlike {folder}.")
+        self._state.subfolder, self._state.must_move = folder, True
+
+    @asynccontextmanager
+    async def unrecorded(self) -> AsyncIterator[None]:
+        """In a helper: files that change meanwhile are left out of the cell's effects and undo."""
+        stack = AsyncExitStack()
+        if workspace := self._state.feature(Effects).workspace:
+            await self._wait(lambda: stack.enter_async_context(workspace.aside()))
+        try:
+            yield
+        finally:
+            await self._wait(stack.aclose)
+
+    async def daemon_is_running(self) -> bool:
+        from kernel_agent.session.plugins.lease import Lease
+
+        return await asyncio.to_thread(Lease(self.project).owner) is not None
 
     def add_secret(self, value: str) -> None:
         """Mask this in all outputs and logs from now on."""

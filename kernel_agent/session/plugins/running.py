@@ -83,7 +83,9 @@ class Running:
         """Call a helper, a command or an action. What it raises is for the caller."""
         return await self.call(name, work, None if mark.slow else self._timeout)
 
-    async def call(self, what: str, work: Callable[[], Any], limit: float | None) -> Any:
+    async def call(
+        self, what: str, work: Callable[[], Any], limit: float | None, grace: float | None = 30
+    ) -> Any:
         if self.fault:
             raise PluginError(f"The plugin `{self.name}` is switched off. {self.fault}")
         began, task = time.monotonic(), asyncio.ensure_future(run_on(self._lane.loop, work))
@@ -99,7 +101,7 @@ class Running:
                 return task.result()
         finally:
             if task.cancel():  # Give it the time to end what it started.
-                await asyncio.wait([task], timeout=3 * _QUICK)
+                await asyncio.wait([task], timeout=grace)
         late = f"`{what}` took more than {limit:g} s."
         self.host.log.error(late)
         if await self._lane.is_stuck():
