@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from pydantic import Field
 
 from kernel_agent.agents.black_box import BlackBoxAgent
+from kernel_agent.agents.claude_stream import blocks_of, events_in, text_of, usage_of
 from kernel_agent.agents.config import AgentConfig, checked
 from kernel_agent.agents.contract import AgentResult
 from kernel_agent.agents.conversation import write_message
@@ -97,7 +97,7 @@ class ClaudeCode(BlackBoxAgent):
         ]
 
     def read(self, done: Executed) -> AgentResult:
-        events = list(_events(done.stdout))
+        events = list(events_in(done.stdout))
         endings = [event for event in events if event.get("type") == "result"]
         ending = endings[-1] if endings else {}
         at_limit = ending.get("subtype") == "error_max_turns"
@@ -108,7 +108,7 @@ class ClaudeCode(BlackBoxAgent):
         replies = [message for message in said if isinstance(message, AssistantMessage)]
         # With no ending, each reply's own count is all there is. Its output is counted short.
         own = {e["message"]["id"]: e["message"] for e in events if e.get("type") == "assistant"}
-        counts = [_usage(source) for source in ([ending] if ending else own.values())]
+        counts = [usage_of(source) for source in ([ending] if ending else own.values())]
         info = {
             "exit_reason": (ExitReason.MAX_STEPS if at_limit else ExitReason.ANSWERED).value,
             "steps": len(replies),
@@ -117,21 +117,6 @@ class ClaudeCode(BlackBoxAgent):
         }
         output = ending.get("result") or (replies[-1].text if replies else "")
         return AgentResult(output, [write_message(message) for message in said], info)
-
-
-def _events(printed: str) -> Iterator[dict[str, Any]]:
-    for line in printed.split("\n"):
-        with suppress(ValueError):
-            if isinstance(event := json.loads(line), dict):
-                yield event
-
-
-def _usage(source: Mapping[str, Any]) -> Usage:
-    fresh, written, cached, stored = (
-        (source.get("usage") or {}).get(f"{name}_tokens") or 0
-        for name in ("input", "output", "cache_read_input", "cache_creation_input")
-    )
-    return Usage(fresh + cached + stored, written, cached, stored)
 
 
 def _messages(events: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
@@ -145,22 +130,14 @@ def _messages(events: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
         if event.get("type") == "stream_event":
             begun += event["event"].get("type") == "message_start"
         elif event.get("type") in ("assistant", "user"):
-            blocks = _blocks(event["message"]["content"])
+            blocks = blocks_of(event["message"]["content"])
             if event["type"] == "assistant":
                 replies.setdefault((begun, event["message"]["id"]), []).extend(blocks)
             for block in blocks:
                 if block["type"] == "tool_result":
-                    results[block["tool_use_id"]] = _text(_blocks(block.get("content") or ""))
+                    results[block["tool_use_id"]] = text_of(blocks_of(block.get("content") or ""))
     for blocks in replies.values():
         uses = [block for block in blocks if block["type"] == "tool_use"]
         calls = tuple(ToolCall(use["id"], use["name"], json.dumps(use["input"])) for use in uses)
-        yield AssistantMessage(_text(blocks), calls)
+        yield AssistantMessage(text_of(blocks), calls)
         yield from (ToolResult(c.id, results.get(c.id, "[It was cut short.]")) for c in calls)
-
-
-def _blocks(content: Any) -> list[Any]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
-
-
-def _text(blocks: Sequence[Mapping[str, Any]]) -> str:
-    return "\n".join(block["text"] for block in blocks if block["type"] == "text")

@@ -30,7 +30,7 @@ class Secrets:
             *(p.api_key_env for p in settings.providers.values() if p.api_key_env),
         }
         ours = {*_held(settings), *(os.environ.get(name, "").strip() for name in self._our_names)}
-        ours |= set(_in_tables(settings.plugins))
+        ours |= {*_in_tables(settings.plugins), *settings.agents.secret_values()}
         self._ours |= {value for value in ours if len(value) >= _SHORTEST}
         self._values |= self._ours
         # The user's other secrets stay in the kernel, whose code may need them, but are masked.

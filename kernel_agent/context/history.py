@@ -127,8 +127,9 @@ class History:
         if call_id in self._call_ids:  # A copied cell, or a server that reuses its ids.
             call_id = f"call_{cell.id}"
         self._call_ids.add(call_id)
-        if cell.status is CellStatus.INVALID and cell.kind == "raw":
-            return ToolCall(call_id, str(cell.meta.get("tool", TOOL_NAME)), cell.source)
+        is_foreign = "agent" in cell.meta  # Another maker's agent called a tool of its own.
+        if (is_foreign or cell.status is CellStatus.INVALID) and cell.kind == "raw":
+            return ToolCall(call_id, str(cell.meta.get("tool", TOOL_NAME)), cell.body)
         arguments = {"code": cell.source}
         if "timeout_s" in cell.meta:
             arguments["timeout_s"] = cell.meta["timeout_s"]
