@@ -96,8 +96,11 @@ class Plugins(Hook):
     async def before_turn(self, prompt: str) -> None:
         self._read_data()  # The person may have edited the file.
         self._write_data()
-        if self.state.must_move:  # The cell that should have moved it was cut short.
-            await self.state.place_kernel(self.state.subfolder or self.state.cwd)
+        state = self.state
+        if state.subfolder and not state.subfolder.is_dir():
+            state.subfolder, state.must_move = None, True
+        if state.must_move:  # Its folder is gone, or the cell that was to move it was cut short.
+            await state.place_kernel(state.subfolder or state.cwd)
 
     async def after_cell(self, run: CellRun) -> None:
         if self._write_data():
