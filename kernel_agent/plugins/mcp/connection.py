@@ -1,0 +1,198 @@
+"""One connection to a server, through the SDK, on any of the three transports."""
+
+import asyncio
+import logging
+import os
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx2
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from kernel_agent import KernelAgentError, __version__
+from kernel_agent.plugin import Host
+from kernel_agent.plugins.mcp.entries import Entry
+
+T = TypeVar("T")
+_ADVICE = {
+    401: "Check its `headers`. Signing in with OAuth is not supported.",
+    403: "Check its `headers`.",
+    404: "Check its `url` and `type`.",
+    405: "Check its `url` and `type`.",
+}
+
+# With no handler, Python prints each of the SDK's tracebacks on the person's terminal.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class LostError(KernelAgentError):
+    """The server could not be started or reached, or has gone."""
+
+
+class Connection:
+    """The SDK's client must be opened and closed by one task, so it has one of its own."""
+
+    def __init__(self, name: str, entry: Entry, host: Host) -> None:
+        self._name, self._entry, self._host = name, entry, host
+        self._client: Client | None = None
+        self._opened, self._closing = asyncio.Event(), asyncio.Event()
+        self._cause = ""
+        self._status = 0
+        """Of the latest HTTP response to a message."""
+        self._printed: deque[str] = deque(maxlen=6)
+        self._reader: threading.Thread | None = None
+        self.changes = 0
+        """How often the server has said that its tools changed."""
+        self._task = asyncio.create_task(self._hold())
+
+    @property
+    def is_alive(self) -> bool:
+        has_exited = self._reader is not None and not self._reader.is_alive()
+        return not (self._task.done() or self._closing.is_set() or has_exited)
+
+    async def _hold(self) -> None:
+        limit = self._host.settings.start_timeout
+        try:
+            async with AsyncExitStack() as stack, asyncio.timeout(limit) as starting:
+                client = Client(
+                    await self._transport(stack),
+                    client_info=types.Implementation(name="kernel-agent", version=__version__),
+                    message_handler=self._on_message,
+                    cache=None,
+                    # The tool has run by then, so a flawed result is better than none.
+                    validate_tool_results=False,
+                )
+                async with client:
+                    starting.reschedule(None)
+                    self._client = client
+                    self._opened.set()
+                    await self._closing.wait()
+        except TimeoutError:
+            self._cause = f"It was silent for {limit:g} s (plugins.mcp.start_timeout)."
+        except Exception as error:
+            self._host.log.warning("%s failed", self._name, exc_info=error)
+            self._cause = _cause(error)
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        entry = self._entry
+        if entry.transport == "stdio":
+            return self._program()
+        http = await asyncio.to_thread(  # It loads certificates.
+            httpx2.AsyncClient,
+            headers=dict(entry.headers),
+            timeout=httpx2.Timeout(30, read=None),
+            event_hooks={"response": [self._on_response]},
+        )
+        most = 4 * self._host.settings.max_bytes  # A result often holds its value twice.
+        if entry.transport == "sse":
+
+            def made(headers: Any = None, timeout: Any = None, auth: Any = None) -> Any:
+                return http
+
+            return sse_client(entry.url, httpx_client_factory=made, max_sse_event_size=most)
+        await stack.enter_async_context(http)
+        return streamable_http_client(entry.url, http_client=http, max_sse_event_size=most)
+
+    @asynccontextmanager
+    async def _program(self) -> AsyncIterator[Any]:
+        entry, host = self._entry, self._host
+        command = [os.path.expanduser(entry.command), *entry.args]
+        if sys.platform != "win32":  # There the SDK's job object does the same.
+            tether = str(Path(__file__).with_name("tether.py"))
+            command = [sys.executable, "-I", "-S", tether, str(os.getpid()), *command]
+        environment = {**host.environment(), **entry.env}
+        parameters = StdioServerParameters(
+            command=command[0], args=command[1:], env=environment, cwd=host.project
+        )
+        ours, theirs = os.pipe()
+        self._reader = threading.Thread(target=self._read_stderr, args=[ours], daemon=True)
+        self._reader.start()
+        with open(theirs, "w") as stderr:
+            async with stdio_client(parameters, stderr) as streams:
+                stderr.close()  # The pipe now ends when the server does.
+                yield streams
+
+    def _read_stderr(self, descriptor: int) -> None:
+        with open(descriptor, encoding="utf-8", errors="replace") as pipe:
+            while line := pipe.readline(100_000):
+                if line := re.sub(r"\x1b\[[\d;]*[A-Za-z]|[\0-\x1f\x7f-\x9f]", " ", line).strip():
+                    self._host.log.info("%s: %s", self._name, line)
+                    # Cutting a line could halve a secret, which would then escape masking.
+                    self._printed.append(line if len(line) < 1000 else "(a long line)")
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self._entry.transport == "sse":
+            self._status = response.status_code
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, Exception):
+            self._host.log.warning("%s sent what is not MCP: %s", self._name, _cause(message))
+        elif isinstance(message, types.ToolListChangedNotification):
+            self.changes += 1
+
+    @property
+    def refusal(self) -> str:
+        """What HTTP said of the latest message, if that was an error."""
+        if self._status < 400:
+            return ""
+        return f"It answered HTTP {self._status}. {_ADVICE.get(self._status, '')}".strip()
+
+    async def _while_held(self, work: Awaitable[T], otherwise: str) -> T:
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self._task], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+        except (ConnectionClosedError, SessionNotFoundError):
+            pass
+        finally:
+            task.cancel()
+        refusal = self.refusal
+        await self.close()
+        if self._reader is not None:
+            await asyncio.to_thread(self._reader.join, 1)
+        address = urlsplit(self._entry.url).netloc.rpartition("@")[2]
+        server = f"The MCP server `{self._name}`" + (f" at {address}" if address else "")
+        printed = f"Its last lines: {' | '.join(self._printed)}" if self._printed else ""
+        raise LostError(
+            " ".join(filter(None, [server, otherwise, refusal or self._cause, printed]))
+        )
+
+    async def opened(self) -> Client:
+        failed = "did not start." if self._entry.transport == "stdio" else "can't be reached."
+        if self._client is None:
+            await self._while_held(self._opened.wait(), failed)
+        assert self._client is not None
+        return self._client
+
+    async def send(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        return await self._while_held(request(await self.opened()), "was lost.")
+
+    async def close(self) -> None:
+        is_first = not self._closing.is_set()
+        self._closing.set()
+        if self._client is None and is_first:
+            self._task.cancel()
+        await asyncio.wait([self._task], timeout=7)
+        self._task.cancel()
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError):
+        return ""
+    if isinstance(error, httpx2.HTTPStatusError):  # Its text has the whole URL.
+        return f"It answered HTTP {error.response.status_code}."
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}".rstrip(":. ") + "."

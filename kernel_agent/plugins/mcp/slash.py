@@ -1,0 +1,56 @@
+"""The `/mcp` command."""
+
+import shlex
+
+from kernel_agent.errors import KernelAgentError
+from kernel_agent.plugin import Choice, Outcome, Text
+from kernel_agent.plugins.mcp.roster import Roster
+
+
+async def run(roster: Roster, line: str) -> Outcome:
+    words = [line] if line in roster.read() else shlex.split(line)
+    try:
+        match words:
+            case []:
+                return _overview(roster)
+            case [name]:
+                return await _contents(roster, name)
+            case [name, "stop"]:
+                await (await roster.server(name)).stop()
+                said = Text("{0} is stopped until its next use.", zh="{0} 已停止，下次使用时启动。")
+                return Outcome(said.format(name))
+            case [name, "prompt", prompt, *pairs] if all("=" in pair for pair in pairs):
+                arguments = dict(pair.split("=", 1) for pair in pairs)
+                return Outcome(prompt=await (await roster.server(name)).prompt(prompt, arguments))
+    except TimeoutError as error:
+        raise KernelAgentError(str(error)) from None
+    raise ValueError("use /mcp SERVER, /mcp SERVER stop or /mcp SERVER prompt NAME KEY=VALUE.")
+
+
+def _overview(roster: Roster) -> Outcome:
+    labels = {
+        name: f"{name} ({entry.transport}): {'running' if roster.is_running(name) else 'idle'}"
+        for name, entry in roster.read().items()
+    }
+    if lines := [*labels.values(), *roster.problems.values()]:
+        return Outcome("\n".join(lines), choices=[Choice(name) for name in labels])
+    return Outcome(
+        Text(
+            "There are no MCP servers. Add them to .mcp.json, then run `kernel-agent trust`.",
+            zh="还没有 MCP 服务器。请添加到 .mcp.json，然后运行 `kernel-agent trust`。",
+        )
+    )
+
+
+async def _contents(roster: Roster, name: str) -> Outcome:
+    server = await roster.server(name)
+    lines = [
+        f"tool {tool['name']}({tool['arguments']})  {tool['description']}"
+        for tool in await server.tools()
+    ]
+    lines += [f"resource {r.get('uri') or r['uriTemplate']}" for r in await server.resources()]
+    for prompt in await server.prompts():
+        arguments = ", ".join(argument["name"] for argument in prompt.get("arguments", ()))
+        lines.append(f"prompt {prompt['name']}({arguments})  {prompt.get('description', '')}")
+    shown = ("".join(c if c.isprintable() else " " for c in line).strip() for line in lines)
+    return Outcome("\n".join(shown) or f"{name} offers nothing.")
