@@ -1,7 +1,212 @@
-"""The worktree plugin."""
+"""Work on a git worktree, then merge or discard it."""
 
-from kernel_agent.plugin import Plugin
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from kernel_agent.errors import KernelAgentError
+from kernel_agent.plugin import Choice, Outcome, Plugin, Section, Text, command, helper
+from kernel_agent.plugins.worktree import places
+
+if TYPE_CHECKING:
+    from kernel_agent.plugins.worktree.repository import Repository
+
+T = TypeVar("T")
+_NAMING = "Name a git branch for this task, in two to four English words. Reply with those alone."
+_NAMING_SECONDS = 20
+_USAGE = "[new [TASK]|diff|merge [MESSAGE]|discard|leave|open NAME]"
 
 
 class Worktree(Plugin):
-    pass
+    """Work in a separate git checkout, then merge or discard it.
+
+    The kernel moves there, so use relative paths. No uncommitted work is ever dropped.
+    """
+
+    class Settings(Section):
+        drivers: list[str] = []
+        """Filters and merge drivers in the repository's own git config that may run."""
+
+    def start(self) -> None:
+        if (place := self._current()) is not None:
+            self.host.work_in(place.inner)
+
+    def is_useful(self) -> bool:
+        return not self.host.kernel_is_remote and bool(places.repository_top(self.host.cwd))
+
+    def context(self) -> str | None:
+        if (place := self._current()) is None:
+            return None
+        return (
+            f"You work in the git worktree {place.label}, on {place.branch}. Use relative paths. "
+            "rt.worktree.merge() or .discard() ends it, when the person wants that."
+        )
+
+    def _current(self) -> places.Place | None:
+        data = self.host.data
+        if self.host.kernel_is_remote or not isinstance(data, dict):
+            return None
+        return places.find(self.host.cwd, data.get("name"))
+
+    def _required(self) -> places.Place:
+        if (place := self._current()) is None:
+            raise LookupError("This session is in no worktree. Make a new one, or open one.")
+        return place
+
+    def _move(self, place: places.Place | None) -> None:
+        self.host.data = place and {"name": place.name}
+        self.host.work_in(place and place.inner)
+
+    async def _with_git(self, work: Callable[["Repository"], T]) -> T:
+        from kernel_agent.plugins.worktree.git import Git
+        from kernel_agent.plugins.worktree.repository import Repository
+
+        host = self.host
+        if host.kernel_is_remote:
+            raise LookupError("Worktrees need a kernel on this machine. Use git in a cell instead.")
+
+        def run() -> T:
+            git = Git(host.sandboxed([]), host.environment(), host.settings.drivers)
+            return work(Repository(git, host.cwd))
+
+        return await asyncio.to_thread(run)
+
+    async def _change(self, work: Callable[["Repository"], tuple[places.Place | None, str]]) -> str:
+        """`work` returns where to be afterwards. An interrupt waits for it to end."""
+
+        async def change() -> str:
+            async with self.host.unrecorded():
+                place, text = await self._with_git(work)
+                self._move(place)
+            return text
+
+        return await _finished(change())
+
+    @helper(read_only=True)
+    def __call__(self) -> str:
+        """Say which worktree this session is in, and which others there are."""
+        place = self._current()
+        others = [
+            p.name for p in places.existing(self.host.cwd) if p.name != (place and place.name)
+        ]
+        here = f"In {place.label}, on {place.branch}." if place else "In the main checkout."
+        return here + (f" Worktrees to open: {', '.join(others)}." if others else "")
+
+    @helper(slow=True)
+    async def new(self, task: str = "", name: str | None = None) -> str:
+        """Make a worktree from the last commit and move there. It is named after `task`."""
+        from kernel_agent.plugins.worktree.repository import listed, slug
+
+        if place := self._current():
+            raise ValueError(f"This session is in {place.label}. Merge, discard or leave it first.")
+        if name is not None and not slug(str(name)):
+            raise ValueError(f"{name!r} can't name a branch. Use Latin letters or digits.")
+        await self._with_git(lambda main: main.head())  # Before the model is paid for a name.
+        wanted = slug(str(name or await self._name(str(task)))) or slug(str(task)) or "work"
+
+        def make(main: "Repository") -> tuple[places.Place, str]:
+            ours = self.host.notebook
+            names = (change[3:] for change in main.changes(main.top))
+            behind = [
+                n for n in names if ours.name not in n and not ours.is_relative_to(main.top / n)
+            ]
+            place, base = main.add(wanted), main.branch
+            self.host.storage[str(place.folder)] = {"format": 1, "base": base}
+            text = f"Now in {place.label}, on {place.branch}, from {base or 'a detached HEAD'}."
+            if behind:
+                text += f" Uncommitted, so only in the main checkout: {listed(behind)}."
+            return place, text
+
+        return await self._change(make)
+
+    async def _name(self, task: str) -> str:
+        if task.strip():
+            with suppress(KernelAgentError, TimeoutError):
+                async with asyncio.timeout(_NAMING_SECONDS):
+                    return await self.host.name_for(_NAMING, task[:2000])
+        return ""
+
+    @helper(read_only=True, slow=True)
+    async def diff(self, stat: bool = False) -> str:
+        """All that the worktree changes, committed or not, with new files."""
+        from kernel_agent.plugins.worktree.checkout import Checkout
+
+        place = self._required()
+        return await self._with_git(lambda main: Checkout(main, place).diff(stat=bool(stat)))
+
+    @helper(slow=True)
+    async def merge(self, message: str = "") -> str:
+        """Commit the work, merge it into the branch that it began from, and move back.
+
+        A conflict raises an error that says how to go on, and changes no file.
+        """
+        from kernel_agent.plugins.worktree.checkout import Checkout
+
+        place = self._required()
+        message = str(message).strip() or place.name.replace("-", " ").capitalize()
+
+        def merge(main: "Repository") -> tuple[None, str]:
+            base = self.host.storage.get(str(place.folder), {}).get("base")
+            return None, Checkout(main, place).merge(base, message)
+
+        return await self._change(merge)
+
+    @helper(slow=True)
+    async def discard(self) -> str:
+        """Remove the worktree and move back. Its work is kept on a branch."""
+        from kernel_agent.plugins.worktree.checkout import Checkout
+
+        place = self._required()
+        return await self._change(lambda main: (None, Checkout(main, place).discard()))
+
+    @helper(read_only=True)
+    def leave(self) -> str:
+        """Move back to the main checkout, and keep the worktree as it is."""
+        self._move(None)
+        return self()
+
+    @helper(read_only=True)
+    def open(self, name: str) -> str:
+        """Move to a worktree that was left, by this session or another."""
+        place = None if self.host.kernel_is_remote else places.find(self.host.cwd, name)
+        if place is None:
+            raise LookupError(f"There is no worktree `{name}`. {self()}")
+        self._move(place)
+        return self()
+
+    @command(
+        "worktree", Text("Work on a git worktree", zh="在 git 工作树中工作"), _USAGE, slow=True
+    )
+    async def _command(self, line: str) -> str | Outcome:
+        verb, rest = [*line.split(maxsplit=1), "", ""][:2]
+        if not verb:
+            others = [f"open {place.name}" for place in places.existing(self.host.cwd)]
+            verbs = ["diff", "merge", "discard", "leave"] if self._current() else ["new", *others]
+            return Outcome(self(), choices=[Choice(each) for each in verbs])
+        if verb == "diff" and rest in ("", "--stat"):
+            try:
+                return await self.diff(stat=bool(rest))
+            except RuntimeError as error:
+                raise ValueError(error) from None
+        if verb not in ("new", "merge", "open") and line not in ("discard", "leave"):
+            raise ValueError(f"Use /worktree {_USAGE}.")
+        # As a cell, so that the model knows of the move and a re-run makes it too.
+        call = f"worktree.{verb}({repr(rest) if rest or verb == 'open' else ''})"
+        for name in ("rt", "agent_rt"):  # In the person's own kernel, the first may be theirs.
+            result = await self.host.run(f"{name}.{call}")
+            error = next((o for o in result.outputs if o["output_type"] == "error"), None)
+            if error is None or error["ename"] != "AttributeError":
+                break
+        if error is not None:
+            raise ValueError(error["evalue"] or error["ename"])
+        return result.text
+
+
+async def _finished(work: Awaitable[T]) -> T:
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

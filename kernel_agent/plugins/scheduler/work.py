@@ -1,0 +1,50 @@
+"""Carry out one run of a job, into a notebook."""
+
+import json
+from pathlib import Path
+
+from kernel_agent import ExitReason, replay_async
+from kernel_agent.plugin import Host
+from kernel_agent.plugins.scheduler.jobs import Job
+
+
+async def carry_out(job: Job, notebook: Path, host: Host) -> tuple[bool, str]:
+    """Returns whether it went well, and what came of it."""
+    if notebook.parent.is_symlink():  # We write outside the sandbox.
+        raise ValueError(f"{notebook.parent} is a link. Remove it, so that runs can be saved.")
+    if job.replay is not None:
+        source = Path(job.cwd, job.replay).resolve()
+        if not source.is_relative_to(job.cwd):
+            raise ValueError(f"{job.replay} now leads out of {job.cwd}.")
+        replayed = await replay_async(
+            source,
+            parameters=job.arguments,
+            output=notebook,
+            compare=False,
+            cwd=job.cwd,
+            config=host.config_file if host.config_file.exists() else None,
+            mode=job.mode,
+        )
+        return replayed.ok, replayed.summary
+    async with host.open(notebook, cwd=job.cwd, mode=job.mode) as session:  # type: ignore[call-arg]
+        if job.prompt is not None:
+            result = await session.ask(job.prompt)
+            if result.exit_reason in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
+                return True, result.output
+            return False, result.error or f"It stopped early ({result.exit_reason})."
+        # In a session of its own, so that the job's mode holds for whatever the action starts.
+        cell = await session.run(f"rt.scheduler.act({job.action!r}, {job.arguments!r})")
+        errors = (f"{o['ename']}: {o['evalue']}" for o in cell.outputs if "ename" in o)
+        return cell.status == "ok", next(errors, cell.text)
+
+
+def leave_note(notebook: Path, text: str) -> bool:
+    """Give a run that ended before its first cell a notebook too. Returns whether it has one."""
+    if notebook.parent.is_symlink():
+        return False
+    if not notebook.exists():
+        cell = {"cell_type": "raw", "id": "outcome", "metadata": {}, "source": text}
+        notebook.parent.mkdir(parents=True, exist_ok=True)
+        with notebook.open("x", encoding="utf-8") as file:
+            json.dump({"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}, file)
+    return True
