@@ -124,7 +124,7 @@ class Host:
         """From a helper or `start`: keep a local kernel in this folder under `cwd`, or in `cwd`."""
         if folder is not None and not (folder := folder.resolve()).is_relative_to(self.cwd):
             raise ValueError(f"The kernel works under {self.cwd}, unlike {folder}.")
-        self._state.subfolder, self._state.must_move = folder, True
+        self._state.subfolder, self._state.must_move = folder or self.cwd, True
 
     @asynccontextmanager
     async def unrecorded(self) -> AsyncIterator[None]:
@@ -163,9 +163,12 @@ class Host:
     async def ask(self, question: str, choices: Sequence[str] = ()) -> str | None:
         """Ask the person. None, at once, if nobody is there."""
         text = localise(question, language(self._state.settings))
-        answer: str | None = await self._wait(
-            lambda: self._state.ask_person("input", text, choices)
-        )
+
+        async def ask() -> str | None:
+            async with self._state.children_asking:  # One question at a time.
+                return await self._state.ask_person("input", text, choices)
+
+        answer: str | None = await self._wait(ask)
         return answer
 
     async def permit(
