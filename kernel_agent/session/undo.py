@@ -190,8 +190,7 @@ class Undo(Hook):
         )
         self._mark(turn, result)
         if state.kernel.alive and state.kernel.token and (wanted := state.subfolder):
-            inside = Path(state.kernel_cwd).is_relative_to(wanted)
-            await state.place_kernel(None if inside else wanted)
+            await state.place_kernel(wanted)  # A plugin's move is not taken back.
             state.flush()
         return result
 
