@@ -151,4 +151,4 @@ def test_scheduling_from_a_cell_needs_leave(work, model):
     assert "nobody is there" in unasked
     assert "looser than this session" in looser
     assert "No daemon is running" in added
-    assert "'when': 'every 3600', 'what': 'Report.', 'mode': 'build'" in listed
+    assert "'when': 'every 3600s', 'what': 'Report.', 'mode': 'build'" in listed

@@ -127,8 +127,17 @@ def test_no_work_is_dropped_by_a_conflict_a_dirty_checkout_or_a_discard(session,
     assert (work / "b.txt").read_text() == "one\n"
 
     session.command("/worktree open work")
+    (tree / "results.log").unlink()
+    (tree / "nested").mkdir()
+    make_repository(tree / "nested")
+    model.script(run("rt.worktree.discard()"), say("Gone."), run("os.getcwd()"), say("Back."))
+    session.ask("Discard.")
+    assert "can't be removed safely" in model.requests[-1].last
+    session.undo()
+    assert session.run("import os; os.getcwd()").text.startswith(f"'{work}'")
+
+    session.command("/worktree open work")
     shutil.rmtree(tree)
-    model.script(run("import os; os.getcwd()"), say("Back."))
     session.ask("Where?")
     assert model.requests[-1].last.startswith(f"'{work}'")
 

@@ -59,7 +59,9 @@ class Job(Section):
     def when(self) -> str:
         if self.at is not None:
             return f"at {timing.shown(self.at, self.timezone)}"
-        return f"every {self.every}" if self.every else f"cron {self.cron} ({self.timezone})"
+        if self.every is not None:
+            return f"every {self.every}{'s' * self.every[-1].isdecimal()}"
+        return f"cron {self.cron} ({self.timezone})"
 
     @property
     def what(self) -> str:

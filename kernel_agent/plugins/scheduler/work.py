@@ -12,6 +12,8 @@ async def carry_out(job: Job, notebook: Path, host: Host) -> tuple[bool, str]:
     """Returns whether it went well, and what came of it."""
     if notebook.parent.is_symlink():  # We write outside the sandbox.
         raise ValueError(f"{notebook.parent} is a link. Remove it, so that runs can be saved.")
+    if Path(job.cwd).resolve() != Path(job.cwd):  # The sandbox would follow it.
+        raise ValueError(f"{job.cwd} has become a link. Add the job again, in the real folder.")
     if job.replay is not None:
         source = Path(job.cwd, job.replay).resolve()
         if not source.is_relative_to(job.cwd):

@@ -56,7 +56,7 @@ class Worktree(Plugin):
 
     def _move(self, place: places.Place | None) -> None:
         self.host.data = place and {"name": place.name}
-        self.host.work_in(place and place.inner)
+        self.host.work_in(place.inner if place else None)
 
     async def _with_git(self, work: Callable[["Repository"], T]) -> T:
         from kernel_agent.plugins.worktree.git import Git
@@ -187,8 +187,8 @@ class Worktree(Plugin):
         if verb == "diff" and rest in ("", "--stat"):
             try:
                 return await self.diff(stat=bool(rest))
-            except RuntimeError as error:
-                raise ValueError(error) from None
+            except RuntimeError as fault:
+                raise ValueError(fault) from None
         if verb not in ("new", "merge", "open") and line not in ("discard", "leave"):
             raise ValueError(f"Use /worktree {_USAGE}.")
         # As a cell, so that the model knows of the move and a re-run makes it too.
