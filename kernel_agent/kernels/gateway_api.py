@@ -17,7 +17,7 @@ _MAX_MESSAGE = 100_000_000
 
 
 class UnreachableError(KernelError):
-    """The gateway did not answer. It may later."""
+    """The gateway did not answer, or is full. It may do better later."""
 
 
 class GatewayApi:
@@ -71,7 +71,12 @@ class GatewayApi:
         status = response.status_code
         if status in (502, 503, 504):
             raise UnreachableError(f"The gateway at {self.label} is not available ({status}).")
-        if status in (401, 403) and "limit" not in _reason(response):
+        if status == 403 and "limit" in _reason(response).lower():
+            raise UnreachableError(
+                f"The gateway at {self.label} has no room for another kernel "
+                f"({status}{_reason(response)}). End one, or raise its limit."
+            )
+        if status in (401, 403):
             raise KernelError(
                 f"The gateway at {self.label} refused the token ({status}{_reason(response)}). "
                 "Pass --gateway-token."

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -56,11 +57,13 @@ class LocalLink:
         await asyncio.sleep(0)
         from kernel_agent.kernels.sockets import Sockets
 
+        began = time.monotonic()
         while not process.is_listening():
             if process.exited.done():
                 await self._after_failed_start(process)
                 return await self.connect(listener)
-            await asyncio.sleep(0.004)
+            # When many start at once each is slow, and quick polls would take their CPU.
+            await asyncio.sleep(max(0.004, (time.monotonic() - began) / 50))
         self._sockets = Sockets(process.info, listener)
 
         def report(_: object) -> None:

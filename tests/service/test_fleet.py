@@ -24,7 +24,8 @@ def database():
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    with Gateway("kernelgateway", tmp_path_factory.mktemp("gateway")) as server:
+    limit = "--KernelGatewayApp.max_kernels=2"
+    with Gateway("kernelgateway", tmp_path_factory.mktemp("gateway"), limit) as server:
         yield server
 
 
@@ -111,7 +112,7 @@ def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, g
     assert (frozen.stop(), other.stop()) == (0, 0)
 
 
-def test_a_kernel_is_ended_though_its_worker_died_before_learning_its_id(rig, gateway):
+def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waited_for(rig, gateway):
     strangers = gateway.http.post("api/kernels", json={}).json()["id"]
     proxy, asked = Proxy(gateway.port), threading.Event()
 
@@ -134,5 +135,14 @@ def test_a_kernel_is_ended_though_its_worker_died_before_learning_its_id(rig, ga
     heir = rig.worker(**on(gateway, url))
     wait_for(lambda: "which had no worker" in heir.log.read_text())
     assert gateway.kernels() == [strangers]
+
+    rig.serve()  # While the gateway is full, a run waits and does not fail.
+    first = rig.create(blocking("last"))
+    rig.begun(first, "last")
+    second = rig.create("print('had room')")
+    wait_for(lambda: "no room" in str(rig.get(second)["logs"]))
     gateway.http.delete(f"api/kernels/{strangers}")
+    assert rig.result(second) == "had room"
+    assert rig.call("POST", f"/run/{first}/cancel")["status"] == "cancelled"
+    wait_for(lambda: not gateway.kernels())
     proxy.close()
