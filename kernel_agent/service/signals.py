@@ -13,6 +13,11 @@ def news_of(run_id: str) -> str:
     return f"of:{run_id}"
 
 
+def status_of(run_id: str) -> str:
+    """The key of those who wait only for a run's status to change."""
+    return f"status:{run_id}"
+
+
 def orders_for(name: str) -> str:
     """The key that a worker listens to: its own, and one for each of its runs."""
     return f"for:{name}"

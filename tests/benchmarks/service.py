@@ -98,6 +98,9 @@ class Bare(Contender):
         manager.kernel_spec.argv = [sys.executable, *(TUNED_KERNEL if self._tuned else stock)]
         env = {"PATH": "/usr/bin:/bin", "IPYTHONDIR": str(self._folder / "ipython")}
         manager.start_kernel(cwd=folder, env=env, stderr=subprocess.DEVNULL)
+        began = time.monotonic()
+        while not (folder / f"k-{manager.iopub_port}").exists():  # As the service waits.
+            time.sleep(max(0.004, (time.monotonic() - began) / 50))
         client, outputs = manager.client(context=self._context), []
         client.start_channels(hb=False)
         # Not `wait_for_ready`, which ends by waiting 0.2 s for silence.

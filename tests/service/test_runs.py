@@ -302,7 +302,7 @@ def test_a_run_has_the_projects_rules_and_skills_and_keeps_its_sub_agents_work(r
     child = task("rt.log('below')\nrt.write('n.tmp', input('Depth? '))\nrt.artifact('n.tmp')")
     run_id = rig.create(
         f"rt.goal.set('Sound the bay.')\nrt.agent({json.dumps(child)!r})",
-        "print(rt.skills.read('tides'))\nrt.scheduler.list()",
+        "print(rt.skills.read('tides'))\nprint(hasattr(rt, 'agents'), hasattr(rt, 'scheduler'))",
     )
     run = rig.until(run_id, "waiting_input")
     assert "sub-agent" in run["input_prompt"] and "Answer in metres." in rig.model.requests[-1].text
@@ -311,7 +311,7 @@ def test_a_run_has_the_projects_rules_and_skills_and_keeps_its_sub_agents_work(r
     rig.call("POST", f"/run/{run_id}/input", {"input": "12"})
 
     run = rig.until(run_id, "completed")
-    assert "Mind the moon." in run["result_text"] and "AttributeError" in run["result_text"]
+    assert "Mind the moon." in run["result_text"] and "False False" in run["result_text"]
     assert run["logs"][0]["message"] == "below"
     assert rig.http.get(f"/run/{run_id}/artifacts/n.tmp").text == "12"
     (rig.folder / "child.ipynb").write_bytes(rig.http.get(notebook["url"]).content)

@@ -14,7 +14,7 @@ from fastapi import Depends, Header, Path, Request, Response
 from kernel_agent.config.service import ServiceSettings
 from kernel_agent.service.api import bodies
 from kernel_agent.service.errors import NotFoundError, TooLargeError
-from kernel_agent.service.signals import news_of
+from kernel_agent.service.signals import status_of
 from kernel_agent.service.store import artifacts, runs
 from kernel_agent.service.store.artifacts import File
 from kernel_agent.service.store.base import Row, Store
@@ -29,7 +29,7 @@ class Context:
     """Ends the requests that wait, so that they don't hold up a shutdown."""
 
     async def wait_for(self, run_id: str, statuses: Collection[str], seconds: float) -> None:
-        with self.store.signals.listening(news_of(run_id)) as bell, suppress(TimeoutError):
+        with self.store.signals.listening(status_of(run_id)) as bell, suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not self.is_closing:
                     if await self.store.do(runs.status_of, run_id) in statuses:

@@ -31,7 +31,7 @@ def put(tx: Transaction, owner: str, run_id: str | None, file: File, *, sent: bo
     if file.content is not None:
         named = {"owner": owner, "id": file.id, "run": run_id, "path": file.path, "name": file.name}
         held = {"size": len(file.content), "sha256": hashlib.sha256(file.content).hexdigest()}
-        tx.run(insert(artifacts).values(**named, **held, undelivered=sent, content=file.content))
+        tx.run(insert(artifacts), {**named, **held, "undelivered": sent, "content": file.content})
 
 
 def receive(tx: Transaction, owner: str, run_id: str | None, file: File, most: int) -> Row:

@@ -16,6 +16,8 @@ from kernel_agent.service.signals import Signals
 P = ParamSpec("P")
 T = TypeVar("T")
 Row = RowMapping
+Values = dict[str, Any]
+"""Building a statement costs more than running it, so those of every step are built once."""
 Take = Callable[[str], Awaitable[None]]
 """Works on a run, and returns when there is room for another."""
 _DEADLOCK = "40P01"
@@ -26,12 +28,12 @@ class Transaction(ABC):
         self.connection = connection
         self.signals: dict[str, str | None] = {}
 
-    def run(self, statement: Executable, rows: list[dict[str, Any]] | None = None) -> int:
+    def run(self, statement: Executable, values: Values | list[Values] | None = None) -> int:
         """Returns how many rows were changed."""
-        return self.connection.execute(statement, rows).rowcount
+        return self.connection.execute(statement, values).rowcount
 
-    def one(self, statement: Executable) -> Row | None:
-        return self.connection.execute(statement).mappings().first()
+    def one(self, statement: Executable, values: Values | None = None) -> Row | None:
+        return self.connection.execute(statement, values).mappings().first()
 
     def all(self, statement: Executable) -> list[Row]:
         return list(self.connection.execute(statement).mappings())

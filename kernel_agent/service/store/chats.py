@@ -9,7 +9,7 @@ from sqlalchemy import delete, insert, select, update
 
 from kernel_agent.config.secrets import MASK
 from kernel_agent.service.errors import ConflictError, NotFoundError
-from kernel_agent.service.signals import news_of, orders_for
+from kernel_agent.service.signals import news_of, orders_for, status_of
 from kernel_agent.service.store import inputs, runs
 from kernel_agent.service.store import tables as t
 from kernel_agent.service.store.base import Row, Transaction
@@ -93,5 +93,5 @@ def remove(tx: Transaction, chat_id: str) -> None:
     if chat["worker"] is not None:
         tx.signal(orders_for(chat["worker"]))
     if under_way is not None:
-        tx.signal(orders_for(under_way["id"]))
-        tx.signal(news_of(under_way["id"]))
+        for key in (orders_for, news_of, status_of):
+            tx.signal(key(under_way["id"]))

@@ -64,9 +64,8 @@ def claim(tx: Transaction, run_id: str, worker: str) -> tuple[Lease, Row] | None
 
 def hold(tx: Transaction, lease: Lease) -> Row:
     """Lock the run for the rest of the transaction, or raise `FencedError`."""
-    ours = t.runs.c.worker == lease.worker, t.runs.c.attempt == lease.attempt
-    run = tx.one(select(t.runs).where(t.runs.c.id == lease.run, *ours).with_for_update())
-    if run is None:
+    run = tx.one(runs.LOCK, {"run_id": lease.run})
+    if run is None or (run["worker"], run["attempt"]) != (lease.worker, lease.attempt):
         raise FencedError(f"Run {lease.run} is no longer this worker's.")
     return run
 

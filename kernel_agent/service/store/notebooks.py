@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from kernel_agent.events import CellStatus
 from kernel_agent.notebook import format
@@ -13,6 +13,12 @@ from kernel_agent.service.store.base import Transaction
 from kernel_agent.service.store.tables import artifacts, cells, notebooks
 
 _CUT_OFF = {CellStatus.RUNNING: CellStatus.UNKNOWN, CellStatus.PENDING: CellStatus.SKIPPED}
+_SET_HEAD = update(notebooks).where(notebooks.c.owner == bindparam("whose"))
+_ADD_CELLS = insert(cells)
+_DROP_CELLS = delete(cells).where(
+    cells.c.owner == bindparam("whose"),
+    cells.c.place.in_(bindparam("changed", expanding=True)) | (cells.c.place >= bindparam("end")),
+)
 
 
 def write(
@@ -24,14 +30,13 @@ def write(
     length: int,
 ) -> None:
     head = {"folder": folder, "document": document}
-    if tx.run(update(notebooks).where(notebooks.c.owner == owner).values(head)):
-        stale = cells.c.place.in_(changed) | (cells.c.place >= length)
-        tx.run(delete(cells).where(cells.c.owner == owner, stale))
+    if tx.run(_SET_HEAD, {"whose": owner, **head}):
+        tx.run(_DROP_CELLS, {"whose": owner, "changed": list(changed), "end": length})
     else:
-        tx.run(insert(notebooks).values(owner=owner, **head))
+        tx.run(insert(notebooks), {"owner": owner, **head})
     if changed:
         rows = [{"owner": owner, "place": at, "content": data} for at, data in changed.items()]
-        tx.run(insert(cells), rows)
+        tx.run(_ADD_CELLS, rows)
 
 
 def read(tx: Transaction, owner: str, *, ended: bool = False) -> bytes | None:

@@ -27,6 +27,7 @@ _TURN, _SCHEMA = 0x6B61_0001, 0x6B61_0002
 """Advisory locks."""
 _THREADS = 4
 _CONNECTION = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
+_NOTIFY = text("SELECT pg_notify(:channel, :payload)")
 _DROP_DEAD_JOBS = """
 DELETE FROM procrastinate_jobs AS job WHERE task_name = :task AND CASE status
     WHEN 'doing' THEN worker_id IS NULL
@@ -62,7 +63,7 @@ class _Transaction(Transaction):
     def before_commit(self) -> None:
         signals, self.signals = self.signals, {}
         for signal in signals.items():
-            self.value(select(func.pg_notify(_CHANNEL, json.dumps(signal))))
+            self.run(_NOTIFY, {"channel": _CHANNEL, "payload": json.dumps(signal)})
 
 
 class PostgresStore(Store):

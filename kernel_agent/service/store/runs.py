@@ -7,10 +7,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
+from kernel_agent.service import signals
 from kernel_agent.service.errors import ConflictError, FullError, NotFoundError
-from kernel_agent.service.signals import news_of, orders_for
 from kernel_agent.service.store import notebooks
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import ENDED, OPEN, QUEUED, events, runs
@@ -18,6 +18,10 @@ from kernel_agent.service.store.tables import ENDED, OPEN, QUEUED, events, runs
 Record = dict[str, Any]
 """An event as JSON, with its `type`."""
 KEY_IS_USED = "That Idempotency-Key was used for another request. Send a new one."
+_GET = select(runs).where(runs.c.id == bindparam("run_id"))
+LOCK = _GET.with_for_update()
+_CHANGE = update(runs).where(runs.c.id == bindparam("run_id"))
+_PUBLISH = insert(events)
 
 
 def log_line(message: str, level: str = "info") -> Record:
@@ -29,8 +33,7 @@ def owner_of(run: Row) -> str:
 
 
 def get(tx: Transaction, run_id: str, *, lock: bool = False) -> Row:
-    query = select(runs).where(runs.c.id == run_id)
-    if (run := tx.one(query.with_for_update() if lock else query)) is None:
+    if (run := tx.one(LOCK if lock else _GET, {"run_id": run_id})) is None:
         raise NotFoundError(f"There is no run {run_id}.")
     return run
 
@@ -46,14 +49,15 @@ def change(tx: Transaction, run: Row, records: Sequence[Record] = (), **values: 
     if "status" in values:
         told = ("status", "result_text", "error", "exit_reason")
         records = [*records, {"type": "status"} | {k: values[k] for k in told if k in values}]
+        tx.signal(signals.status_of(run["id"]))
     if records:
         numbered = enumerate(records, run["events"] + 1)
         rows = [{"run": run["id"], "number": n, "type": r["type"], "data": r} for n, r in numbered]
-        tx.run(insert(events), rows)
+        tx.run(_PUBLISH, rows)
         values["events"] = rows[-1]["number"]
-        tx.signal(news_of(run["id"]))
+        tx.signal(signals.news_of(run["id"]))
     if values:
-        tx.run(update(runs).where(runs.c.id == run["id"]).values(values))
+        tx.run(_CHANGE, {"run_id": run["id"], **values})
 
 
 def end(tx: Transaction, run: Row, outcome: Mapping[str, Any]) -> None:
@@ -87,7 +91,7 @@ def create(
     named = {"id": run_id, "chat": chat_id, "key": digest(key, chat_id) if key else None}
     fresh = {"input_buffer": [], "unread": [], "attempt": 0, "losses": 0, "events": 0}
     asked = {"input": given, "params": params, "status": QUEUED, "created": time.time()}
-    tx.run(insert(runs).values(named | fresh | asked))
+    tx.run(insert(runs), named | fresh | asked)
     tx.enqueue(run_id, chat["worker"] if chat else None)
     return get(tx, run_id)
 
@@ -144,7 +148,7 @@ def ask_to_end(tx: Transaction, run_id: str, outcome: Mapping[str, Any]) -> None
         end(tx, run, outcome)
     else:
         change(tx, run, ending=dict(outcome))
-        tx.signal(orders_for(run_id))
+        tx.signal(signals.orders_for(run_id))
 
 
 def remove(tx: Transaction, run_id: str) -> None:

@@ -40,6 +40,8 @@ def settings_for_runs(deployment: Deployment) -> Loaded:
         }
         safety = safety.model_copy(update=places)
     plugins = dict(settings.plugins)
+    # Other makers' agents run outside the sandbox, where the store is in reach.
+    plugins["agents"] = {"enabled": False, **plugins.get("agents", {})}
     for name in () if service.share_folder else _ON_THE_PROJECT:
         plugins[name] = {**plugins.get(name, {}), "enabled": False}
     changes = {

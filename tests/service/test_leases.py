@@ -1,0 +1,49 @@
+"""Fencing at the store itself, for a worker that has not yet noticed that it lost its lease."""
+
+import asyncio
+
+import pytest
+
+from kernel_agent.service.errors import FencedError
+from kernel_agent.service.store import kernels, leases, runs
+from kernel_agent.service.store.sqlite import SqliteStore
+
+
+async def _lose_a_lease(do):
+    run_id = (await do(runs.create, "Go.", {}, None, 10))["id"]
+    await do(leases.register, "late", -1)
+    await do(leases.register, "heir", 600)
+    lost, _ = await do(leases.claim, run_id, "late")
+    assert await do(leases.claim, run_id, "heir") is None
+    assert await do(leases.reap, 5) == 1
+    assert await do(leases.claim, run_id, "late") is None
+    assert not await do(leases.renew, "late", 600)
+    older, _ = await do(leases.claim, run_id, "heir")
+    held, _ = await do(leases.claim, run_id, "heir")
+
+    for lease in (lost, older):
+        for write, *arguments in (
+            (leases.hold,),
+            (leases.ask, {"id": "q", "kind": "input", "text": "?"}),
+            (leases.finish, {"status": "failed"}, False),
+            (leases.hand_back, "Why not."),
+        ):
+            with pytest.raises(FencedError):
+                await do(write, lease, *arguments)
+    with pytest.raises(FencedError):
+        await do(kernels.announce, "label", "late", "gateway")
+    await do(leases.finish, held, {"status": "completed"}, False)
+    return await do(runs.get, run_id)
+
+
+def test_only_the_latest_claim_of_a_living_worker_may_write(tmp_path):
+    async def main():
+        store = SqliteStore(tmp_path / "runs.sqlite")
+        await store.open()
+        try:
+            return await _lose_a_lease(store.do)
+        finally:
+            await store.close()
+
+    run = asyncio.run(main())
+    assert (run["status"], run["attempt"], run["losses"]) == ("completed", 3, 1)
