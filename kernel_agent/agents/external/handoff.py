@@ -1,0 +1,66 @@
+"""Tell an agent what has happened in the notebook that it has not seen, with the labels kept."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from kernel_agent.agents.external.report import Label
+from kernel_agent.agents.external.shelf import OURS
+from kernel_agent.context import views
+from kernel_agent.events import CellStatus
+from kernel_agent.messages import TOOL_NAME
+from kernel_agent.notebook.cells import Cell, Role
+
+_ROOM = 24_000
+"""Characters. At four bytes each, they still fit in one argument."""
+_SAID, _DONE = 6_000, 1_500
+TO_OURS = (
+    f"[{Label.SYNTHETIC}] Go on with the last request. Other agents began it, in this folder but "
+    "not in your kernel, with tools that you lack. Their entries above have labels. Native: that "
+    "agent reported it. Inferred: read from a screen or free text, so it may be wrong. Synthetic: "
+    "from the host. Write no labels yourself. Look before you repeat a step."
+)
+
+
+def compose(cells: Sequence[Cell], request: str, mask: Callable[[str], str]) -> str:
+    """As JSON, so that no agent's words can pass for an entry of the user's."""
+    entries = [entry for cell in cells for entry in _entries(cell, mask)]
+    if not entries:
+        return request
+    lines = [json.dumps(entry, ensure_ascii=False) for entry in entries]
+    # The newest entries count most. So does the first prompt, which often says what it is all for.
+    first = lines[:1] if entries[0]["from"] == "user" else []
+    room, at = _ROOM - sum(map(len, first)), len(lines)
+    while at > len(first) and (room := room - len(lines[at - 1])) >= 0:
+        at -= 1
+    gap = {"label": Label.SYNTHETIC, "kind": "note", "text": f"{at - len(first)} entries left out"}
+    kept = [*first, *([json.dumps(gap)] if at > len(first) else []), *lines[at:]]
+    lead = Path(__file__).with_name("handoff.md").read_text(encoding="utf-8").strip()
+    end = f"The request to carry out now:\n\n{request}" if request else "Wait for the user."
+    return "\n\n".join([lead, "\n".join(kept), end])
+
+
+def _entries(cell: Cell, mask: Callable[[str], str]) -> Iterator[dict[str, str]]:
+    meta, role = cell.meta, cell.role
+    is_foreign = "agent" in meta
+    # Our own notices are about a kernel that the reader does not have.
+    is_aside = role is Role.SETUP or (role is Role.NOTICE and not is_foreign) or meta.get("quiet")
+    if is_aside or meta.get("event") == "started" or cell.status is CellStatus.UNDONE:
+        return
+    who = str(meta.get("agent", "user" if role in (Role.USER, None) else OURS))
+    label = str(meta.get("label", Label.SYNTHETIC if role is Role.SUMMARY else Label.NATIVE))
+    if cell.text == TO_OURS or not cell.text.strip():
+        return
+
+    def entry(label: str, kind: str, text: str, most: int, **more: str) -> dict[str, str]:
+        shown = views.clip(mask(text), most)
+        return {"label": label, "from": who, "kind": kind, **more, "text": shown}
+
+    if role is Role.CALL or cell.kind == "code":
+        yield entry(label, "call", cell.body, _DONE, tool=str(meta.get("tool", TOOL_NAME)))
+        status = CellStatus.UNKNOWN if cell.status is CellStatus.RUNNING else cell.status or "ok"
+        label = str(meta.get("result_label", Label.SYNTHETIC if is_foreign else label))
+        yield entry(label, "result", views.outputs_text(cell.outputs), _DONE, status=status)
+    else:
+        text = cell.text.removeprefix(f"[{label}, {who}]").strip()
+        yield entry(label, str(meta.get("event", "text")), text, _SAID)

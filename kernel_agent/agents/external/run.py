@@ -1,0 +1,239 @@
+"""One request in one session: try each account in turn, until one is not at its usage limit."""
+
+import asyncio
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernel_agent.agents.external import handoff
+from kernel_agent.agents.external.accounts import Account, line_up
+from kernel_agent.agents.external.adapter import Mode
+from kernel_agent.agents.external.launch import (
+    TRANSPORTS,
+    Ask,
+    Launch,
+    choose_transport,
+    mode_flags,
+)
+from kernel_agent.agents.external.record import Record
+from kernel_agent.agents.external.report import AgentEvent, Label, Report
+from kernel_agent.agents.external.resumption import Bookmark
+from kernel_agent.config.secrets import Secrets
+from kernel_agent.config.settings import Settings
+from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
+from kernel_agent.events import ExitReason, Question
+from kernel_agent.messages import Usage
+from kernel_agent.notebook.cells import Cell, clean, new_id
+from kernel_agent.notebook.store import Notebook
+
+if TYPE_CHECKING:
+    from kernel_agent.session.asynchronous import AsyncSession
+
+_MODULES = {"structured": "structured", "acp": "acp_client", "pty": "pseudo_terminal"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run happens, and who is there."""
+
+    notebook: Notebook
+    cwd: Path
+    settings: Settings
+    secrets: Secrets
+    mode: Mode
+    open_ours: Callable[[Path], "AsyncSession"]
+    on_event: Callable[[AgentEvent], None] = lambda event: None
+    ask: Ask | None = None
+    has_terminal: bool = False
+
+
+@dataclass
+class RunResult:
+    notebook: str
+    output: str = ""
+    exit_reason: ExitReason = ExitReason.FAILED
+    agent: str = ""
+    """The last one to work."""
+    limited: list[str] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    error: str | None = None
+
+
+class Run:
+    """Making one checks the request, and changes nothing. `result` is current however it ends."""
+
+    def __init__(
+        self,
+        place: Place,
+        agent: str,
+        prompt: str,
+        *,
+        transport: str | None = None,
+        failover: Sequence[str] | None = None,
+        require: Sequence[str] = (),
+    ) -> None:
+        if transport is not None and transport not in TRANSPORTS:
+            raise ConfigError(f"There is no transport `{transport}`. Use: {', '.join(TRANSPORTS)}.")
+        if "\0" in prompt:
+            raise ConfigError("The prompt holds a NUL character, so it is no text. Remove that.")
+        self._place, self._require = place, require
+        self._prompt = place.secrets.mask(clean(prompt.strip()))
+        self._request: Cell | None = None
+        self._record = Record(place.notebook, place.cwd, place.settings.limits)
+        self._accounts = line_up(agent, failover, place.settings.agents)
+        self._wanted = transport
+        self._first = self._check(self._accounts[0], transport, has_prompt=bool(self._prompt))
+        self.result = RunResult(str(place.notebook.path))
+
+    def _check(self, account: Account, transport: str | None, *, has_prompt: bool) -> str:
+        if account.is_ours:
+            if not has_prompt:
+                raise ConfigError("Give a prompt, or run `kernel-agent` for its own interface.")
+            return ""
+        place = self._place
+        account.environment({})
+        known = {"has_prompt": has_prompt, "has_terminal": place.has_terminal}
+        return choose_transport(account, transport, self._require, place.mode, **known)
+
+    async def go(self) -> RunResult:
+        account, *others = self._accounts
+        try:
+            self._record.open()
+            if not account.is_ours:
+                self._request = self._record.prompt(self._prompt)
+            report = await self._attempt(account, self._first)
+            while report.at_limit or (report.hint_of_limit and others):
+                if (following := await self._hand_over(report, others)) is None:
+                    break
+                report = await self._attempt(*following)
+        finally:
+            self._record.close()
+        return self.result
+
+    async def _hand_over(self, report: Report, others: list[Account]) -> tuple[Account, str] | None:
+        if not report.at_limit:
+            text = f"{report.agent} showed: {report.hint_of_limit}\nGo on with {others[0].name}?"
+            ask = self._place.ask
+            if not ask or await ask(Question(new_id(), "approval", text)) in (None, "deny"):
+                return None
+            report.limit(Label.INFERRED)
+        self.result.limited.append(report.agent)
+        while others:
+            account = others.pop(0)
+            # The transport that was asked for, or that the person is at, if this one has it too.
+            for transport in (self._wanted or (None if self._prompt else "pty"), None):
+                try:
+                    chosen = self._check(account, transport, has_prompt=True)
+                except ConfigError as error:
+                    why = str(error)
+                else:
+                    text = f"It takes over from {report.agent}."
+                    self._report(account.name).emit("handoff", Label.SYNTHETIC, text)
+                    return account, chosen
+            self._report(account.name).note(f"It is passed over. {why}")
+        self.result.exit_reason = ExitReason.FAILED
+        self.result.error = (
+            f"At a usage limit: {', '.join(self.result.limited)}. Nobody is left to take over. "
+            "Try again later, or name another agent in agents.failover."
+        )
+        return None
+
+    def _report(self, agent: str) -> Report:
+        def emit(event: AgentEvent) -> None:
+            self._record.add(event)
+            self._place.on_event(event)
+
+        return Report(agent, self._place.secrets, emit)
+
+    async def _attempt(self, account: Account, transport: str) -> Report:
+        place, result = self._place, self.result
+        result.agent, result.exit_reason, result.error = account.name, ExitReason.FAILED, None
+        shown_only = Report(account.name, place.secrets, place.on_event)
+        report = shown_only if account.is_ours else self._report(account.name)
+        try:
+            work = (
+                self._ours(report) if account.is_ours else self._theirs(account, transport, report)
+            )
+            result.exit_reason = await work
+        except asyncio.CancelledError:
+            result.exit_reason = ExitReason.INTERRUPTED
+            raise
+        except KernelAgentError as error:
+            if isinstance(error, NotebookError):
+                raise
+            report.error = report.emit("error", Label.SYNTHETIC, str(error), ok=False)
+        finally:
+            report.close()
+            result.output, result.error = report.output, report.error or None
+            result.usage += report.usage if account.is_ours else replace(report.usage, cost=None)
+            reason = result.exit_reason
+            is_news = reason in (ExitReason.INTERRUPTED, ExitReason.MAX_TIME)
+            (report if is_news else shown_only).emit("finished", Label.SYNTHETIC, reason.value)
+        return report
+
+    async def _ours(self, report: Report) -> ExitReason:
+        own_turn = await asyncio.to_thread(importlib.import_module, f"{__package__}.own_turn")
+        prompt = handoff.TO_OURS if self.result.limited else self._prompt
+        report.emit("started", Label.SYNTHETIC, f"It starts, in {self._place.mode} mode.")
+        self._record.close()  # Our session takes the notebook's lock itself.
+        session = self._place.open_ours(self._place.notebook.path)
+        reason: ExitReason = await own_turn.run(session, prompt, report)
+        self._record.open()
+        if report.at_limit:
+            self._record.add(AgentEvent("limit", Label.INFERRED, report.agent, report.error))
+        return reason
+
+    async def _theirs(self, account: Account, transport: str, report: Report) -> ExitReason:
+        place = self._place
+        bookmark = Bookmark(place.notebook, account, transport, place.cwd)
+        session, known = bookmark.read()
+        is_attended = transport == "pty" and place.has_terminal
+        seconds = None if is_attended else place.settings.agents.timeout
+        seconds = place.settings.budget.max_seconds or seconds
+        has_ended_well = False
+        try:
+            async with asyncio.timeout(seconds):
+                await self._launch(account, transport, report, session, known)
+                is_lost = report.error and not (report.has_worked or report.at_limit or is_attended)
+                if session and is_lost:
+                    report.note("Its own session did not resume, so it starts a new one.")
+                    report.error, report.session, report.has_finished = "", None, False
+                    await self._launch(account, transport, report, None, 0)
+            has_ended_well = not report.error
+        except TimeoutError:
+            return ExitReason.MAX_TIME
+        finally:
+            report.close()
+            # One that stopped before it did anything may not have kept the prompt.
+            if report.has_worked or has_ended_well:
+                bookmark.write(report.session)
+            elif is_attended and not report.at_limit:
+                bookmark.write(None)
+        return ExitReason.FAILED if report.error else ExitReason.ANSWERED
+
+    async def _launch(
+        self, account: Account, transport: str, report: Report, session: str | None, known: int
+    ) -> None:
+        place, name = self._place, f"{__package__}.{_MODULES[transport]}"
+        module = await asyncio.to_thread(importlib.import_module, name)
+        report.names_session(session)
+        unseen = place.notebook.cells[known:]
+        if unseen and unseen[-1] is self._request:
+            unseen.pop()
+        request = self._prompt or ("Go on with the work." if self.result.limited else "")
+        prompt = handoff.compose(unseen, request, place.secrets.mask)
+        said = [f"It {'resumes' if session else 'starts'}, over {transport}, in {place.mode} mode."]
+        if transport != "acp" and mode_flags(account, place.mode) is None:
+            said.append("No flag for that mode is known, so its own settings apply.")
+        if prompt and transport == "pty" and not account.adapter.initial_prompt.is_supported:
+            said.append("It takes no first prompt, so it is told nothing of the session.")
+            prompt = ""
+        report.emit("started", Label.SYNTHETIC, " ".join(said))
+        env = account.environment(place.secrets.kernel_environment())
+        where = place.cwd, env, place.mode
+        await module.run(
+            Launch(account, transport, *where, prompt, session, place.ask, place.has_terminal),
+            report,
+        )

@@ -1,0 +1,42 @@
+"""What a person would have seen of a terminal's output, as text."""
+
+import re
+from contextlib import suppress
+
+import pyte
+
+_HISTORY = 2000
+_OTHER_SCREEN = re.compile(r"\x1b\[\?1049[hl]")
+# pyte knows no keyboard protocols, queries or colours with colons, and would print parts of them.
+_UNKNOWN = re.compile(
+    r"\x1b\[[<=>][0-?]*[ -/]*[@-~]|\x1b\[[0-?]*([ -/]+[@-~]|[mnu])"
+    r"|\x1b[\]P_^][^\x07\x1b]*(\x07|\x1b\\)"
+)
+
+
+class _Screen(pyte.Screen):
+    def __init__(self, columns: int, rows: int) -> None:
+        super().__init__(columns, rows)
+        self.gone: list[str] = []
+
+    def index(self) -> None:
+        top, bottom = self.margins or (0, self.lines - 1)
+        if self.cursor.y == bottom and top == 0:
+            self.gone.append(self.row(0))
+        super().index()
+
+    def row(self, number: int) -> str:
+        return "".join(self.buffer[number][x].data for x in range(self.columns)).rstrip()
+
+
+def render(printed: str, columns: int, rows: int) -> str:
+    lines: list[str] = []
+    # A full-screen program's last picture is wiped when it leaves, so each part is drawn alone.
+    for part in _OTHER_SCREEN.split(_UNKNOWN.sub("", printed))[-20:]:
+        screen = _Screen(columns, rows)
+        stream = pyte.Stream(screen)
+        for piece in re.split("(?=\x1b)", part):
+            with suppress(TypeError, ValueError, IndexError):  # One that pyte can't carry out.
+                stream.feed(piece)
+        lines += [*screen.gone, *map(screen.row, range(rows))]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines[-_HISTORY:])).strip("\n")
