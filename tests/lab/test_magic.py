@@ -48,10 +48,12 @@ def test_ask_works_on_the_kernels_variables_and_keeps_one_session(work, model):
         assert "<strong>Seven</strong>, $a_1 * b_1$" in page and "<img" not in page
         assert owner.run("print(total)") == "7"
 
-        for typed, expected in ((None, "[3, 4]"), ("n", "[3, 4]"), ("y", "[]")):
-            model.script(run("prices.clear()"), say("Tried."))
+        owner.run("costs = [1]")
+        tries = (("prices", None, "[3, 4]"), ("costs", "n", "[1]"), ("prices", "y", "[]"))
+        for name, typed, expected in tries:
+            model.script(run(f"{name}.clear()"), say("Tried."))
             execute(owner, "%%ask\nEmpty it.", answer=typed)
-            assert owner.run("print(prices)") == expected
+            assert owner.run(f"print({name})") == expected
         assert "Add them up." in model.requests[-1].text
         (path,) = work.glob("agent-sessions/*.ipynb")
         assert len(cells(path, "user")) == 4
