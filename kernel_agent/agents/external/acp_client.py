@@ -21,6 +21,7 @@ from kernel_agent.events import Question
 from kernel_agent.messages import Usage
 from kernel_agent.notebook.cells import new_id
 
+_SECONDS_TO_GREET = 120
 _SECONDS_TO_STOP = 3
 _CHOICES = {
     "allow": ("allow_once",),
@@ -120,7 +121,12 @@ async def run(launch: Launch, report: Report) -> None:
 
 async def _converse(agent: Any, client: _Client, launch: Launch, report: Report) -> None:
     us = schema.Implementation(name="kernel-agent", version=__version__)
-    hello = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=us)
+    try:
+        async with asyncio.timeout(_SECONDS_TO_GREET):
+            hello = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=us)
+    except TimeoutError:
+        said = f"It did not answer in ACP within {_SECONDS_TO_GREET} s. Try another transport."
+        return report.fail(said, Label.SYNTHETIC)
     if hello.protocol_version != acp.PROTOCOL_VERSION:
         return report.fail(f"It speaks version {hello.protocol_version} of ACP.", Label.SYNTHETIC)
     place: dict[str, Any] = {"cwd": str(launch.cwd), "mcp_servers": []}

@@ -14,6 +14,7 @@ from kernel_agent.notebook.cells import Cell, Role
 _ROOM = 24_000
 """Characters. At four bytes each, they still fit in one argument."""
 _SAID, _DONE = 6_000, 1_500
+AFTER_AN_INTERFACE = "Go on with the last request of the user's, which the last screen may show."
 TO_OURS = (
     f"[{Label.SYNTHETIC}] Go on with the last request. Other agents began it, in this folder but "
     "not in your kernel, with tools that you lack. Their entries above have labels. Native: that "

@@ -20,7 +20,7 @@ _KEYBOARD, _DISPLAY = 0, 2
 _UNSEEN_SIZE = (40, 120)
 _KEPT_BYTES = 1_000_000
 _LAST_LINES = 15
-_RESUME_HINT = re.compile(r"resume[ =]+([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_RESUME_HINT = re.compile(r"resume=?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 # Colours, cursor, bracketed paste, focus, mouse and keyboard protocol, which a killed one leaves.
 _RESET = (
     b"\x1b[0m\x1b[?25h\x1b[?2004l\x1b[?1004l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[<u"
@@ -132,12 +132,12 @@ async def run(launch: Launch, report: Report) -> None:
 
 
 async def _record(relay: _Relay, report: Report) -> str:
-    # Masked first as well, since the edge of the screen may cut a secret in two.
     printed = report.secrets.mask(relay.printed.decode(errors="replace"))
     rows, columns = relay.size
     shown = await asyncio.to_thread(screen.render, printed, columns, rows)
-    for found in _RESUME_HINT.findall(shown):
+    for found in _RESUME_HINT.findall("".join(shown.split())):
         report.names_session(found)
+    shown = screen.masked(shown, report.secrets.mask)
     if shown.strip():
         report.output = report.emit("screen", Label.INFERRED, shown)
-    return report.secrets.mask(shown)
+    return shown

@@ -83,7 +83,7 @@ class Run:
         self._request: Cell | None = None
         self._record = Record(place.notebook, place.cwd, place.settings.limits)
         self._accounts = line_up(agent, failover, place.settings.agents)
-        self._wanted = transport
+        self._wanted, self._was_attended = transport, False
         self._first = self._check(self._accounts[0], transport, has_prompt=bool(self._prompt))
         self.result = RunResult(str(place.notebook.path))
 
@@ -119,11 +119,13 @@ class Run:
             if not ask or await ask(Question(new_id(), "approval", text)) in (None, "deny"):
                 return None
             report.limit(Label.INFERRED)
+        if self._was_attended:
+            self._prompt = handoff.AFTER_AN_INTERFACE
         self.result.limited.append(report.agent)
         while others:
             account = others.pop(0)
             # The transport that was asked for, or that the person is at, if this one has it too.
-            for transport in (self._wanted or (None if self._prompt else "pty"), None):
+            for transport in ("pty" if self._was_attended else self._wanted, None):
                 try:
                     chosen = self._check(account, transport, has_prompt=True)
                 except ConfigError as error:
@@ -189,7 +191,7 @@ class Run:
         place = self._place
         bookmark = Bookmark(place.notebook, account, transport, place.cwd)
         session, known = bookmark.read()
-        is_attended = transport == "pty" and place.has_terminal
+        self._was_attended = is_attended = transport == "pty" and place.has_terminal
         seconds = None if is_attended else place.settings.agents.timeout
         seconds = place.settings.budget.max_seconds or seconds
         has_ended_well = False
@@ -222,8 +224,7 @@ class Run:
         unseen = place.notebook.cells[known:]
         if unseen and unseen[-1] is self._request:
             unseen.pop()
-        request = self._prompt or ("Go on with the work." if self.result.limited else "")
-        prompt = handoff.compose(unseen, request, place.secrets.mask)
+        prompt = handoff.compose(unseen, self._prompt, place.secrets.mask)
         said = [f"It {'resumes' if session else 'starts'}, over {transport}, in {place.mode} mode."]
         if transport != "acp" and mode_flags(account, place.mode) is None:
             said.append("No flag for that mode is known, so its own settings apply.")

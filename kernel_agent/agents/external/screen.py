@@ -1,11 +1,14 @@
 """What a person would have seen of a terminal's output, as text."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import pyte
 
 _HISTORY = 2000
+_LINES_OF_A_SECRET = 5
 _OTHER_SCREEN = re.compile(r"\x1b\[\?1049[hl]")
 # pyte knows no keyboard protocols, queries or colours with colons, and would print parts of them.
 _UNKNOWN = re.compile(
@@ -18,6 +21,16 @@ class _Screen(pyte.Screen):
     def __init__(self, columns: int, rows: int) -> None:
         super().__init__(columns, rows)
         self.gone: list[str] = []
+        self._wiped: list[str] = []
+
+    def erase_in_display(self, how: int = 0, *args: Any, **kwargs: Any) -> None:
+        self._wiped = self.picture()
+        super().erase_in_display(how, *args, **kwargs)
+
+    def picture(self) -> list[str]:
+        """What it shows, or if that is nothing, what it showed before it was wiped."""
+        rows = [self.row(number) for number in range(self.lines)]
+        return rows if any(rows) else self._wiped
 
     def index(self) -> None:
         top, bottom = self.margins or (0, self.lines - 1)
@@ -38,5 +51,16 @@ def render(printed: str, columns: int, rows: int) -> str:
         for piece in re.split("(?=\x1b)", part):
             with suppress(TypeError, ValueError, IndexError):  # One that pyte can't carry out.
                 stream.feed(piece)
-        lines += [*screen.gone, *map(screen.row, range(rows))]
+        lines += [*screen.gone, *screen.picture()]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines[-_HISTORY:])).strip("\n")
+
+
+def masked(shown: str, mask: Callable[[str], str]) -> str:
+    """The edge of the screen, or of a box on it, may have cut a secret into pieces."""
+    lines = mask(shown).split("\n")
+    for count in range(2, _LINES_OF_A_SECRET + 1):
+        for at in range(len(lines)):
+            joined = "".join(line.strip(" │┃|") for line in lines[at : at + count])
+            if (safe := mask(joined)) != joined:
+                lines[at : at + count] = [safe]
+    return "\n".join(lines)

@@ -23,7 +23,7 @@ def terminal(*arguments):
 
 
 def test_acp_relays_calls_asks_the_person_resumes_and_cancels(agents, given):
-    agents("add", "peer", "--timeout=200", "--", BIN / "kernel-agent")
+    given("peer", f'exec {BIN}/kernel-agent "$@"', acp={"args": ["acp"]})
     given("next", "echo Taken over.")
     key = "key-of-the-peer"
     with ScriptedModel(key=key, chunk_size=3) as server:
@@ -95,6 +95,7 @@ def test_the_pty_relays_keys_sizes_and_signals_and_records_the_screen(agents, gi
     assert "[Inferred, tool:a] Its screen showed:\nasked: Say hi.\n20 60" in screen.source
     assert "around" not in Path("s.ipynb").read_text()
     assert '"label": "Inferred", "from": "tool:a", "kind": "screen"' in Path("told").read_text()
+    assert Path("told").read_text().endswith("which the last screen may show.")
 
 
 def test_the_pty_works_unseen_and_a_shown_prompt_is_no_limit(agents, given):
@@ -105,3 +106,15 @@ def test_the_pty_works_unseen_and_a_shown_prompt_is_no_limit(agents, given):
     given("echo", 'echo "> $1"; exit 1', **INTERFACE)
     done = agents("run", "echo", "--transport=pty", "--json", "Fix the rate limit.", code=1)
     assert json.loads(done.out)["limited"] == []
+
+
+def test_a_wiped_screen_is_recorded_and_an_id_that_is_cut_in_two_is_not(agents, given):
+    head, tail = "0657b583-0f9e-4e05-", "b660-716fdc9e2f6e"
+    body = r"printf '\033[?1049h\033[5;1HWas here.\033[1;1H\033[J\033[?1049l'; "
+    body += f'echo "$*" > got; echo "tool --resume {head}"; echo "  {tail}"'
+    given("tool", body, resume={"args": ["--resume={session}"]}, **INTERFACE)
+    for prompt in ("One thing.", "Another thing."):
+        agents("run", "tool", "--transport=pty", "--session=s", prompt)
+    assert Path("got").read_text() == f"--resume={head}{tail} Another thing.\n"
+    assert head not in Path("s.ipynb").read_text()
+    assert "Was here." in Path("s.ipynb").read_text()
