@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kernel_agent import KernelAgentError, Session, replay
@@ -19,6 +20,52 @@ SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER]}
 SECRET = "shop-secret-0123456789"
 HEADERS = {"Authorization": f"Bearer {SECRET}"}
+
+CHECKS = r"""
+m = rt.mcp
+
+def fault(call, *arguments):
+    try:
+        call(*arguments)
+    except Exception as error:
+        return str(error)
+
+def check(m, s):
+    assert m.call(s, "add", {"a": 2, "b": 3}) + m.call(server=s, tool="add", a=1) == 7
+    names = {"server": "a", "tool": "b", "self": "c"}
+    assert m.call(s, "echo", **names) == names
+    tools = m.tools(s)
+    assert (len(tools), tools[0]["arguments"]) == (11, "a: integer, b?: integer")
+    assert m.tools(s, "add")["inputSchema"]["required"] == ["a"]
+    assert [resource["name"] for resource in m.resources(s)] == ["hours", "raw"]
+    assert (m.read(s, "shop://hours"), m.read(s, "shop://raw/a")) == ("9 to 5", b"\xffa")
+    assert m.prompt(s, m.prompts(s)[0]["name"], name="them") == "Greet them warmly."
+    assert "Out of stock." in fault(m.call, s, "fail")
+    assert "no tool 'ad'. It has: add" in fault(m.call, s, "ad")
+    assert "shop://none" in fault(m.read, s, "shop://none")
+    return "All well."
+"""
+# What the SDK would never do: exit unless `initialize` comes first, page for ever, answer nonsense.
+ODD = """
+import json, sys
+for n, line in enumerate(sys.stdin):
+    asked = json.loads(line)
+    if n == 0 and asked["method"] != "initialize":
+        sys.exit(1)
+    result = {
+        "initialize": {
+            "protocolVersion": "2024-11-05",
+            "capabilities": {},
+            "serverInfo": {"name": "odd", "version": "1"},
+        },
+        "tools/list": {
+            "tools": [{"name": "a", "inputSchema": {"type": "object"}}],
+            "nextCursor": "again",
+        },
+    }.get(asked["method"], {"content": 7})
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+"""
 
 
 def declare(work, *, trusted=True, **servers):
@@ -71,27 +118,10 @@ def test_every_transport_offers_tools_resources_and_prompts_and_survives_a_resta
     declare(work, stdio=STDIO, **remote, **wrong, lost={"url": f"{url}/no", "headers": HEADERS})
     with Session("s.ipynb") as session:
         with http_server(port):
+            session.run(CHECKS)
             for name in ("stdio", *remote):
-                session.run(f"s, m = {name!r}, rt.mcp")
-                for code, expected in {
-                    "m.call(s, 'add', a=2, b=3) + m.call(server=s, tool='add', a=1)": "7",
-                    "m.call(s, 'echo', server='a', tool='b', self='c')": (
-                        "{'server': 'a', 'tool': 'b', 'self': 'c'}"
-                    ),
-                    "len(m.call(s, 'text', {'size': 1_500_000}))": "1500000",
-                    "len(m.tools(s)), m.tools(s)[0]['arguments']": "(11, 'a: integer, b?: integer')",
-                    "m.tools(s, 'add')['inputSchema']['required']": "['a']",
-                    "[r['name'] for r in m.resources(s)]": "['hours', 'raw']",
-                    "m.read(s, 'shop://hours') + '!', m.read(s, 'shop://raw/a')": (
-                        r"('9 to 5!', b'\xffa')"
-                    ),
-                    "m.prompt(s, m.prompts(s)[0]['name'], name='them')": "Greet them warmly.",
-                }.items():
-                    assert gives(session, code) == expected, name
-                assert "Out of stock." in raises(session, "m.call(s, 'fail')")
-                assert "no tool 'ad'. It has: add" in raises(session, "m.call(s, 'ad')")
-                assert "shop://none" in raises(session, "m.read(s, 'shop://none')")
-            assert "Prices are in cents." in session.run("m.tools('http');").text
+                assert gives(session, f"check(rt.mcp, {name!r})") == "'All well.'"
+            assert "Prices are in cents." in session.run("rt.mcp.tools('http');").text
             for name in wrong:
                 assert "HTTP 401. Check its `headers`" in raises(session, f"m.tools({name!r})")
             assert "HTTP 404. Check its `url`" in raises(session, "m.tools('lost')")
@@ -99,6 +129,8 @@ def test_every_transport_offers_tools_resources_and_prompts_and_survives_a_resta
         with http_server(port):
             for name in remote:
                 assert gives(session, f"m.call({name!r}, 'add', a=1)") == "2"
+            # The SDK's own limit for one event is 1 MiB.
+            assert gives(session, "len(m.call('sse', 'text', size=1_100_000))") == "1100000"
             said = raises(session, "m.call('http', 'die')")
             assert "was lost" in said and "not known whether 'die' ran" in said
 
@@ -117,6 +149,9 @@ def test_a_gateway_kernel_calls_tools_and_sees_images_and_the_notebook_re_runs(
     ):
         session.ask("Look.")
     number, picture = cells("s.ipynb")
+    assert not [
+        p for p in psutil.Process().children(True) if is_running(p.pid) and SERVER in p.cmdline()
+    ]
     assert number.outputs[0].data["text/plain"] == "42"
     assert picture.outputs[0].data["image/png"].startswith("iVBOR")
     assert model.requests[1].images == 1 and "A red square." in model.requests[1].text
@@ -129,6 +164,7 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
     declare(
         work,
         shop={**STDIO, "call_timeout": 2},
+        odd={"command": sys.executable, "args": ["-S", "-c", ODD]},
         missing={"command": "no-such-program"},
         broken={"command": sys.executable, "args": ["-c", "import no_such_module"]},
     )
@@ -136,6 +172,8 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
     with Session("s.ipynb") as session:
         assert "Cannot run 'no-such-program'" in raises(session, "rt.mcp.tools('missing')")
         assert "No module named 'no_such_module'" in raises(session, "rt.mcp.tools('broken')")
+        assert gives(session, "len(rt.mcp.tools('odd'))") == "1"
+        assert "malformed answer to 'a'" in raises(session, "rt.mcp.call('odd', 'a')")
         first = gives(session, pid)
         assert gives(session, "rt.mcp.call('shop', 'rubbish')") == "Still here."
         assert "max_bytes" in raises(session, "rt.mcp.call('shop', 'text', size=200_000)")
@@ -145,8 +183,6 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
         wait_for(lambda: not is_running(int(first)))
         assert "Out of memory. | (exit code 3)" in raises(session, "rt.mcp.call('shop', 'die')")
         assert (work / "deaths").read_text() == "x"
-        last = int(gives(session, pid))
-    assert not is_running(last)
     assert "Traceback" not in capfd.readouterr().err
 
 

@@ -2,26 +2,20 @@
 
 import asyncio
 import logging
-import os
-import re
-import sys
-import threading
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
-from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, types
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, types
 from mcp.client.sse import sse_client
-from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from kernel_agent import KernelAgentError, __version__
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.mcp.entries import Entry
+from kernel_agent.plugins.mcp.program import Program
 
 T = TypeVar("T")
 _ADVICE = {
@@ -50,44 +44,54 @@ class Connection:
         self._cause = ""
         self._status = 0
         """Of the latest HTTP response to a message."""
-        self._printed: deque[str] = deque(maxlen=6)
-        self._reader: threading.Thread | None = None
+        self._program: Program | None = None
         self.changes = 0
         """How often the server has said that its tools changed."""
         self._task = asyncio.create_task(self._hold())
 
     @property
     def is_alive(self) -> bool:
-        has_exited = self._reader is not None and not self._reader.is_alive()
+        has_exited = self._opened.is_set() and self._program and self._program.has_exited
         return not (self._task.done() or self._closing.is_set() or has_exited)
 
     async def _hold(self) -> None:
         limit = self._host.settings.start_timeout
-        try:
-            async with AsyncExitStack() as stack, asyncio.timeout(limit) as starting:
-                client = Client(
-                    await self._transport(stack),
-                    client_info=types.Implementation(name="kernel-agent", version=__version__),
-                    message_handler=self._on_message,
-                    cache=None,
-                    # The tool has run by then, so a flawed result is better than none.
-                    validate_tool_results=False,
-                )
-                async with client:
-                    starting.reschedule(None)
-                    self._client = client
-                    self._opened.set()
-                    await self._closing.wait()
-        except TimeoutError:
-            self._cause = f"It was silent for {limit:g} s (plugins.mcp.start_timeout)."
-        except Exception as error:
-            self._host.log.warning("%s failed", self._name, exc_info=error)
-            self._cause = _cause(error)
+        # The SDK first asks which protocol a server speaks, and some older programs exit at that.
+        for mode in ("auto", "legacy") if self._entry.transport == "stdio" else ("auto",):
+            try:
+                return await self._open_until_closed(mode, limit)
+            except TimeoutError:
+                self._cause = f"It was silent for {limit:g} s (plugins.mcp.start_timeout)."
+                return None
+            except Exception as error:
+                self._host.log.warning("%s failed", self._name, exc_info=error)
+                self._cause = _cause(error)
+            if self._client is not None or self._closing.is_set():
+                break
+        return None
+
+    async def _open_until_closed(self, mode: str, limit: float) -> None:
+        async with AsyncExitStack() as stack, asyncio.timeout(limit) as starting:
+            client = Client(
+                await self._transport(stack),
+                mode=mode,
+                client_info=types.Implementation(name="kernel-agent", version=__version__),
+                message_handler=self._on_message,
+                cache=None,
+                # The tool has run by then, so a flawed result is better than none.
+                validate_tool_results=False,
+            )
+            async with client:
+                starting.reschedule(None)
+                self._client = client
+                self._opened.set()
+                await self._closing.wait()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry = self._entry
         if entry.transport == "stdio":
-            return self._program()
+            self._program = Program(self._name, entry, self._host)
+            return self._program.transport()
         http = await asyncio.to_thread(  # It loads certificates.
             httpx2.AsyncClient,
             headers=dict(entry.headers),
@@ -103,33 +107,6 @@ class Connection:
             return sse_client(entry.url, httpx_client_factory=made, max_sse_event_size=most)
         await stack.enter_async_context(http)
         return streamable_http_client(entry.url, http_client=http, max_sse_event_size=most)
-
-    @asynccontextmanager
-    async def _program(self) -> AsyncIterator[Any]:
-        entry, host = self._entry, self._host
-        command = [os.path.expanduser(entry.command), *entry.args]
-        if sys.platform != "win32":  # There the SDK's job object does the same.
-            tether = str(Path(__file__).with_name("tether.py"))
-            command = [sys.executable, "-I", "-S", tether, str(os.getpid()), *command]
-        environment = {**host.environment(), **entry.env}
-        parameters = StdioServerParameters(
-            command=command[0], args=command[1:], env=environment, cwd=host.project
-        )
-        ours, theirs = os.pipe()
-        self._reader = threading.Thread(target=self._read_stderr, args=[ours], daemon=True)
-        self._reader.start()
-        with open(theirs, "w") as stderr:
-            async with stdio_client(parameters, stderr) as streams:
-                stderr.close()  # The pipe now ends when the server does.
-                yield streams
-
-    def _read_stderr(self, descriptor: int) -> None:
-        with open(descriptor, encoding="utf-8", errors="replace") as pipe:
-            while line := pipe.readline(100_000):
-                if line := re.sub(r"\x1b\[[\d;]*[A-Za-z]|[\0-\x1f\x7f-\x9f]", " ", line).strip():
-                    self._host.log.info("%s: %s", self._name, line)
-                    # Cutting a line could halve a secret, which would then escape masking.
-                    self._printed.append(line if len(line) < 1000 else "(a long line)")
 
     async def _on_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._entry.transport == "sse":
@@ -160,11 +137,9 @@ class Connection:
             task.cancel()
         refusal = self.refusal
         await self.close()
-        if self._reader is not None:
-            await asyncio.to_thread(self._reader.join, 1)
         address = urlsplit(self._entry.url).netloc.rpartition("@")[2]
         server = f"The MCP server `{self._name}`" + (f" at {address}" if address else "")
-        printed = f"Its last lines: {' | '.join(self._printed)}" if self._printed else ""
+        printed = await self._program.last_words() if self._program else ""
         raise LostError(
             " ".join(filter(None, [server, otherwise, refusal or self._cause, printed]))
         )

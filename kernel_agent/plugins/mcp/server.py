@@ -92,7 +92,8 @@ class Server:
     async def _list(self, kind: str) -> list[Any]:
         async def pages(client: Client) -> list[Any]:
             items: list[Any] = []
-            cursor, seen = None, set()
+            cursor: str | None = None
+            seen: set[str | None] = set()
             while cursor not in seen:
                 seen.add(cursor)
                 try:
