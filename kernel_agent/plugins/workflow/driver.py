@@ -1,0 +1,62 @@
+"""Take a run as far as it can go, with each step starting as soon as those it needs are done."""
+
+import asyncio
+
+from kernel_agent.plugin import Host
+from kernel_agent.plugins.workflow import steps
+from kernel_agent.plugins.workflow.graph import Step
+from kernel_agent.plugins.workflow.record import Record
+
+
+async def drive(host: Host, record: Record, *, retry_failed: bool = True) -> None:
+    """The caller holds the run's lock."""
+    room, asking = asyncio.Semaphore(host.settings.parallel), asyncio.Lock()
+
+    async def take(step: Step) -> None:
+        if step.kind == "review":
+            await steps.pose(record, step)
+            async with asking:
+                await steps.settle(record, step)
+                if record.status(step.name) == "waiting":
+                    await steps.ask(host, record, step)
+            return
+        async with room:
+            try:
+                await steps.work(host, record, step)
+            except Exception as error:  # It costs the other branches nothing.
+                host.log.info("%s of %s failed", step.name, record.id, exc_info=True)
+                if record.status(step.name) != "done":
+                    in_doubt = isinstance(error, steps.InDoubtError) and not step.repeatable
+                    await record.mark(
+                        step.name, "unknown" if in_doubt else "failed", error=str(error)
+                    )
+        host.notify(f"Workflow {record.id}: {step.name} is {record.status(step.name)}.")
+
+    for name, step in record.graph.steps.items():
+        if record.status(name) == "running":  # Whoever ran it is gone, since we have the lock.
+            is_safe = step.kind == "agent" or step.repeatable
+            await record.mark(name, "pending" if is_safe else "unknown")
+
+    startable = {"pending", "waiting", *(["failed"] if retry_failed else [])}
+    tasks: dict[str, asyncio.Task[None]] = {}
+    try:
+        while True:
+            active = [task for task in tasks.values() if not task.done()]
+            for name, step in record.graph.steps.items():
+                if record.status(name) == "waiting" and name in tasks and tasks[name] not in active:
+                    await steps.settle(record, step)
+                if name not in tasks and record.status(name) in startable and record.is_ready(name):
+                    tasks[name] = asyncio.create_task(take(step))
+                    active.append(tasks[name])
+            if not active:
+                break
+            # Another session may answer a review meanwhile.
+            is_waiting = any(record.status(name) == "waiting" for name in tasks)
+            await asyncio.wait(
+                active, timeout=1 if is_waiting else None, return_when=asyncio.FIRST_COMPLETED
+            )
+        await asyncio.gather(*tasks.values())
+    finally:
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)

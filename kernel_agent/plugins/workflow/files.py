@@ -1,0 +1,56 @@
+"""Read a workflow's definition from a YAML, TOML or JSON file."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kernel_agent.plugins import texts
+
+FOLDER = ".agents/workflows"
+_SUFFIXES = (".yaml", ".yml", ".toml", ".json")
+
+
+def read(name: str, cwd: Path, project: Path) -> Any:
+    """The file must be in the project, since the host reads it with rights that a cell lacks."""
+    places = [cwd / name, *(project / FOLDER / f"{name}{suffix}" for suffix in _SUFFIXES)]
+    file = next((place for place in places if place.suffix in _SUFFIXES and place.is_file()), None)
+    if file is None:
+        raise ValueError(
+            f"There is no workflow {name[:200]!r}. Give a YAML, TOML or JSON file in {cwd}, or the "
+            f"name of one in {FOLDER}/."
+        )
+    try:
+        definition = _load(texts.read(file, project), file.suffix)
+    except yaml.YAMLError as error:  # Its own text quotes the file.
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "not YAML")
+        line = f", at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"{file} can't be read: {problem}{line}.") from None
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{file} can't be read: {error}.") from None
+    return {"name": file.stem, **definition} if isinstance(definition, dict) else definition
+
+
+def _load(text: str, suffix: str) -> Any:
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_once_each)
+    data = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+    return json.loads(json.dumps(data, default=str))  # Dates become text.
+
+
+def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Otherwise the second of two steps with one name would quietly replace the first."""
+    table = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"`{key}` stands twice")
+        table[key] = value
+    return table
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        _once_each([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
