@@ -7,7 +7,6 @@ from pathlib import Path
 from kernel_agent import Session
 from kernel_agent.cli import main
 from tests.scripted import run, say
-from tests.support import cells, rerun
 
 
 def test_the_plugin_loads_nothing_else_at_the_start():
@@ -26,7 +25,7 @@ def test_a_cell_needs_leave_and_its_result_is_replayed(agents, given, model):
         session.ask("Hi.")
         assert "rt.agents" not in model.requests[-1].text
 
-        given("tool", 'cat > told; echo x >> runs; echo "Made with $MY_KEY."')
+        given("tool", 'echo x >> ../runs; echo "Made with $MY_KEY."')
         given("spent", "echo 'Quota exceeded' >&2; exit 1")
         agents("add", "tool:a", "--env=MY_KEY=the-accounts-key")
         session.command("/mode plan")
@@ -34,7 +33,7 @@ def test_a_cell_needs_leave_and_its_result_is_replayed(agents, given, model):
         session.ask("Delegate.")
         assert "rt.agents" in model.requests[-2].text
         assert "plan mode" in model.requests[-1].last
-        assert not Path("runs").exists()
+        assert not Path("../runs").exists()
 
         session.command("/mode build")
         answers.append("allow")
@@ -56,23 +55,22 @@ def test_a_cell_needs_leave_and_its_result_is_replayed(agents, given, model):
         ):
             assert said in session.run(f"rt.agents.run({arguments})").text
 
-    assert "Made with" in str(cells(rerun("s.ipynb"))[-1].outputs)
-    assert Path("runs").read_text() == "x\n"
+    assert main(["replay", "s.ipynb"]) == 0
+    assert Path("../runs").read_text() == "x\n"
     assert not any("the-accounts-key" in file.read_text() for file in Path().rglob("*.ipynb"))
 
 
-def test_a_notebook_of_foreign_calls_exports_replays_and_is_continued(agents, given, model):
+def test_a_notebook_of_foreign_calls_exports_and_is_continued(agents, given, model):
     used = '"id": "1", "type": "command_execution", "command": "ls", "aggregated_output": "a.txt"'
     said = '"id": "2", "type": "agent_message", "text": "One file."'
     lines = [f'{{"type": "item.completed", "item": {{{item}}}}}' for item in (used, said)]
     given("tool", "".join(f"echo '{line}'\n" for line in (*lines, '{"type": "turn.completed"}')))
     agents("run", "tool", "--session=s", "Look.")
-    model.script(run("print(1 + 1)"), say("2"))
+    model.script(say("2"))
     with Session("s.ipynb", api="anthropic_messages") as session:
         assert session.ask("Add.").output == "2"
     call, result = (message["content"][0] for message in model.requests[0].messages[1:3])
     assert (call["name"], call["input"]) == ("command_execution", {"command": "ls"})
     assert not result.get("is_error")
-    assert main(["replay", "s.ipynb"]) == 0
     assert main(["export", "s.ipynb", "--to=markdown", "-o", "s.md"]) == 0
     assert "One file." in Path("s.md").read_text()

@@ -40,6 +40,7 @@ def learn(installed, agents, home, monkeypatch):
         monkeypatch.delenv(name)
     for name in ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"):
         monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("GEMINI_CLI_NO_RELAUNCH", "true")  # One Node process, and not two.
     settings = {
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "privacy": {"usageStatisticsEnabled": False},
@@ -180,7 +181,7 @@ def test_gemini_is_learnt_corrected_and_resumed(learn, agents):
 
     write = {"functionCall": {"name": "write_file", "args": {"file_path": "g", "content": "x"}}}
     with GeminiModel(gemini_reply(write), gemini_reply({"text": "Written."})) as server:
-        variables = {"GEMINI_API_KEY": "key-for-gemini", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        variables = {"GEMINI_API_KEY": "key-for-gemini"}
         variables["GOOGLE_GEMINI_BASE_URL"] = server.url.removesuffix("/v1")
         account(agents, "gemini:a", "--arg=--model=served", "--arg=--skip-trust", **variables)
         done = agents("run", "gemini", "--require=resume", "--session=s", "Write g.")
