@@ -45,12 +45,12 @@ def check(m, s):
     assert "shop://none" in fault(m.read, s, "shop://none")
     return "All well."
 """
-# What the SDK would never do: exit unless `initialize` comes first, page for ever, answer nonsense.
+# What the SDK would never do: exit unless a given request is first, page for ever, answer nonsense.
 ODD = """
 import json, sys
 for n, line in enumerate(sys.stdin):
     asked = json.loads(line)
-    if n == 0 and asked["method"] != "initialize":
+    if n == 0 and asked["method"] != sys.argv[1]:
         sys.exit(1)
     result = {
         "initialize": {
@@ -58,11 +58,13 @@ for n, line in enumerate(sys.stdin):
             "capabilities": {},
             "serverInfo": {"name": "odd", "version": "1"},
         },
+        "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {}},
         "tools/list": {
             "tools": [{"name": "a", "inputSchema": {"type": "object"}}],
             "nextCursor": "again",
         },
     }.get(asked["method"], {"content": 7})
+    result |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
     if "id" in asked:
         print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
@@ -164,7 +166,8 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
     declare(
         work,
         shop={**STDIO, "call_timeout": 2},
-        odd={"command": sys.executable, "args": ["-S", "-c", ODD]},
+        odd={"command": sys.executable, "args": ["-S", "-c", ODD, "initialize"]},
+        new={"command": sys.executable, "args": ["-S", "-c", ODD, "server/discover"]},
         missing={"command": "no-such-program"},
         broken={"command": sys.executable, "args": ["-c", "import no_such_module"]},
     )
@@ -172,7 +175,7 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
     with Session("s.ipynb") as session:
         assert "Cannot run 'no-such-program'" in raises(session, "rt.mcp.tools('missing')")
         assert "No module named 'no_such_module'" in raises(session, "rt.mcp.tools('broken')")
-        assert gives(session, "len(rt.mcp.tools('odd'))") == "1"
+        assert gives(session, "len(rt.mcp.tools('odd') + rt.mcp.tools('new'))") == "2"
         assert "malformed answer to 'a'" in raises(session, "rt.mcp.call('odd', 'a')")
         first = gives(session, pid)
         assert gives(session, "rt.mcp.call('shop', 'rubbish')") == "Still here."

@@ -56,8 +56,8 @@ class Connection:
 
     async def _hold(self) -> None:
         limit = self._host.settings.start_timeout
-        # The SDK first asks which protocol a server speaks, and some older programs exit at that.
-        for mode in ("auto", "legacy") if self._entry.transport == "stdio" else ("auto",):
+        # `auto` first asks which protocol a server speaks, at which older programs stall or exit.
+        for mode in ("legacy", "auto") if self._entry.transport == "stdio" else ("auto",):
             try:
                 return await self._open_until_closed(mode, limit)
             except TimeoutError:
