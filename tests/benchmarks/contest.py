@@ -18,13 +18,14 @@ from tests.support import BIN, ROOT
 
 FLOOR = Path(__file__).with_name("floor.py")
 
+
+def ask(url):
+    return ["ask", "Go.", "--max-steps", "5000", "--base-url", url, "--model", "scripted"]
+
+
 CONTENDERS = {
     "bare kernel": lambda url: [sys.executable, FLOOR, url],
-    "bare kernel, tuned": lambda url: [sys.executable, FLOOR, url, "--tuned"],
-    "kernel-agent": lambda url: [
-        *(BIN / "kernel-agent", "ask", "Go.", "--max-steps", "5000"),
-        *("--base-url", url, "--model", "scripted"),
-    ],
+    "kernel-agent": lambda url: [BIN / "kernel-agent", *ask(url)],
 }
 
 
@@ -41,6 +42,10 @@ class Timing:
     @property
     def step(self):
         return statistics.median(self.steps)
+
+    @property
+    def total(self):
+        return self.launch + sum(self.steps)
 
 
 def measure(command, cells, *, cwd=None, expect=None, step=run, finish=None):
@@ -59,6 +64,7 @@ def measure(command, cells, *, cwd=None, expect=None, step=run, finish=None):
         work = Path(scratch, "work")
         work.mkdir()
         ours = {f"XDG_{kind}_HOME": f"{scratch}/{kind}" for kind in ("CONFIG", "STATE")}
+        server.on("summary", say("The work so far is in the variables."))
         started = time.perf_counter()
         with open(Path(scratch, "output"), "w+") as output:
             process = subprocess.Popen(
@@ -80,13 +86,13 @@ def measure(command, cells, *, cwd=None, expect=None, step=run, finish=None):
         return Timing(times[0] - started, steps, len(requests[0].raw), memory[0])
 
 
-def rounds(contenders, count, one):
+def rounds(contenders, count, one, *, warm_up=True):
     """Interleaved rounds of `one(command)`, after one that only warms the caches."""
     results = {name: [] for name in contenders}
-    for _ in range(count + 1):
+    for _ in range(count + warm_up):
         for name, command in contenders.items():
             results[name].append(one(command))
-    return {name: timings[1:] for name, timings in results.items()}
+    return {name: timings[warm_up:] for name, timings in results.items()}
 
 
 def median(timings, measure):

@@ -56,8 +56,8 @@ def main(count, scratch):
     )
     asked = compare(count, [FRAME.format(rows=6_250_000), *QUESTIONS])
     for timing in (*asked["bare"], *asked["ours"]):
-        timing.total = sum(timing.steps)
-    row("Ten read-only questions on 500 MB", asked, "total")
+        timing.asking = sum(timing.steps)
+    row("Ten read-only questions on 500 MB", asked, "asking")
 
     launch = row("Launch to first result", empty, "launch")
     later = row("  with 50,000 files, copied earlier", many, "launch")
