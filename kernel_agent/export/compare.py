@@ -24,7 +24,7 @@ _NOISE = [
     for pattern, blank in (
         (r"\bat 0x[0-9a-fA-F]{6,}", "at <address>"),
         (r"ipykernel_\d+[/\\]\d+\.py", "<cell>"),
-        (rf"(?<![\w./]){_TEMP}/[^\s/'\"]+", "<temp>"),
+        (rf"(?<![\w./]){_TEMP}(?:/replay-\w+/temp)?(?:/[^\s/'\"]+|\b)", "<temp>"),
         (r"(?<=[/\\])tmp[a-z0-9_]{8}\b", "<temp>"),
         (r"^(CPU times: |Wall time: ).*", r"\1<time>"),
         (r"^.* per loop \(mean .*|^The slowest run took .*\n", ""),

@@ -56,6 +56,7 @@ def spawn(command: str | Sequence[StrPath], **options: Any) -> Iterator[subproce
                     process.kill()
                 else:
                     os.killpg(process.pid, signal.SIGKILL)
+                process.wait()  # After an interrupt, Popen itself waits only a moment.
             raise
 
 

@@ -94,6 +94,7 @@ class Editor:
                 await self._app.run_async(set_exception_handler=False)
         finally:
             self._app = None
+            self._output.disable_bracketed_paste()  # The last frame may have turned it on again.
             self.write("")
 
     def write(self, text: str) -> None:

@@ -50,7 +50,8 @@ def test_noise_is_no_difference_and_a_changed_input_is_named(work, model):
     write_files(work, {"n.txt": "3"})
     noisy = (
         "import tempfile, time\nstart = time.perf_counter()\n%time x = object()\n"
-        "print(x, tempfile.mkdtemp())\nprint(f'took {time.perf_counter() - start:.6f} s')"
+        "print(x, tempfile.mkdtemp(), tempfile.gettempdir())\n"
+        "print(f'took {time.perf_counter() - start:.6f} s')"
     )
     with Session("agent-sessions/s.ipynb", on_question=lambda question: "Ada") as session:
         cells = [noisy, "print(input('Name? '), rt.ask('Sure?'))", "n = int(open('n.txt').read())"]

@@ -182,5 +182,5 @@ def test_every_preset_is_valid_and_documented():
     for name, table in presets.items():
         preset = ProviderSettings(**table)
         (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
-        for fact in (preset.api, preset.base_url, preset.api_key_env, preset.default_model):
+        for fact in (table.get("api"), preset.base_url, preset.api_key_env, preset.default_model):
             assert (fact or "") in row

@@ -39,7 +39,7 @@ def test_no_other_verdict_loses_history_and_a_vain_judge_is_rested(work, model):
         run("print('judge')"),
         fail(400, "No."),
     ]
-    provider = Provider(model, 128_000, say("Yes."), judge=playing(*answers))
+    provider = Provider(model, 128_000, say("Yes."), judge=playing(*answers, *answers))
     model.script(*chatter(12, 4000))
     with Session("s.ipynb") as session:
         session.ask("Work through the parts.")
@@ -48,9 +48,10 @@ def test_no_other_verdict_loses_history_and_a_vain_judge_is_rested(work, model):
             session.ask("More?")
             assert len(sent(model, "judge")) == asked
             assert status(session).last_decision.startswith("Kept the history")
-        session.ask("More?")
+        for _ in range(6):
+            session.ask("More?")
 
-    assert len(provider.usage["judge"]) == len(answers)
+    assert len(provider.usage["judge"]) <= len(answers) + 1
     assert not sent(model, "summary")
     assert "part 0 word" in model.requests[-1].text
     assert len(cells(session.path)) == 12

@@ -81,7 +81,7 @@ def test_what_the_model_sees_of_plots_tables_charts_and_errors(session, model):
     session.ask("Go.")
 
     table, plot, plotly, altair, error, bar, blob, page = model.requests[1:]
-    assert table.last == "|k|v\n0|a|1.5\n1|b|20.0"
+    assert table.last == "|k|v\n0|a|1.5\n1|b|20.0\n[df: 2 rows x 2 columns]"
     assert (plot.images, len(plot.last) < 200) == (1, True)
     assert '"Sales"' in plotly.last
     assert "x: a, b; y: 1.5, 20" in plotly.last

@@ -24,7 +24,10 @@ def test_unfinished_work_is_nudged_twice_in_a_row_and_a_call_resets_the_count(se
     model.script(say("", finish="refusal"))
     assert session.ask("Do harm.").steps == 1
 
-    session._session._state.feature(Supervision).checks.append(lambda reply: "An item is open.")
+    async def open_item(reply):
+        return "An item is open."
+
+    session._session._state.feature(Supervision).checks.append(open_item)
     model.script(say(""), say("Done."), say("Done, I said."))
     assert session.ask("Finish the list.").output == "Done, I said."
     assert "An item is open." in model.requests[-1].last
