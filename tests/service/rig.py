@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -150,13 +151,20 @@ class Rig:
 
     def begun(self, run_id, name):
         """Waits for a `blocking` cell. Returns its kernel's process id, and its folder."""
-
-        def said():
-            lines = (line["message"].split(" ", 2) for line in self.get(run_id)["logs"])
-            return next((words for words in lines if words[0] == name), None)
-
-        _, pid, folder = wait_for(said)
+        _, pid, folder = self.logged(run_id, f"^{name} ").split(" ", 2)
         return int(pid), Path(folder)
+
+    def logged(self, run_id, pattern):
+        """Waits for a line of its log."""
+        deadline = time.monotonic() + 120
+        with self.http.stream("GET", f"/run/{run_id}/events") as stream:
+            for line in stream.iter_lines():
+                event = json.loads(line[6:]) if line.startswith("data: ") else {}
+                if event.get("type") == "log" and re.search(pattern, event["message"]):
+                    return event["message"]
+                if time.monotonic() > deadline:
+                    break
+        raise AssertionError(f"It never logged {pattern}: {self.get(run_id)}")
 
     def chat(self):
         return self.call("POST", "/chat/")["session_id"]

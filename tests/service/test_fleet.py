@@ -140,7 +140,7 @@ def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waite
     first = rig.create(blocking("last"))
     rig.begun(first, "last")
     second = rig.create("print('had room')")
-    wait_for(lambda: "no room" in str(rig.get(second)["logs"]))
+    rig.logged(second, "no room")
     gateway.http.delete(f"api/kernels/{strangers}")
     assert rig.result(second) == "had room"
     assert rig.call("POST", f"/run/{first}/cancel")["status"] == "cancelled"

@@ -33,6 +33,8 @@ async def serving(
         lifespan="off",
         ws="none",
         server_header=False,
+        # Longer than clients and proxies keep an idle connection, or a request may meet its close.
+        timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )
     server = _Server(config)
