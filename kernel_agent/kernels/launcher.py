@@ -47,6 +47,7 @@ def run_ipykernel(folder: str, overlay: list[str]) -> None:
         ]
     )
     del sys.modules["debugpy"]
+    app.log.setLevel(app.log_level)  # Otherwise each debug record is built, and then dropped.
     gc.freeze()
     gc.enable()
     app.start()

@@ -1,6 +1,8 @@
 """ZeroMQ sockets to a kernel, through jupyter_client."""
 
 import asyncio
+import hmac
+import json
 import logging
 from typing import Any
 
@@ -11,6 +13,8 @@ from jupyter_client.asynchronous.client import AsyncKernelClient
 from kernel_agent.kernels.link import Channel, Listener, Message
 
 log = logging.getLogger(__name__)
+
+_PARTS = ("header", "parent_header", "metadata", "content")
 
 
 class Sockets:
@@ -23,7 +27,6 @@ class Sockets:
         client = AsyncKernelClient(context=self._context)
         client.load_connection_info(info)
         self._session = client.session
-        self._session.digest_history_size = 0
         self._listener = listener
         identity = self._session.bsession
         self._sockets: dict[Channel, Any] = {
@@ -42,7 +45,7 @@ class Sockets:
         while True:
             frames = await socket.recv_multipart()
             try:
-                message = self._session.deserialize(self._session.feed_identities(frames)[1])
+                message = self._decode(frames)
             except (ValueError, TypeError, KeyError) as error:
                 log.warning("Dropped a malformed kernel message: %s", type(error).__name__)
             else:
@@ -50,6 +53,17 @@ class Sockets:
             received += 1
             if received % 32 == 0:
                 await asyncio.sleep(0)  # In a flood, a read never has to wait.
+
+    def _decode(self, frames: list[bytes]) -> Message:
+        """jupyter_client's own decoder spends most of its time on dates, which we never read."""
+        signature, *parts = self._session.feed_identities(frames)[1][:5]
+        if not hmac.compare_digest(signature, self._session.sign(parts)):
+            raise ValueError("The signature is wrong.")
+        values = [json.loads(part.decode(errors="replace")) for part in parts]
+        message = dict(zip(_PARTS, values, strict=True))
+        if not isinstance(message["header"]["msg_type"], str):
+            raise TypeError("The message has no type.")
+        return message
 
     async def _watch(self, monitor: zmq.asyncio.Socket) -> None:
         await monitor.recv_multipart()

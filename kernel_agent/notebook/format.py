@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any
 
@@ -138,13 +139,26 @@ def _split(text: str, mime: str) -> str | list[str]:
     return text.splitlines(keepends=True) if lined and text.count("\n") < 20_000 else text
 
 
-def _dump(value: Any) -> str:
-    return json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
+def _dump(value: Any, line: str = "\n") -> str:
+    """As `json.dumps` with `indent=1` and sorted keys, which before Python 3.14 is far slower."""
+    if type(value) is str:
+        return encode_basestring(value)
+    if type(value) is int:
+        return str(value)
+    inner = line + " "
+    if value and type(value) is list:
+        return f"[{inner}{f',{inner}'.join([_dump(item, inner) for item in value])}{line}]"
+    if value and type(value) is dict and all(type(key) is str for key in value):
+        items = [f"{encode_basestring(key)}: {_dump(value[key], inner)}" for key in sorted(value)]
+        return f"{{{inner}{f',{inner}'.join(items)}{line}}}"
+    if isinstance(value, (dict, list, tuple)) and value:
+        return json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False).replace("\n", line)
+    return json.dumps(value, ensure_ascii=False)
 
 
 def encode_cell(cell: Cell) -> bytes:
     """A cell as Jupyter lays it out, so that saving there leaves no diff."""
-    text = "  " + _dump(_map_text(cell.data, _split)).replace("\n", "\n  ")
+    text = "  " + _dump(_map_text(cell.data, _split), "\n  ")
     return text.encode(errors="backslashreplace")
 
 
