@@ -114,7 +114,7 @@ def _prepare(
     from kernel_agent.session.titles import slug
 
     notebook = Notebook(_notebook_path(args.session), missing_ok=True) if args.session else None
-    cwd = folders.working_folder(args.cwd or (notebook and _recorded_folder(notebook)))
+    cwd = folders.working_folder(args.cwd or (_recorded_folder(notebook) if notebook else None))
     options = arguments.options(args)
     loaded = load(cwd, args.config, options)
     for warning in loaded.warnings:

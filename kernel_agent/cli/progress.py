@@ -4,13 +4,13 @@ import getpass
 import os
 import shutil
 import sys
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
 
 from kernel_agent import events
 from kernel_agent.cli.printing import harmless, short_path
 from kernel_agent.context.views import outputs_text
 from kernel_agent.events import CellStatus, ExitReason
+from kernel_agent.runtime.system import terminal_kept
 from kernel_agent.session.blocking import in_thread
 
 _OUTPUT_LINES = 20
@@ -38,7 +38,9 @@ class Reporter:
         self._partial = ""
         self._lines = 0
         self._tenths = -1
-        self._terminal = _terminal_settings()
+        self._closing = ExitStack()
+        # An interrupted password prompt leaves the echo off.
+        self._closing.enter_context(terminal_kept())
 
     def line(self, text: str, style: str = "") -> None:
         self._clear_status()
@@ -166,16 +168,4 @@ class Reporter:
 
     def close(self) -> None:
         self._clear_status()
-        if self._terminal is not None and self._terminal != _terminal_settings():
-            import termios
-
-            # An interrupted password prompt leaves the echo off.
-            termios.tcsetattr(sys.stdin, termios.TCSANOW, self._terminal)
-
-
-def _terminal_settings() -> list[Any] | None:
-    if sys.platform == "win32" or sys.stdin is None or not sys.stdin.isatty():
-        return None
-    import termios
-
-    return termios.tcgetattr(sys.stdin)
+        self._closing.close()

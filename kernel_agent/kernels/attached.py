@@ -11,6 +11,7 @@ from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.kernels import protocol
 from kernel_agent.kernels.link import Channel, Listener, Message, Parting
 from kernel_agent.kernels.sockets import Sockets
+from kernel_agent.runtime.system import knock
 
 _RESTART_SECONDS = 10
 
@@ -60,8 +61,7 @@ class AttachedLink:
             ) from None
         try:
             if info.get("transport") == "ipc":
-                with socket.socket(socket.AF_UNIX) as knock:
-                    knock.connect(f"{address}-{port}")
+                knock(f"{address}-{port}")
             else:
                 socket.create_connection((address, port), timeout=5).close()
         except OSError:

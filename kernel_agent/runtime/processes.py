@@ -5,15 +5,15 @@ from __future__ import annotations
 import codecs
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from .results import Text
+from .system import signal_group
 from .textfiles import StrPath
 
 
@@ -51,12 +51,8 @@ def spawn(command: str | Sequence[StrPath], **options: Any) -> Iterator[subproce
         try:
             yield process
         except BaseException:
-            with suppress(OSError):
-                if sys.platform == "win32":
-                    process.kill()
-                else:
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()  # After an interrupt, Popen itself waits only a moment.
+            signal_group(process.pid, "SIGKILL")
+            process.wait()  # After an interrupt, Popen itself waits only a moment.
             raise
 
 

@@ -14,6 +14,7 @@ from kernel_agent.config import folders
 from kernel_agent.config.checkpoint import CheckpointSettings
 from kernel_agent.notebook import files
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.runtime.system import is_private
 
 _MANIFEST = "manifest.json"
 
@@ -56,10 +57,7 @@ def _hash(*parts: object) -> str:
 
 
 def _is_private(path: Path) -> bool:
-    status = path.lstat()
-    if os.name != "posix":
-        return True
-    return status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return is_private(path.lstat())
 
 
 def _read(folder: Path) -> Manifest | None:

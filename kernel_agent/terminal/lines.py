@@ -4,11 +4,11 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
+from kernel_agent.runtime.system import terminal_kept
 from kernel_agent.session.blocking import in_thread
 from kernel_agent.terminal.conversation import Conversation
 from kernel_agent.terminal.results import INDENT
@@ -82,7 +82,7 @@ class Lines:
             label = transcript.say(choice.label) or choice.value
             transcript.show(paper.text(label, lead=lead), gap=False)
         self._answer = asyncio.get_running_loop().create_future()
-        with _no_echo() if ask.kind == "password" else nullcontext():
+        with terminal_kept(echo=False) if ask.kind == "password" else nullcontext():
             self.write("? ")
             typed = await self._answer
         if ask.kind == "approval":
@@ -95,17 +95,3 @@ class Lines:
 
     def give_back(self, text: str) -> None:
         self._conversation.transcript.note(Text("Not sent: {0}", zh="未发送：{0}").format(text))
-
-
-@contextmanager
-def _no_echo() -> Iterator[None]:
-    import termios
-
-    before = termios.tcgetattr(sys.stdin)
-    termios.tcsetattr(
-        sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-    )
-    try:
-        yield
-    finally:
-        termios.tcsetattr(sys.stdin, termios.TCSANOW, before)

@@ -2,9 +2,6 @@
 
 import asyncio
 import errno
-import os
-import signal
-import sys
 from asyncio.subprocess import PIPE, STDOUT, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_agent.errors import ConfigError
+from kernel_agent.runtime.system import signal_group
 
 _GRACE = 3
 _LONGEST_LINE = 64_000_000
@@ -24,14 +22,6 @@ async def exit_of(child: Process) -> int:
     while child.returncode is None:
         await asyncio.sleep(0.02)
     return child.returncode
-
-
-def send(child: Process, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            child.kill()
-        else:
-            os.killpg(child.pid, number)
 
 
 @asynccontextmanager
@@ -51,11 +41,11 @@ async def running(
         yield child
     finally:
         try:
-            send(child, signal.SIGTERM)
+            signal_group(child.pid, "SIGTERM")
             with suppress(TimeoutError):
                 await asyncio.wait_for(exit_of(child), _GRACE)
         finally:
-            send(child, getattr(signal, "SIGKILL", signal.SIGTERM))
+            signal_group(child.pid, "SIGKILL")
             await exit_of(child)
             _close_pipes(child)
 
@@ -88,7 +78,7 @@ class Piped:
     async def _end_output(self) -> None:
         """Once the program is gone, nothing that it left behind may keep a reader waiting."""
         await exit_of(self.process)
-        send(self.process, signal.SIGTERM)
+        signal_group(self.process.pid, "SIGTERM")
         await asyncio.sleep(_GRACE)
         _close_pipes(self.process)
 

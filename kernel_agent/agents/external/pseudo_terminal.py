@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from kernel_agent.agents.external import process, screen
 from kernel_agent.agents.external.launch import Launch
 from kernel_agent.agents.external.report import Label, Report, tells_of_limit
+from kernel_agent.runtime.system import signal_group
 
 _KEYBOARD, _DISPLAY = 0, 2
 """Standard output stays free for the result."""
@@ -64,9 +65,9 @@ class _Relay:
             keys = os.read(_KEYBOARD, 65536)
         if not keys:
             self._loop.remove_reader(_KEYBOARD)
-            return process.send(child, signal.SIGHUP)
+            return signal_group(child.pid, "SIGHUP")
         if b"\x1a" in keys:  # Ctrl-Z. It has no shell that could bring it back.
-            self._loop.call_later(0.5, process.send, child, signal.SIGCONT)
+            self._loop.call_later(0.5, signal_group, child.pid, "SIGCONT")
         self._typed += keys
         return self._loop.add_writer(self._master, self._pass_keys)
 

@@ -1,0 +1,33 @@
+"""POSIX-only calls stay behind their seam, as docs/architecture.md describes."""
+
+import re
+
+from tests.support import ROOT
+
+POSIX_ONLY = re.compile(
+    r"^\s*(import|from) (fcntl|termios|tty|pty|pwd|grp|resource)\b"
+    r"|\bos\.(fork|killpg|setsid|[gs]etpgid|gete?uid|openpty|mkfifo|statvfs|chown|wait)\("
+    r"|\bos\.O_(NOFOLLOW|NONBLOCK|CLOEXEC|PATH)\b|\bsocket\.AF_UNIX\b|\.add_signal_handler\("
+    r"|\bsignal\.SIG(KILL|HUP|QUIT|CHLD|CONT|STOP|WINCH|ALRM|PIPE|USR\d)\b",
+    re.M,
+)
+
+
+def test_posix_only_calls_stay_where_windows_does_not_meet_them():
+    package = ROOT / "kernel_agent"
+    found = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        if POSIX_ONLY.search(path.read_text(encoding="utf-8"))
+    }
+    assert found == {
+        "runtime/system.py",
+        "runtime/inotify.py",
+        "kernels/launcher.py",
+        "plugins/mcp/tether.py",
+        "safety/sandbox.py",
+        "safety/landlock.py",
+        "safety/remount.py",
+        "agents/external/pseudo_terminal.py",
+        "agents/inside.py",
+    }
