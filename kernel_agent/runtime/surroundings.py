@@ -11,7 +11,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import bridge
+from . import bridge, layouts
 from .cell import get_shell
 from .namespace import rt
 
@@ -34,7 +34,8 @@ def describe() -> dict[str, Any]:
     for folder in [entry for entry in shown if entry.endswith("/")][:12]:
         tables = [name for name in _listing(folder) if name.lower().endswith((".csv", ".tsv"))]
         shown += [folder + name for name in tables[:3]]
-    tables = [name for name in shown if name.lower().endswith((".csv", ".tsv"))][:3]
+    files = [name for name in shown if name.lower().endswith(layouts.SUFFIXES)][:8]
+    known = [(name, said) for name in files if (said := layouts.layout(name))]
     return {
         **place(),
         "python": platform.python_version(),
@@ -42,7 +43,7 @@ def describe() -> dict[str, Any]:
         "packages": [name for name in _NOTABLE + _MORE_NOTABLE if _is_installed(name)],
         "files": shown[:32],
         "more_files": len(entries) > 25,
-        "headers": {name: header for name in tables if (header := _header(name))},
+        "layouts": dict(known[:3]),
         "variables": variables(),
     }
 
@@ -58,17 +59,6 @@ def _listing(folder: str) -> list[str]:
             return sorted(e.name + "/" * e.is_dir() for e in visible)
     except OSError:
         return []
-
-
-def _header(path: str) -> str:
-    """The first line alone: rows are data, which the model reads through a cell or not at all."""
-    try:
-        if not os.path.isfile(path) or os.path.islink(path):
-            return ""
-        with open(path, encoding="utf-8-sig") as file:
-            return file.readline(240).strip()
-    except (OSError, ValueError):
-        return ""
 
 
 def variables(limit: int = 40) -> list[dict[str, str]]:

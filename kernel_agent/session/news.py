@@ -124,7 +124,7 @@ class News(Hook):
         lines = [
             f"Python {found['python']} on {found['system']}{packages}.",
             views.clip(f"The working folder has: {files or 'no files'}", 700),
-            *(f"{name} starts with: {header}" for name, header in found["headers"].items()),
+            *(f"{name} {layout}" for name, layout in found["layouts"].items()),
         ]
         if not self.state.kernel.link.owned:
             lines.append("This is the person's own live kernel. Leave their variables as they are.")
