@@ -44,6 +44,8 @@ rng = np.random.default_rng(0); lines = iter("abc"); text = io.StringIO()
 groups = df.groupby("s"); growing = np.arange(3)
 """
 
+import sys
+
 VARIABLES = [
     ("1 + 1", "", ""),
     ("df.describe(); df.values; df.T; df.head(); df.s.str.upper()", "read df", ""),
@@ -55,10 +57,21 @@ VARIABLES = [
     ("df.index.name = 'n'", "read df; changed df holder same", "df: changed in place"),
     ("df.o[0].append(1)", "read df; changed df holder same", "df: changed in place"),
     ("df = df[df.a > 2].assign(z=1)", "read df; bound df", "df: 3 -> 1 row, +1 column"),
+    ("df = df.fillna(0)", "read df; bound df", "df: replaced, same shape"),
+    (
+        "same.dropna(inplace=True); df['c'] = 1",
+        "read df same; changed df holder same",
+        "df = same: 3 -> 2 rows, +1 column",
+    ),
     ("top = df.head(2)", "read df; bound top", "top: 2 rows x 4 columns"),
     ("row += 1", "read row; bound row; changed array row", "row: changed in place"),
     ("big[1234567] = 1", "read big; changed big", "big: changed in place"),
-    ("growing.resize(5)", "read growing; changed growing", ""),
+    # From Python 3.14, NumPy's check refuses any array that is a global.
+    (
+        f"growing.resize(5, refcheck={sys.version_info < (3, 14)})",
+        "read growing; changed growing",
+        "",
+    ),
     ("grow()", "read grow helper limit numbers; changed numbers", "numbers: 1 -> 2 items"),
     ("box.add()", "read box limit; changed box", ""),
     ("Box.count += 1", "read Box limit; changed Box box", ""),
