@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -143,3 +144,43 @@ def test_a_plugin_hears_events_submits_turns_and_is_held_to_the_mode(
     assert [part in text for part, text in zip(expected, shown, strict=True)] == [True] * 7, shown
     assert cells("s.ipynb", "user")[1].source.endswith("And two?")
     assert "tok-0123456789" not in (work / "s.ipynb").read_text() + cli("config").stdout
+
+
+def test_an_interrupted_call_cleans_up_before_its_plugin_is_stopped(work, model, install):
+    install(
+        "tidy",
+        """
+        import asyncio
+        steps = []
+        class It(Plugin):
+            @helper(slow=True)
+            async def wait(self):
+                try:
+                    steps.append("began")
+                    await asyncio.Event().wait()
+                finally:
+                    await asyncio.to_thread(sum, range(3_000_000))
+                    steps.append("cleaned")
+            @command("cell", "Run a cell")
+            async def cell(self, code):
+                try:
+                    await self.host.run(code)
+                finally:
+                    steps.append("left")
+            def stop(self): steps.append("stopped")
+        """,
+    )
+
+    def interrupt_when(condition):
+        threading.Thread(target=lambda: (wait_for(condition), session.interrupt())).start()
+
+    model.script(run("rt.tidy.wait()"))
+    with Session("s.ipynb") as session:
+        steps = sys.modules["tidy_plugin"].steps
+        interrupt_when((work / "began").exists)
+        with pytest.raises(KernelAgentError, match="Interrupted"):
+            session.command("/cell import time; open('began', 'w').close(); time.sleep(99)")
+        assert '"status": "interrupted"' in session.path.read_text()
+        interrupt_when(lambda: "began" in steps)
+        assert session.ask("Wait.").exit_reason == "interrupted"
+    assert steps == ["left", "began", "cleaned", "stopped"]

@@ -3,9 +3,12 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
+
+_PATIENCE = 1
+"""Seconds after which a loop that runs nothing of ours counts as blocked."""
 
 
 class ExitedError(Exception):
@@ -13,7 +16,11 @@ class ExitedError(Exception):
 
 
 async def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Any]) -> Any:
-    """Call `work` on that loop, await what it returns if need be, and pass on a cancellation."""
+    """Call `work` on that loop, and await what it returns if need be.
+
+    A cancellation is passed on, and is raised once the work has cleaned up, as within one loop.
+    A second one ends that wait, and a blocked loop is not waited for.
+    """
 
     async def call() -> Any:
         try:
@@ -26,7 +33,38 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Any]) -> An
 
     if loop is asyncio.get_running_loop():
         return await call()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), loop))
+    theirs: list[asyncio.Task[Any]] = []
+
+    async def start() -> Any:
+        theirs.append(task := asyncio.create_task(call()))
+        return await task
+
+    async def end() -> None:
+        await asyncio.gather(*theirs, return_exceptions=True)
+
+    try:
+        return await _across(loop, start)
+    except asyncio.CancelledError:
+        with suppress(RuntimeError):  # That loop has closed.
+            if await _answers(loop):
+                await _across(loop, end)
+        raise
+
+
+async def _across(
+    loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, Any]]
+) -> Any:
+    if loop.is_closed():
+        raise RuntimeError("The session has closed.")
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))
+
+
+async def _answers(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        await asyncio.wait_for(_across(loop, lambda: asyncio.sleep(0)), _PATIENCE)
+    except TimeoutError:
+        return False
+    return True
 
 
 class Lane:
@@ -48,11 +86,7 @@ class Lane:
         loop.close()
 
     async def is_stuck(self) -> bool:
-        try:
-            await asyncio.wait_for(run_on(self.loop, lambda: None), 1)
-        except TimeoutError:
-            return True
-        return False
+        return not await _answers(self.loop)
 
     def close(self) -> None:
         if not self._shared:

@@ -59,6 +59,8 @@ class Running:
         self._faults = 0
         self._events: deque[Event] = deque(maxlen=_BACKLOG)
         self._delivery: asyncio.Task[None] | None = None
+        self._ending: set[asyncio.Task[Any]] = set()
+        """Calls that were cancelled and are cleaning up. Their callers may have left."""
 
     async def load(self, table: Mapping[str, Any]) -> None:
         def make() -> Any:
@@ -101,6 +103,9 @@ class Running:
                 return task.result()
         finally:
             if task.cancel():  # Give it the time to end what it started.
+                if grace is not None:
+                    self._ending.add(task)
+                    task.add_done_callback(self._ending.discard)
                 await asyncio.wait([task], timeout=grace)
         late = f"`{what}` took more than {limit:g} s."
         self.host.log.error(late)
@@ -162,8 +167,12 @@ class Running:
         if self._delivery is not None:
             await asyncio.wait([self._delivery], timeout=2)
             self._delivery.cancel()
+        if self._ending:
+            await asyncio.wait(self._ending, timeout=_QUICK)
         if self.overrides("stop"):
             await self.consult("stop")
+        for task in self._ending:
+            task.cancel()
         self.fault = self.fault or "Its session has closed."
         self._lane.close()
         for handler in self.host.log.handlers if "log" in vars(self.host) else ():
