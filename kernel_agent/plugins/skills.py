@@ -39,7 +39,7 @@ class Skills(Plugin):
         places = [*((folder, None) for folder in own), (host.project / _FOLDER, host.project)]
         found = {}
         for folder, within in places:
-            for file in sorted(folder.glob("*/SKILL.md")):
+            for file in sorted(folder.glob("*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]")):
                 try:
                     fields, body = texts.split(texts.read(file, within))
                     if not (description := texts.one_line(fields.get("description"))):
@@ -83,7 +83,7 @@ class Skills(Plugin):
             return texts.read(skill.folder / file, skill.folder)
         found = (path for path in skill.folder.rglob("*") if path.is_file())
         names = sorted(path.relative_to(skill.folder).as_posix() for path in islice(found, 50))
-        if not (others := [other for other in names if other != "SKILL.md"]):
+        if not (others := [other for other in names if other.lower() != "skill.md"]):
             return skill.body
         where = "" if self.host.kernel_is_remote else f" in {skill.folder}"
         return (

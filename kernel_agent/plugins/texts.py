@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _MOST_BYTES = 1_000_000
 
 
@@ -16,9 +16,14 @@ def read(file: Path, within: Path | None) -> str:
     if not real.is_file():
         raise ValueError(f"{file} is no file")
     with real.open("rb") as opened:
-        data = opened.read(_MOST_BYTES)
+        data = opened.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"{file} is over {_MOST_BYTES:,} bytes")
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\r\n", "\n")
+    try:
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+    except UnicodeDecodeError:
+        raise ValueError(f"{file} is not UTF-8 text. Save it as UTF-8") from None
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
@@ -36,4 +41,6 @@ def split(text: str) -> tuple[dict[str, Any], str]:
 
 
 def one_line(field: Any) -> str:
+    if isinstance(field, list):  # To YAML, `argument-hint: [file]` is a list.
+        return f"[{', '.join(map(one_line, field))}]"
     return " ".join(field.split()) if isinstance(field, str) else ""

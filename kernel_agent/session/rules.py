@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import PurePath, PurePosixPath
 
+from kernel_agent.events import Notice
 from kernel_agent.runtime import rules
 from kernel_agent.session import standing
 from kernel_agent.session.hooks import CellRun, Hook
@@ -20,6 +21,7 @@ class Rules(Hook):
         self._visited: set[str] = set()
         self._nested: list[str] | None = None
         self._is_stale = False
+        self._warned: set[str] = set()
 
     @property
     def _is_apart(self) -> bool:
@@ -64,6 +66,7 @@ class Rules(Hook):
             name = PurePosixPath(folder, rules.NAME).as_posix()
             scope = "this project" if folder == "." else f"work in {folder}/"
             parts[name] = f"The rules for {scope}, from {name}:\n{text}"
+            self._check(name, parts[name])
         if self._nested is None:
             self._nested = (
                 await state.kernel.call("rules.find", root=self._root)
@@ -77,6 +80,18 @@ class Rules(Hook):
                 f"touching them: {', '.join(nested[:_NAMED])}{more}"
             )
         return parts
+
+    def _check(self, name: str, text: str) -> None:
+        """Rules that the model gets only in part are better than none, but the person must know."""
+        if len(text) > standing.MOST:
+            fault = f"is cut to {standing.MOST:,} characters for the model. Shorten it."
+        elif "\ufffd" in text:
+            fault = "is not UTF-8, so the model can't read some of its letters. Save it as UTF-8."
+        else:
+            return
+        if name not in self._warned:
+            self._warned.add(name)
+            self.state.emit(Notice(f"{name} {fault}", "warning"))
 
     async def before_turn(self, prompt: str) -> None:
         self._nested = None

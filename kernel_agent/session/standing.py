@@ -9,7 +9,7 @@ from typing import Any
 from kernel_agent.context import views
 from kernel_agent.session.state import SessionState
 
-_MOST = 24_000
+MOST = 24_000
 """Characters of one part."""
 
 
@@ -17,7 +17,7 @@ async def _gather(state: SessionState) -> dict[str, str]:
     parts: dict[str, str] = {}
     for hook in state.hooks:
         parts |= await hook.standing()
-    return {name: views.clip(state.secrets.mask(text), _MOST) for name, text in parts.items()}
+    return {name: views.clip(state.secrets.mask(text), MOST) for name, text in parts.items()}
 
 
 def _digests(parts: dict[str, str]) -> dict[str, str]:

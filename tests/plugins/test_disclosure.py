@@ -34,7 +34,7 @@ def test_rules_load_as_the_work_reaches_them_and_changes_are_appended(work, mode
     write(work / "AGENTS.md", "Root rule one.")
     write(work / "api/AGENTS.md", "Api rule.", "utf-16")
     write(work / "api/deep/x.py", "x = 1")
-    write(work / "web/AGENTS.md", "Web rule.")
+    write(work / "web/AGENTS.md", "Web rule. Café.", "cp1252")
     write(tmp_path / "key.md", "Private.")
     (work / "linked").mkdir()
     (work / "linked/AGENTS.md").symlink_to(tmp_path / "key.md")
@@ -45,7 +45,10 @@ def test_rules_load_as_the_work_reaches_them_and_changes_are_appended(work, mode
         say("A"),
     )
     with Session("s.ipynb") as session:
+        heard = []
+        session.subscribe(heard.append)
         session.ask("Look around.")
+    assert sum("web/AGENTS.md is not UTF-8" in e.text for e in heard if isinstance(e, Notice)) == 1
     first, touched, _, entered = (request.text for request in model.requests)
     assert "Root rule one." in first
     assert "api, linked, web" in first
@@ -138,13 +141,21 @@ def test_the_first_request_is_small_with_every_plugin_on(work, model):
 
 
 def test_the_users_own_commands_come_from_text_files(work, home, session):
-    write(home / ".agents/commands/brief.md", "---\ndescription: Be brief\n---\nOn $ARGUMENTS: {x}")
+    front = "\r---\rdescription: Be brief\rargument-hint: [topic]\r---\r"
+    write(home / ".agents/commands/brief.md", front + "On $ARGUMENTS: {x}")
+    write(work / ".agents/commands/old.md", "Café", "cp1252")
+    write(work / ".agents/commands/two words.md", "Hello.")
+    heard = []
+    session.subscribe(heard.append)
     write(work / ".agents/commands/brief.md", "The project's.")
     write(work / ".agents/commands/audit.txt", "Audit the data.")
     write(work / ".agents/commands/exit.md", "Not ours.")
     assert session.command("/brief sales").prompt == "On sales: {x}"
     assert session.command("/audit of May").prompt == "Audit the data.\n\nof May"
-    assert "Be brief" in session.command("/help brief").text
+    assert all(part in session.command("/help brief").text for part in ("[topic]", "Be brief"))
+    old, spaced = (event.text for event in heard if isinstance(event, Notice))
+    assert "old.md is not UTF-8" in old
+    assert "two words.md needs a name" in spaced
     assert session.command("/exit").exit
     assert "Sum up this session" in session.command("/summary").prompt
 

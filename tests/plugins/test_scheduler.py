@@ -92,6 +92,7 @@ def test_jobs_are_added_listed_paused_and_removed_and_bad_ones_refused(work, mod
             "Do it.": "Say when",
             "--every 1h": "prompt is empty",
             "--every 1h --at 9:00 x": "exactly one of",
+            "--every 6 x": "needs a unit",
             "--every 0s x": "no length of time",
             "--every 5months x": "no length of time",
             "--cron 0 9 * * * x": "needs 5 fields",

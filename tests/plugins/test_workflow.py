@@ -208,11 +208,18 @@ def test_a_faulty_graph_says_what_is_wrong(steps, fault):
         ("a.yaml", "steps: [\n", "at line 2"),
         ("a.yaml", "steps: !!python/name:os.getcwd", "constructor"),
         ("a.toml", "steps = ", "can't be read"),
+        ("a.yaml", "inputs: {place: café}", "not UTF-8"),
         ("a.txt", "", "There is no workflow"),
         ("../a.json", "{}", "leads outside"),
     ],
 )
 def test_a_faulty_file_says_what_is_wrong(work, name, text, fault):
-    (work / name).write_text(text)
+    (work / name).write_text(text, "cp1252")
     with pytest.raises(ValueError, match=fault):
         files.read(name, work, work)
+
+
+def test_yaml_values_that_only_look_like_numbers_or_booleans_stay_text(work):
+    texts = ["NO", "on", "0123", "9:30", "2031-05-04T09:00:00", "0x1F", "="]
+    (work / "a.yaml").write_text(f"v: [{', '.join(texts)}, True, 0, -12, 0.5, 1_000, null]")
+    assert files.read("a.yaml", work, work)["v"] == [*texts, True, 0, -12, 0.5, 1000, None]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from kernel_agent.plugin import Command, Outcome, Plugin, Text, command
+from kernel_agent.plugin import Command, Host, Outcome, Plugin, Text, command
 from kernel_agent.plugins import texts
 
 _FOLDER = ".agents/commands"
@@ -17,6 +17,10 @@ def _ours(name: str, **parts: str) -> Outcome:
 
 
 class Prompts(Plugin):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._warned: set[str] = set()
+
     @command("init", Text("Write or update AGENTS.md", zh="编写或更新 AGENTS.md"), "[WISHES]")
     def _init(self, wishes: str) -> Outcome:
         return _ours("init", wishes=wishes)
@@ -51,13 +55,19 @@ class Prompts(Plugin):
             (host.config_file.parent / "commands", None),
             (host.project / _FOLDER, host.project),
         ):
-            for file in sorted([*folder.glob("*.md"), *folder.glob("*.txt")]):
+            for file in sorted(
+                [*folder.glob("[!.]*.[Mm][Dd]"), *folder.glob("[!.]*.[Tt][Xx][Tt]")]
+            ):
                 try:
                     fields, body = texts.split(texts.read(file, within))
+                    if not re.fullmatch(r"[\w-]+", file.stem):
+                        raise ValueError(f"{file} needs a name of letters, digits, `_` and `-`")
                 except (OSError, ValueError) as error:
-                    host.log.warning("A command is left out: %s", error)
+                    if str(error) not in self._warned:
+                        self._warned.add(str(error))
+                        host.notify(f"A command is left out: {error}.", warning=True)
                     continue
-                if body and re.fullmatch(r"[\w-]+", file.stem):
+                if body:
                     about = texts.one_line(fields.get("description") or body)[:80]
                     usage = texts.one_line(fields.get("argument-hint"))
                     yield Command(file.stem, about, partial(_filled, body), usage)

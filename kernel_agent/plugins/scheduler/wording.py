@@ -22,6 +22,8 @@ def read_addition(line: str) -> dict[str, Any]:
         line = line[found.end() :]
     if not asked:
         raise ValueError(f"Say when, with --cron, --every or --at, as in: {EXAMPLE}")
+    if (every := asked.get("every", "")).strip().isdecimal():
+        raise ValueError(f"--every needs a unit: {every}s, {every}m, {every}h or {every}d.")
     if stray := re.search(rf"\s--({'|'.join(_KEYS)})[=\s]", line):
         raise ValueError(f"Put --{stray[1]} before the text, and quote values that have spaces.")
     if "replay" not in asked and "action" not in asked:

@@ -1,6 +1,7 @@
 """Read a workflow's definition from a YAML, TOML or JSON file."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from kernel_agent.plugins import texts
 
 FOLDER = ".agents/workflows"
 _SUFFIXES = (".yaml", ".yml", ".toml", ".json")
+_PLAIN = re.compile(r"true|false|[-+]?(0|[1-9][\d_]*)?(\.\d*(e[-+]\d+)?)?", re.IGNORECASE)
 
 
 def read(name: str, cwd: Path, project: Path) -> Any:
@@ -23,12 +25,16 @@ def read(name: str, cwd: Path, project: Path) -> Any:
             f"name of one in {FOLDER}/."
         )
     try:
-        definition = _load(texts.read(file, project), file.suffix)
+        text = texts.read(file, project)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"The workflow can't be read: {error}.") from None
+    try:
+        definition = _load(text, file.suffix)
     except yaml.YAMLError as error:  # Its own text quotes the file.
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "not YAML")
         line = f", at line {mark.line + 1}" if mark else ""
         raise ValueError(f"{file} can't be read: {problem}{line}.") from None
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{file} can't be read: {error}.") from None
     return {"name": file.stem, **definition} if isinstance(definition, dict) else definition
 
@@ -51,6 +57,13 @@ def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Loader(yaml.SafeLoader):
+    """PyYAML's own rules would read the country `NO` as false, `0123` as 83 and `9:30` as 570."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        is_guess = tag.endswith(("bool", "int", "float", "timestamp", "value"))
+        return self.DEFAULT_SCALAR_TAG if is_guess and not _PLAIN.fullmatch(value) else tag
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         _once_each([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
         return super().construct_mapping(node, deep)
