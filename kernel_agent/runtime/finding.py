@@ -14,6 +14,8 @@ from .textfiles import StrPath, TextFile, split_lines
 
 _SKIPPED = {"__pycache__", "node_modules", ".ipynb_checkpoints"}
 _OUR_OWN = re.compile(r"\..*\.ipynb\.(lock|journal|tmp)")
+_LEADS_ELSEWHERE = re.compile(r"(\.\.?|~|[A-Za-z]:)?/([^*?\[{]*/)?")
+"""The plain folders that open a glob such as `../data/*.csv`, which no relative path matches."""
 _FEW = 50
 """Python searches this many files in the time that it takes to start another program."""
 
@@ -64,19 +66,30 @@ def is_session(file: str) -> bool:
         return False
 
 
+def _unbraced(glob: str) -> list[str]:
+    """`*.{py,md}` stands for `*.py` and `*.md`, as in a shell."""
+    if (found := re.search(r"\{([^{}]*,[^{}]*)\}", glob)) is None:
+        return [glob]
+    start, end = glob[: found.start()], glob[found.end() :]
+    return [one for part in found[1].split(",") for one in _unbraced(start + part + end)]
+
+
 def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Rows:
     """List the files under `path` whose name or relative path matches `glob`.
 
     What git ignores is left out, unless `ignored` is set or nothing else matches.
     """
-    root = os.path.expanduser(path)
+    root, glob = os.path.expanduser(path), os.fspath(glob)
     if os.path.isdir(glob):
         glob, root = "*", glob
+    elif lead := _LEADS_ELSEWHERE.match(glob):
+        glob, root = glob[lead.end() :], os.path.join(root, os.path.expanduser(lead[0]))
     if os.path.isfile(root):
         return Rows([root])
     if not os.path.isdir(root):
         raise FileNotFoundError(f"There is no folder {root} in {os.getcwd()}.")
-    regex = re.compile("|".join(map(fnmatch.translate, {glob, glob.replace("**/", "")})))
+    forms = {form for one in (glob, *_unbraced(glob)) for form in (one, one.replace("**/", ""))}
+    regex = re.compile("|".join(map(fnmatch.translate, forms)))
     base = os.path.normpath(root)
     skip = 0 if base == "." else len(os.path.join(base, ""))
 

@@ -114,7 +114,10 @@ def read(
             f"[{path} is not UTF-8. Read as {file.encoding}: pass encoding= if that looks wrong.]",
             file=sys.stderr,
         )
-    return Text("".join(split_lines(file.text)[max(start, 1) - 1 : end]))
+    lines = split_lines(file.text)
+    if start > max(len(lines), 1):
+        print(f"[{path} has only {len(lines)} lines.]", file=sys.stderr)
+    return Text("".join(lines[max(start, 1) - 1 : end]))
 
 
 def write(path: StrPath, text: str, encoding: str | None = None) -> Text:

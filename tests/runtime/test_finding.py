@@ -34,6 +34,18 @@ def test_files_follow_git_but_ignored_data_can_be_found(project):
     assert rt.files("*.log", ignored=True) == ["debug.log", "tracked.log"]
 
 
+def test_globs_as_people_write_them_in_a_shell(work, capsys):
+    for name in ("src/a.py", "src/b.md", "src/c.txt"):
+        rt.write(name, "one\n")
+    assert rt.files("*.{py,md}") == rt.files("./src/*.{py,md}") == ["src/a.py", "src/b.md"]
+    assert rt.files(f"{work}/*/a.py") == rt.files(work / "src/a.py") == [f"{work}/src/a.py"]
+    assert rt.files("../*.md", "src") == ["src/b.md"]
+    assert (rt.read("src/a.py", 2), capsys.readouterr().err) == (
+        "",
+        "[src/a.py has only 1 lines.]\n",
+    )
+
+
 @pytest.mark.parametrize("programs", [("git", "rg"), ("git",), ()])
 def test_every_engine_finds_the_same(project, programs, tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
