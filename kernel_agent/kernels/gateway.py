@@ -37,6 +37,26 @@ class GatewayLink:
         return f"api/kernels/{quote(self.kernel_id or '', safe='')}"
 
     async def connect(self, listener: Listener) -> None:
+        # On a busy gateway, a new kernel can lose the race for its ports and die at once.
+        for is_last in (not self.owned, True):
+            await self._reach()
+            # The server holds missed messages for a client that comes back with the same id.
+            self._channels = f"{self._path}/channels?session_id={uuid.uuid4().hex}"
+            try:
+                limit = self._kernel.start_timeout
+                self._connection = await self._api.open_socket(self._channels, limit)
+            except UnreachableError:
+                if is_last or await self._api.exists(self._path):
+                    raise
+            else:
+                if is_last or await self._api.exists(self._path):
+                    break
+                await self._connection.close()
+            log.warning("Kernel %s died as it started. Starting another.", self.kernel_id)
+        self._has_connected = True
+        self._reader = asyncio.create_task(self._read(listener))
+
+    async def _reach(self) -> None:
         # Only a gateway that we have reached before is worth waiting for.
         patience = self._gateway.reconnect_timeout if self._has_connected else 0
         deadline = time.monotonic() + patience
@@ -48,11 +68,6 @@ class GatewayLink:
                 if time.monotonic() >= deadline:
                     raise
                 await asyncio.sleep(0.5)
-        # The server holds missed messages for a client that comes back with the same id.
-        self._channels = f"{self._path}/channels?session_id={uuid.uuid4().hex}"
-        self._connection = await self._api.open_socket(self._channels, self._kernel.start_timeout)
-        self._has_connected = True
-        self._reader = asyncio.create_task(self._read(listener))
 
     async def _find_or_start(self) -> None:
         if self.kernel_id is not None and await self._api.exists(self._path):

@@ -1,6 +1,8 @@
 """Move files to and from a kernel's disk, through the kernel itself."""
 
 import base64
+from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from kernel_agent.errors import ConfigError, KernelError
@@ -42,17 +44,14 @@ async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
             f"Nothing in the kernel's folder matches {pattern}, so nothing was downloaded."
         )
     targets = []
-    for name in names:
-        # The kernel chooses these names, and must not choose where on our disk they go.
-        path = PurePosixPath(name.replace("\\", "/").replace(":", "_"))
-        inside = not path.is_absolute() and ".." not in path.parts
-        target = folder / (path if inside else path.name)
+    for name, place in _places(names).items():
+        target = folder / place
         partial = beside(target, "part")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 while data := await kernel.call(
-                    "transfer.read_piece", path=name, offset=file.tell(), size=_PIECE
+                    "transfer.read_piece", path=names[name], offset=file.tell(), size=_PIECE
                 ):
                     file.write(base64.b64decode(data))
             partial.replace(target)
@@ -62,3 +61,21 @@ async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
             partial.unlink(missing_ok=True)
         targets.append(target)
     return targets
+
+
+def _places(names: Iterable[str]) -> dict[str, PurePosixPath]:
+    """The kernel chooses these names, and must not choose where on our disk they go.
+
+    Files from outside its folder keep the folders that tell them apart.
+    """
+    paths = {name: PurePosixPath(name.replace("\\", "/").replace(":", "_")) for name in names}
+    if not any(path.is_absolute() or ".." in path.parts for path in paths.values()):
+        return paths
+    levels = zip(*(path.parent.parts for path in paths.values()), strict=False)
+    shared = len([*takewhile(lambda level: len(set(level)) == 1, levels)])
+    return {
+        name: PurePosixPath(
+            *(part for part in path.parts[shared:] if part.strip("/") not in ("", ".."))
+        )
+        for name, path in paths.items()
+    }

@@ -6,6 +6,8 @@ import base64
 import glob
 import os
 
+from .cell import get_shell
+
 
 def write_piece(path: str, offset: int, data: str, last: bool) -> None:
     """The file appears under its own name only when it is whole."""
@@ -26,11 +28,24 @@ def read_piece(path: str, offset: int, size: int) -> str:
         return base64.b64encode(file.read(size)).decode()
 
 
-def matching(pattern: str) -> list[str]:
-    """The files that a name, a folder or a glob stands for."""
+def matching(pattern: str) -> dict[str, str]:
+    """The files that a name, a folder or a glob stands for: where each is, by its name.
+
+    A cell may have changed folder since it wrote them, so where the kernel began counts too.
+    """
+    pattern = os.path.expanduser(pattern)
+    for folder in (os.getcwd(), get_shell().starting_dir):
+        if found := _under(folder, pattern):
+            names = found if os.path.isabs(pattern) else [os.path.relpath(f, folder) for f in found]
+            return {name.replace(os.sep, "/"): found[n] for n, name in enumerate(names)}
+    return {}
+
+
+def _under(folder: str, pattern: str) -> list[str]:
     found = []
-    for path in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
+    plain, wild = os.path.join(folder, pattern), os.path.join(glob.escape(folder), pattern)
+    for path in [plain] if os.path.exists(plain) else glob.glob(wild, recursive=True):
         if os.path.isfile(path):
             found.append(path)
         found += [os.path.join(top, name) for top, _, names in os.walk(path) for name in names]
-    return sorted({os.path.normpath(path).replace(os.sep, "/") for path in found})
+    return sorted(found)

@@ -55,18 +55,30 @@ def test_rt_and_the_bridge_work_with_nothing_of_ours_installed(gateway, work, mo
     assert TOKEN not in session.path.read_text()
 
 
-def test_files_go_up_and_come_down_in_pieces(gateway, work, model):
+def test_files_go_up_and_come_down_in_pieces(gateway, proxy, work, model):
+    def lose_the_first_kernel(data):
+        if b"/channels" in data:
+            proxy.on_request = lambda data: data
+            for kernel in gateway.kernels():
+                gateway.http.delete(f"api/kernels/{kernel}")
+        return data
+
+    proxy.on_request = lose_the_first_kernel
     big = random.Random(0).randbytes(12_000_000)
     (work / "in" / "deep").mkdir(parents=True)
     (work / "in" / "deep" / "big.bin").write_bytes(big)
     (work / "in" / "empty").touch()
-    model.script(run("import shutil; shutil.copytree('in', 'out');"), say("Copied."))
-    pasted = f"{gateway.url}/lab?token={TOKEN}"
-    done = cli("ask", "Copy.", "--gateway", pasted, "--upload", "in", "--download", "out")
+    model.script(
+        run("import shutil; shutil.copytree('in', 'out'); rt.cd('in/deep')"), say("Copied.")
+    )
+    pasted = f"{proxy.url}/lab?token={TOKEN}"
+    wanted = "--download", "out", "--download", f"{gateway.disk}/[io][nu]*/empty"
+    done = cli("ask", "Copy.", "--gateway", pasted, "--upload", "in", *wanted)
 
     assert (done.returncode, done.stdout) == (0, "Copied.\n"), done.stderr
     assert (work / "out" / "deep" / "big.bin").read_bytes() == big
     assert (work / "out" / "empty").read_bytes() == b""
+    assert not (work / "empty").exists()  # Two files of one name keep their folders.
 
 
 def test_a_dropped_websocket_neither_loses_a_cell_nor_runs_it_twice(gateway, proxy, work, model):
