@@ -41,7 +41,7 @@ def sessions(settings: Settings, cwd: Path, query: str = "") -> Iterator[Entry]:
             if path.parent == folder and not words:
                 yield Entry(path, "(unreadable)", found[path], 0, error=str(error))
             continue
-        if not notebook.meta:
+        if not notebook.meta or "clean" in notebook.meta:  # A clean export is a report.
             continue
         prompts = [cell.text for cell in notebook.cells if cell.role is Role.USER]
         title = " ".join(str(notebook.meta.get("title") or "".join(prompts[:1])).split())[:80]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from kernel_agent.config.language import Text
 from kernel_agent.context import fitting
 from kernel_agent.context.limits import UNKNOWN_WINDOW
 from kernel_agent.context.tokens import Meter, Size
@@ -63,7 +64,10 @@ class Compaction(Hook):
         return Status(round(self._size.tokens), int(window), cost, currency, decision[:200])
 
     def commands(self) -> Iterable[Command]:
-        about = "Replace the history with a summary. Variables and cells stay."
+        about = Text(
+            "Replace the history with a summary. Variables and cells stay.",
+            zh="用摘要替换历史，变量和单元格保留",
+        )
         yield Command("compact", about, self._on_demand, "[what to keep in mind]")
 
     async def before_turn(self, prompt: str) -> None:
