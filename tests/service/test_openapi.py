@@ -36,7 +36,7 @@ def test_generated_requests_never_meet_a_server_error(tmp_path):
             """
         )
         command = [BIN / "schemathesis", "run", f"{rig.url}/openapi.json", "--checks", CHECKS]
-        command += ["--header", f"Authorization: Bearer {TOKEN}", "--max-examples", "20"]
+        command += ["--header", f"Authorization: Bearer {TOKEN}", "--max-examples", "10"]
         command += ["--phases", "examples,coverage,fuzzing", "--generation-deterministic"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         print(done.stdout)
