@@ -16,7 +16,7 @@ from tests.service.rig import Rig, blocking, descendants, task
 from tests.support import cells, is_running, ours, wait_for
 
 ONE_AT_A_TIME = "[service]\nconcurrency = 1\nwarm_kernels = 0\n"
-FIRST_STORE = Path(__file__).with_name("store_0001.sql")
+FIRST_STORE = Path(__file__).parents[1] / "stored/runs-0.1.sql"
 
 
 def test_a_killed_service_goes_on_from_the_notebook_and_repeats_no_cell(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,6 @@ numbers = [1]; box = Box([]); slotted = Slotted(); step = counter()
 rng = np.random.default_rng(0); lines = iter("abc"); text = io.StringIO()
 groups = df.groupby("s"); growing = np.arange(3)
 """
-
-import sys
 
 VARIABLES = [
     ("1 + 1", "", ""),
