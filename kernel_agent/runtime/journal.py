@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from . import arrays
@@ -174,8 +177,23 @@ def _record_edit(
         turn.lost.update(dict.fromkeys((holders | {name}) - turn.values.keys(), why))
 
 
-def undo(turn: str) -> dict[str, Any] | None:
+def _reread_databases() -> None:
+    """SQLite trusts its cache while a file's change counter stands, and an undo sets that back.
+
+    A later write could bring it to the cached number again, so each connection reads it now.
+    """
+    if (sqlite := sys.modules.get("sqlite3")) is None:
+        return
+    for found in gc.get_objects():
+        if issubclass(type(found), sqlite.Connection):
+            with suppress(sqlite.Error):  # It is closed, or another thread's.
+                sqlite.Cursor(found).execute("SELECT 1 FROM sqlite_master LIMIT 1").close()
+
+
+def undo(turn: str, wrote_files: bool) -> dict[str, Any] | None:
     """None if this kernel does not know the turn."""
+    if wrote_files:
+        _reread_databases()
     if turn not in _turns:
         return _last_undo.get(turn)
     namespace, keys = get_shell().user_ns, list(_turns)

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import stat
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.notebook.cells import clean
 from kernel_agent.runtime.watching import Stamp, is_folder, stamp
+from kernel_agent.safety import databases
 from kernel_agent.safety.snapshots import FAILURES, Edit, Snapshots, Version, home, open_content
 
 CHANGED_SINCE = "changed since"
@@ -21,6 +23,7 @@ NO_COPY = "no copy was kept, by the limits in [undo]"
 _ONLY_COPY = "may be the only copy of a deleted file that can't be restored"
 _MOVED_IN = "moved here from a place that is not watched"
 _NOT_EMPTY = "not empty"
+_IN_TRANSACTION = "a connection has a transaction open on it"
 _CLOCK_SLACK = 2
 """Seconds by which a file system's times may lag."""
 
@@ -96,6 +99,7 @@ class _Restoration:
 
     def run(self, edits: dict[str, Edit], lost_elsewhere: bool) -> None:
         """`lost_elsewhere` says that the turn deleted a file that no edit covers."""
+        self._databases(edits)
         todo = [edit for _, edit in sorted(edits.items()) if self._is_due(edit)]
         uncopied = {
             _identity(e.old.stamp): e
@@ -132,6 +136,42 @@ class _Restoration:
                 if is_folder(stamp(str(folder))):
                     with suppress(OSError):
                         folder.chmod(mode)
+
+    def _databases(self, edits: dict[str, Edit]) -> None:
+        """Take out of `edits` the SQLite databases that can't be treated as plain files."""
+        for name in sorted({re.sub(f"({'|'.join(databases.SIDE_FILES)})$", "", n) for n in edits}):
+            path, own, log = self._root / name, edits.get(name), edits.get(f"{name}-wal")
+            if (own and not own.old) or path.resolve() != path or not databases.is_database(path):
+                continue
+            if (log and log.new) or os.path.lexists(f"{path}-wal"):
+                try:
+                    self._logged_database(name, own, log)
+                except OSError as error:
+                    self.left[name] = error.strerror or str(error)
+            elif databases.is_busy(path):
+                self.left[name] = _IN_TRANSACTION
+            else:
+                continue
+            for suffix in ("", *databases.SIDE_FILES):
+                edits.pop(name + suffix, None)
+
+    def _logged_database(self, name: str, own: Edit | None, log: Edit | None) -> None:
+        path = self._root / name
+        if not own and not (log and log.new and log.new.stamp.size):
+            return  # It was only read.
+        # A checkpoint moves the log's rows into the database, and may leave the log as it is.
+        is_later = not own and log and log.new and path.stat().st_mtime_ns > log.new.stamp.mtime
+        if is_later or not all(_same(self._now(edit), edit.new) for edit in (own, log) if edit):
+            raise OSError(CHANGED_SINCE)
+        if databases.is_busy(path):
+            raise OSError(_IN_TRANSACTION)
+        with databases.rebuilding(path) as earlier:
+            for suffix, edit in (("", own), ("-wal", log)):
+                if edit is None:
+                    shutil.copyfile(f"{path}{suffix}", f"{earlier}{suffix}")
+                elif edit.old:
+                    self._write(Path(f"{earlier}{suffix}"), edit.old)
+        self.restored.append(name)
 
     def _has_copy(self, version: Version) -> bool:
         copy = self._snapshots.open(version.digest)
@@ -229,6 +269,10 @@ class _Restoration:
         """Its time is now, so that build tools and editors see that it has changed."""
         if (copy := self._snapshots.open(old.digest)) is None:
             raise OSError(NO_COPY)
+        was_file = stat.S_ISREG(old.stamp.mode)
+        if was_file and databases.is_database(path) and path.stat().st_ino == old.stamp.inode:
+            with copy:
+                return databases.overwrite(path, copy)
         partial = path.with_name(f".undo-{os.urandom(6).hex()}")
         try:
             with copy:

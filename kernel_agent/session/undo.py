@@ -1,9 +1,9 @@
 """Take back a turn: its files, its variables, and its cells' place in a re-run."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, KernelAgentError
@@ -77,7 +77,7 @@ class UndoResult:
             ("Removed", self.removed),
             ("Variables put back", self.variables),
         ):
-            lines += [f"{label}: {listed(names, _NAMED)}"] * bool(names)
+            lines += [f"{label}: {listed(_outermost(names), _NAMED)}"] * bool(names)
         groups: dict[tuple[str, str], list[str]] = {}
         for left in self.not_restored:
             groups.setdefault((left.kind, left.reason), []).append(left.name)
@@ -111,6 +111,12 @@ class _Turn:
 def _quoted(prompt: str) -> str:
     line = " ".join(prompt.split())
     return f'"{line if len(line) <= 60 else line[:57] + "..."}"'
+
+
+def _outermost(names: Sequence[str]) -> list[str]:
+    """A folder stands for all that is in it."""
+    folders = {PurePosixPath(name) for name in names if name.endswith("/")}
+    return [name for name in names if folders.isdisjoint(PurePosixPath(name).parents)]
 
 
 def _left(kind: str, reasons: Mapping[str, str]) -> list[Left]:
@@ -172,7 +178,7 @@ class Undo(Hook):
         restored, removed, left = await asyncio.to_thread(self._files, turn)
         variables, lost = await self._variables(turn)
         left += _left("variable", lost)
-        beyond = "what it did outside the workspace, if anything, stands"
+        beyond = "any effect outside the workspace stands"
         left += _left(
             "connection", dict.fromkeys(turn.names("connections"), "what was sent stands")
         )
@@ -217,7 +223,8 @@ class Undo(Hook):
         why = "the kernel that ran the turn is gone, or is not this one"
         if state.kernel.alive and state.kernel.token:
             try:
-                done = await state.kernel.call("journal.undo", turn=turn.id)
+                wrote = bool(turn.describe().files)
+                done = await state.kernel.call("journal.undo", turn=turn.id, wrote_files=wrote)
             except KernelAgentError as error:
                 why = str(error).rstrip(".")
         if done is None:

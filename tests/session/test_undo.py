@@ -285,6 +285,37 @@ def test_big_values_come_back_too(session, model):
     assert session.run("int(array[7]), numbers[0], records[-1]").text == "(0, 0, {'n': 0})"
 
 
+def test_open_sqlite_connections_see_the_undo(session, model, work):
+    session.run(
+        "import sqlite3\n"
+        "plain, logged = sqlite3.connect('plain.db'), sqlite3.connect('logged.db')\n"
+        "logged.execute('PRAGMA journal_mode = WAL')\n"
+        "def add(n, *to):\n"
+        "    for db in to: db.executescript(f'INSERT INTO t VALUES ({n})')\n"
+        "def rows(*of): return [[n for n, in db.execute('SELECT * FROM t')] for db in of]\n"
+        "for db in plain, logged: db.execute('CREATE TABLE t (n)')\n"
+        "add(1, plain, logged)"
+    )
+    before = (work / "plain.db").read_bytes()
+    turn(session, model, "add(2, plain, logged)", "!mkdir out; touch out/a out/b")
+    result = session.undo()
+    assert (result.restored, left(result, "file")) == (("logged.db", "plain.db"), {})
+    assert "\nRemoved: out/\n" in result.summary
+    assert (work / "plain.db").read_bytes() == before
+    session.run("others = [*map(sqlite3.connect, ['plain.db', 'logged.db'])]; add(3, *others)")
+    session.run("add(4, plain, logged)")
+    assert session.run("rows(plain, logged, *others)").text == str([[1, 3, 4]] * 4)
+
+    turn(session, model, "rows(plain, logged)")
+    assert left(session.undo(), "file") == {}
+
+    turn(session, model, "for db in others: add(5, db); db.execute('INSERT INTO t VALUES (6)')")
+    why = "a connection has a transaction open on it"
+    assert left(session.undo(), "file") == {"logged.db": why, "plain.db": why}
+    session.run("for db in others: db.commit()")
+    assert session.run("rows(plain, logged)").text == str([[1, 3, 4, 5, 6]] * 2)
+
+
 def test_files_come_back_after_the_kernel_dies(session, model, work):
     (work / "notes").write_text("start")
     model.script(run("x = 1", "import os; open('notes', 'w').close(); os._exit(1)"), say("Oh."))
