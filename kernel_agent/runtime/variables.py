@@ -34,6 +34,8 @@ class Variables:
         """Names that could not be watched in full, while code ran that may have changed them."""
         self.seen_to_change: set[str] = set()
         self._outlines: dict[str, Outline | None] = {}
+        self._first_seen: dict[int, Outline | None] = {}
+        """By identity, since an object may have changed before its second name is met."""
         self._storing: frozenset[str] = frozenset()
         self._resized: dict[str, int] = {}
 
@@ -59,7 +61,8 @@ class Variables:
             if self._is_theirs(name, value):
                 if name not in self.bound:
                     self.read.add(name)
-                self._outlines.setdefault(name, outline(value))
+                first = self._first_seen.setdefault(id(value), outline(value))
+                self._outlines.setdefault(name, first)
             elif not re.fullmatch(r"_+|_\d+", name):  # An earlier result may be one of theirs.
                 continue
             names |= self.reach.take(name, value) - done
@@ -98,7 +101,7 @@ class Variables:
 
     def summary(self) -> list[str]:
         """A phrase for each variable whose change a reader would want to know of."""
-        phrases = []
+        phrases: dict[tuple[int, str], list[str]] = {}
         for name in sorted(self.bound | (self.seen_to_change & self.read)):
             value, was = self.namespace.get(name), self.start.get(name)
             old = self._outlines[name] if name in self._outlines else outline(was)
@@ -106,6 +109,8 @@ class Variables:
             phrase = difference(old, new)
             if not phrase and new is not None and name in self.seen_to_change:
                 phrase = "changed in place"
+            elif not phrase and new is not None and new.columns is not None and value is not was:
+                phrase = "replaced, same shape"
             if phrase:
-                phrases.append(f"{name}: {phrase}")
-        return phrases
+                phrases.setdefault((id(value), phrase), []).append(name)
+        return [f"{' = '.join(names)}: {phrase}" for (_, phrase), names in phrases.items()]
