@@ -12,7 +12,7 @@ import time
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from .cell import get_shell
@@ -24,6 +24,7 @@ _SAMPLE = 200
 _BULKY = {"DataFrame", "Series", "ndarray", "Tensor", "Table", "ChunkedArray"}
 _NO_IDENTITY = (str, bytes, tuple, frozenset, int, float, types.CodeType, types.ModuleType)
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
+_MEMOISED = type(cache(len))
 _source = ""
 
 
@@ -109,6 +110,10 @@ def _rt() -> Any:
     return rt
 
 
+def _memoised(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
 @cache
 def _pickler() -> Any:
     class Pickler(_library().Pickler):  # type: ignore[misc]
@@ -124,6 +129,11 @@ def _pickler() -> Any:
                 return _rt, ()
             if value is get_shell():
                 return get_shell, ()
+            # The first would be saved as a mere name, and the second may hold a lock.
+            if kind is _MEMOISED and getattr(value, "__module__", "") == "__main__":
+                return _memoised, (value.__wrapped__, value.cache_parameters())
+            if kind is cached_property:
+                return cached_property, (value.func,), {"attrname": value.attrname}
             if kind.__name__ in _BULKY:
                 self.sink.expect(least_size(value))  # Before anything makes a copy of it.
             reduced = super().reducer_override(value)

@@ -30,11 +30,15 @@ def counter():
         return count
     return step
 tick = counter(); tick()
+@functools.lru_cache(50)
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 
 @dataclasses.dataclass
 class Point:
     x: int
     def big(self): return scaled(self.x)
+    @functools.cached_property
+    def twice(self): return 2 * self.x
 class Colour(enum.Enum):
     RED = 1
 class Fragile(Point):
@@ -53,6 +57,7 @@ rate = 10
 assert (wrapped(1), point.big(), tick(), counts["new"]) == (10, 30, 2, 10)
 assert type(point) is Point and issubclass(Fragile, Point) and red is Colour.RED
 assert dataclasses.asdict(point) == {"x": 3}
+assert (point.twice, fib(10), fib.cache_info().maxsize) == (6, 55, 50)
 assert alias is items is holder["in"] and right["same"] is left[0]
 assert j.dumps(mine.VALUE) == "7" and xml.dom.minidom and Path and _private == "kept"
 assert not {"handle", "db", "lazy", "locked", "fragile"} & set(globals())
