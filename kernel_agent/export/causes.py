@@ -9,7 +9,7 @@ from kernel_agent.export import record, syntax
 from kernel_agent.export.beginning import is_as_noted
 from kernel_agent.export.dataflow import LISTS_FILES, Dataflow
 from kernel_agent.export.stage import Stage
-from kernel_agent.notebook.cells import Cell
+from kernel_agent.notebook.cells import Cell, Role
 
 _ALWAYS_RANDOM = r"SystemRandom|secrets\.(choice|randb\w+)|urandom"
 _SEEDABLE = re.compile(r"(^|\.)(default_rng|Random|RandomState|PCG64|SeedSequence|seed)$")
@@ -57,8 +57,10 @@ def _causes(stage: Stage, behind: Sequence[Cell]) -> Iterator[str]:
             yield f"{label} makes a set, whose order changes from run to run"
     if any(cell.status is CellStatus.UNDONE for cell in recorded.notebook.cells):
         yield "a turn that was undone left some state behind"
+    # A session has gaps of its own making: retired cells, and a count for each kernel.
+    is_session = any(cell.role is Role.CALL for cell in recorded.notebook.cells)
     counts = [n for c in recorded.code if isinstance(n := c.data.get("execution_count"), int)]
-    if counts and counts != list(range(counts[0], counts[0] + len(counts))):
+    if counts and not is_session and counts != list(range(counts[0], counts[0] + len(counts))):
         yield "the execution counts show that cells ran in another order, or are missing"
 
 

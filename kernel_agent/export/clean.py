@@ -85,7 +85,7 @@ async def export(bench: Bench, path: Path) -> ExportResult:
         "written": {name: found for name, found in stage.changes.items() if found},
         "tolerance": replay.tolerance(bench),
     }
-    footer = composing.markdown("provenance", _footer(about, caveats, cells))
+    footer = composing.markdown(composing.PROVENANCE, _footer(about, caveats, cells))
     meta = {"cwd": setup.relative(recorded.workspace, path), "clean": about}
     saving.save(path, recorded.notebook, [*composing.document(recorded, cells), footer], meta)
 
@@ -135,9 +135,9 @@ def _footer(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) ->
         ]
     else:
         lines = [
-            "**Unverified.** The outputs above are those of the original analysis, "
-            f"{composing.as_text(about['source'])}, by whose cells the reason counts. "
-            + composing.as_text(about["reason"])
+            "**Unverified.** The outputs above are those of the original analysis.",
+            composing.as_text(about["reason"]),
+            f"Cell numbers are those of {composing.as_text(about['source'])}.",
         ]
     lines += [f"It reads {_listed(about['inputs'])}."] * bool(about["inputs"])
     lines += [f"It writes {_listed(sorted(about['written']))}."] * bool(about["written"])

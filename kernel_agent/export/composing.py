@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernel_agent.export import numbers, parameters, record, selection, syntax
@@ -14,10 +14,16 @@ from kernel_agent.notebook.cells import FAILS_TAG, KEY, Cell, Role
 
 START = "start"
 """The id of the cell that finds the data, or that provides `rt`."""
+PROVENANCE = "provenance"
+"""The id of the last cell, which says whether the notebook is verified."""
 _IMPORTS_RT = re.compile(r"^\s*(import|from) rt\b|\bagent_rt\b", re.MULTILINE)
 _ABOUT_A_SLIP = re.compile(
     r"\b(oops|sorry|apolog\w+|my mistake|error|failed|typo|fix\w*|retry|again|instead)\b", re.I
 )
+_LOOKS_AHEAD = re.compile(r"(I['’]ll|I will|Let me|Let['’]s|Now|Next|Then|Finally)\b")
+_LOOKS_BACK = re.compile(r"\b(th(at|is|ese|ose|em)|it|above|also|too|other|another)\b", re.I)
+_CONCLUSION = re.compile(r"(## Conclusion|\*\*Conclusion\*\*)\n")
+_EARLIER = "*This was written for the first run, and not for the outputs above.*"
 _CARRIED: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds")
 _HEADING, _PROSE = 100, 400
 _MOVE = """\
@@ -111,10 +117,10 @@ def document(recorded: Record, cells: Sequence[Cell]) -> list[Cell]:
         title = title[:1].upper() + title[1:]
     found = [markdown("title", f"# {as_text(title)}")] if turns else []
     found += [cell for cell in cells if recorded.notebook.get(cell.id) is None]
-    found += _body(opening, by_id)
+    found += _body(recorded, opening, by_id)
     for turn in told:
         assert turn.prompt is not None
-        found += [_question(turn.prompt), *_body(turn, by_id, is_only=len(told) == 1)]
+        found += [_question(turn.prompt), *_body(recorded, turn, by_id, is_only=len(told) == 1)]
     return found
 
 
@@ -129,21 +135,54 @@ def _question(prompt: Cell) -> Cell:
     return cell
 
 
-def _conclusion(answer: Cell, label: str) -> Cell:
-    """A figure that no cell printed stays flagged: a re-run proves nothing about it."""
-    flag = str(answer.meta.get("footer", "")).partition("\n\n<sub>")[0]
-    cell = markdown(answer.id, label + answer.text + flag)
+def _conclusion(answer: Cell, label: str, recorded: Record, by_id: Mapping[str, Cell]) -> Cell:
+    """Its figures link to cells that stay. A re-run proves nothing about one that none printed."""
+    before = recorded.notebook.cells[: recorded.notebook.place(answer)]
+    staying = [cell for cell in before if cell.id in by_id or cell.role is Role.USER]
+    sources = numbers.Printed().sources(answer.text, staying)
+    return _answer(answer.id, label, answer.text, sources, by_id.values())
+
+
+def _answer(
+    cell_id: str, label: str, text: str, sources: list[numbers.Source], cells: Iterable[Cell]
+) -> Cell:
+    footer = numbers.footer(sources, cells)
+    cell = markdown(cell_id, label + text + footer)
     shifted = [
         {**source, "start": source["start"] + len(label), "end": source["end"] + len(label)}
-        for source in numbers.recorded(answer)
+        for source in sources
     ]
     if shifted:
-        cell.note(sources=shifted, footer=flag)
+        cell.note(sources=shifted, footer=footer)
     return cell
 
 
-def _body(turn: Turn, by_id: Mapping[str, Cell], is_only: bool = False) -> Iterator[Cell]:
-    answer = turn.answer
+def outdated(cell: Cell) -> Cell:
+    """An answer as a run on other data shows it: marked, and with no link to the new outputs."""
+    is_answer = _CONCLUSION.match(cell.source) or "sources" in cell.meta
+    if cell.kind != "markdown" or not is_answer or _EARLIER in cell.source:
+        return cell
+    unsourced = [source for source in numbers.recorded(cell) if source["cell_id"] is None]
+    footer = numbers.footer(unsourced, ())
+    cell.data["source"] = f"{cell.body}\n\n{_EARLIER}{footer}"
+    cell.note(sources=unsourced or None, footer=footer or None)
+    return cell
+
+
+def _remark(text: str, *, follows_a_gap: bool) -> str:
+    """After a cell that is dropped, only a sentence that looks ahead still makes sense."""
+    first = text.strip().partition("\n\n")[0].partition("```")[0].strip()
+    if len(first) > _PROSE or _ABOUT_A_SLIP.search(first):
+        return ""
+    last = re.split(r"(?<=[.!?])\s+", first)[-1]
+    stands_alone = _LOOKS_AHEAD.match(last) and not _LOOKS_BACK.search(last)
+    return first if not follows_a_gap else last if stands_alone else ""
+
+
+def _body(
+    recorded: Record, turn: Turn, by_id: Mapping[str, Cell], is_only: bool = False
+) -> Iterator[Cell]:
+    answer, follows_a_gap = turn.answer, False
     replies = {cell.meta.get("reply") for cell in turn.calls if cell.id in by_id}
     for cell in turn.cells:
         if cell.id in by_id:
@@ -152,10 +191,12 @@ def _body(turn: Turn, by_id: Mapping[str, Cell], is_only: bool = False) -> Itera
                 yield markdown(f"{cell.id[:50]}-note", note)
             yield by_id[cell.id]
         elif cell is answer:
-            yield _conclusion(cell, "## Conclusion\n\n" if is_only else "**Conclusion**\n\n")
+            label = "## Conclusion\n\n" if is_only else "**Conclusion**\n\n"
+            yield _conclusion(cell, label if replies else "", recorded, by_id)
         elif cell.role is Role.ASSISTANT and cell.id in replies:
-            first = cell.text.strip().partition("\n\n")[0].partition("```")[0].strip()
-            if first and len(first) <= _PROSE and not _ABOUT_A_SLIP.search(first):
-                yield markdown(cell.id, first)
-        elif cell.role is None and cell.kind == "markdown" and cell.id != "provenance":
+            if remark := _remark(cell.text, follows_a_gap=follows_a_gap):
+                yield markdown(cell.id, remark)
+        elif cell.role is None and cell.kind == "markdown" and cell.id != PROVENANCE:
             yield cell.copy()
+        if cell.role is Role.CALL:
+            follows_a_gap = cell.id not in by_id

@@ -16,6 +16,7 @@ from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.runtime.mirror import digest
 
 Kind = Literal["differs", "failed", "held", "unchecked"]
+_PRESENCE = {"kept": "was not deleted this time", "missing": "was not written this time"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Finding:
     file: str | None = None
     causes: Sequence[str] = ()
     """The likeliest first."""
+    code: str = ""
+    """The cell's first line, to find it by."""
 
     def lines(self) -> list[str]:
         shown = [f"  before: {self.before}", f"  now:    {self.now}"] * bool(
@@ -37,7 +40,7 @@ class Finding:
         causes = [
             f"  {'Also possible' if n else 'Likely cause'}: {c}." for n, c in enumerate(self.causes)
         ]
-        return [self.text, *shown, *causes]
+        return [self.text, *[f"  code:   {self.code}"] * bool(self.code), *shown, *causes]
 
 
 def _sentence(text: str) -> str:
@@ -103,7 +106,7 @@ def _files(stage: Stage, comparison: Comparison, held: set[str]) -> list[Finding
                 c for c in (*unknown, *recorded.code) if name.rpartition("/")[2] in c.source
             )
             cell = writers[-1] if writers else next(names_it, recorded.code[-1])
-            text = f"The file {name} differs in {mismatch.what}."
+            text = f"The file {name} {_PRESENCE.get(mismatch.what, f'differs in {mismatch.what}')}."
             found.append(Finding("differs", cell.id, text, mismatch.before, mismatch.now, name))
     return found
 
@@ -117,7 +120,7 @@ def _file(stage: Stage, name: str, writer: Cell | None, comparison: Comparison) 
     else:
         now = digest(copy)
     if writer and name in record.effects(writer, "files_deleted"):
-        return Mismatch("being there", "(deleted)", "(there)") if now else None
+        return Mismatch("kept") if now else None
     noted = recorded.hash_after(writer, name) if writer else None
     if now is not None and now == noted:
         return None
@@ -125,7 +128,7 @@ def _file(stage: Stage, name: str, writer: Cell | None, comparison: Comparison) 
     if writer is None and original is None:
         return None  # The notebook does not say that it wrote this, and there is none to compare.
     if now is None:
-        return Mismatch("being there", "(there)", "(not written)")
+        return Mismatch("missing")
     # The user's file stands for the session's unless it is known to have changed.
     path = recorded.workspace / name
     if original is None or (noted and not stage.remote and not is_as_noted(noted, path)):

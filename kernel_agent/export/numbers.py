@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypedDict
 
 from kernel_agent.context import views
@@ -20,6 +20,7 @@ _BARE = re.compile(_NUMBER.format(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"), re.A
 _GROUPED = re.compile(_NUMBER.format(r"\d{1,3}(?:[,_ ]\d{3})+(?!\d)(?:\.\d+)?"), re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?<![\w.,])(-?\d+(?:\.\d{3})*),(\d+)(?![\d.,])")
 _NOISE = 1e-12
+_NAMED = 12
 
 
 class Source(TypedDict):
@@ -112,6 +113,28 @@ def _ranges(figure: Figure, slack: float) -> Iterator[tuple[float, float]]:
             yield low, high
         if figure.sign <= 0:
             yield -high, -low
+
+
+def footer(sources: Iterable[Source], cells: Iterable[Cell]) -> str:
+    """What goes under an answer: the figures that have no source, and links to `cells`."""
+    counts = {cell.id: cell.data.get("execution_count") or cell.id for cell in cells}
+    by_cell: dict[str | None, list[str]] = {}
+    for source in sources:
+        # As code, so that two dollar signs don't make a formula.
+        by_cell.setdefault(source["cell_id"], []).append(f"`{source['text']}`")
+    links = [
+        f"{some(texts)} from [cell {counts[cell_id]}](#cell-id={cell_id})"
+        for cell_id, texts in by_cell.items()
+        if cell_id in counts
+    ]
+    flag = f"\n\n> ⚠️ **Printed by no cell:** {some(by_cell[None])}" if None in by_cell else ""
+    return flag + f"\n\n<sub>Sources: {' · '.join(links)}</sub>" * bool(links)
+
+
+def some(texts: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(texts))
+    more = f" and {len(unique) - _NAMED} more" if len(unique) > _NAMED else ""
+    return ", ".join(unique[:_NAMED]) + more
 
 
 def recorded(cell: Cell) -> list[Source]:

@@ -62,7 +62,16 @@ def is_inside(name: str) -> bool:
 
 def touched(cell: Cell) -> list[str]:
     """The files of the working folder that the cell wrote or deleted."""
-    return list(filter(is_inside, effects(cell, "files_written") + effects(cell, "files_deleted")))
+    names = filter(is_inside, effects(cell, "files_written") + effects(cell, "files_deleted"))
+    return [name for name in names if not _is_plan(cell, name)]
+
+
+def _is_plan(cell: Cell, name: str) -> bool:
+    """The host saves a plan while the cell waits, so no re-run writes it."""
+    replies = cell.meta.get("replies") if name.endswith(".plan.md") else None
+    return isinstance(replies, list) and any(
+        isinstance(reply, dict) and reply.get("call") == "plan" for reply in replies
+    )
 
 
 def has_outputs(cell: Cell) -> bool:

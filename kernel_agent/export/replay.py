@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from kernel_agent.export import beginning, causes, findings, record, saving
+from kernel_agent.export import beginning, causes, composing, findings, record, saving
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.record import Record
@@ -15,7 +15,7 @@ from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
 Verdict = Literal["reproduced", "differs", "unverified", "ran", "failed", "repaired"]
-_LISTED = 8
+_LISTED, _QUOTED = 8, 80
 _OF_THE_OLD_RUN = (
     "view",
     "digest",
@@ -93,7 +93,10 @@ def explained(stage: Stage, flow: Dataflow, found: list[Finding]) -> list[Findin
     """With true differences first, and the causes of the first."""
     found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
     if found and found[0].kind in ("differs", "failed"):
-        found[0] = replace(found[0], causes=causes.likely(stage, flow, found[0].cell_id))
+        first = found[0]
+        cell = None if first.file else stage.bench.record.notebook.get(first.cell_id)
+        code = cell.source.strip().partition("\n")[0][:_QUOTED] if cell else ""
+        found[0] = replace(first, causes=causes.likely(stage, flow, first.cell_id), code=code)
     return found
 
 
@@ -150,7 +153,8 @@ async def run(bench: Bench, destination: Destination, *, compare: bool) -> Repla
         meta = {"source": recorded.notebook.path.name, "verdict": verdict, **destination.meta}
         _save(stage, destination.notebook, meta | {"packages": stage.packages})
     output = str(destination.notebook) if destination.notebook else None
-    count = sum(not ran.held and not _needs_none(ran.cell) for ran in stage.ran.values())
+    counted = (ran for ran in stage.ran.values() if ran.cell.id != composing.START)
+    count = sum(not ran.held and not _needs_none(ran.cell) for ran in counted)
     path = str(recorded.notebook.path)
     return ReplayResult(verdict, path, count, found, notes, output, kept, tolerance(bench))
 
@@ -189,9 +193,8 @@ def _save(stage: Stage, path: Path, meta: dict[str, Any]) -> None:
         source = (
             "> This is a later run. The outputs are new, while the text still describes the first."
         )
-        cells.insert(
-            0, Cell({"cell_type": "markdown", "id": "later-run", "metadata": {}, "source": source})
-        )
-        cells[1:] = [cell for cell in cells[1:] if cell.id != "later-run"]
+        # What was verified is the first run, so that claim goes.
+        kept = (cell for cell in cells if cell.id not in ("later-run", composing.PROVENANCE))
+        cells = [composing.markdown("later-run", source), *map(composing.outdated, kept)]
     cwd = setup.relative(recorded.workspace, path)
     saving.save(path, recorded.notebook, cells, {"cwd": cwd, "replay": meta})

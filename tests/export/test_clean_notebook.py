@@ -22,10 +22,12 @@ def test_it_reads_well_and_runs_in_stock_jupyter_without_our_package(work, model
         model.script(
             run(load, text="First, the count."),
             run("rt.files('*')", text="A look around."),
-            run("print(n / 7)"),
+            run("print(n / 7)", text="Those are no help. Now a seventh."),
+            run("n", text="Once more."),
+            run("n += 0", text="That is as I thought."),
             run("n.nope"),
             run("print(n * 2)", text="Oops, my mistake."),
-            say("Twice is 2,468, and a seventh is 176.3."),
+            say("Twice is 2,468, and a seventh is 176.3, or 55%."),
         )
         session.ask("How many *are* there?")
 
@@ -33,16 +35,24 @@ def test_it_reads_well_and_runs_in_stock_jupyter_without_our_package(work, model
 
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "verified"), done.stdout
     clean = read_valid("reports/count.ipynb")
-    title, move, *body, footer = (cell.source for cell in clean.cells)
+    title, move, *body, conclusion, footer = (cell.source for cell in clean.cells)
     assert title == "# Scripted title" and move.endswith("starting_dir, '..'))")
     assert body == [
         r"## How many \*are\* there?",
         "First, the count.",
         load,
+        "Now a seventh.",
         "print(n / 7)",
+        "n += 0",
         "print(n * 2)",
-        "## Conclusion\n\nTwice is 2,468, and a seventh is 176.3.",
     ]
+    *_, seventh, _, twice = code_cells("reports/count.ipynb")
+    said = "## Conclusion\n\nTwice is 2,468, and a seventh is 176.3, or 55%."
+    flag = "> ⚠️ **Printed by no cell:** `55%`"
+    assert conclusion == (
+        f"{said}\n\n{flag}\n\n<sub>Sources: `2,468` from [cell 5](#cell-id={twice.id}) · "
+        f"`176.3` from [cell 3](#cell-id={seventh.id})</sub>"
+    )
     assert "Verified" in footer and "It reads n.txt." in footer
     about = clean.metadata.kernel_agent.clean
     assert about.inputs == {"n.txt": hashlib.sha256(b"1234").hexdigest()}
@@ -53,16 +63,23 @@ def test_it_reads_well_and_runs_in_stock_jupyter_without_our_package(work, model
     assert [cell.outputs for cell in again] == [
         c.outputs for c in code_cells("reports/count.ipynb")
     ]
-    assert replay("reports/count.ipynb").verdict == "reproduced"
+
+    # A later run claims no proof, and doesn't pass off the old text as its own.
+    write_files(work, {"n.txt": "7"})
+    later = read_valid(replay("reports/count.ipynb", compare=False).output)
+    assert later.cells[-1].source == (
+        f"{said}\n\n*This was written for the first run, and not for the outputs above.*\n\n{flag}"
+    )
 
 
 def test_rt_and_recorded_replies_bring_a_setup_cell(work, model):
     with Session("session.ipynb", on_question=lambda question: "4") as session:
-        model.script(run("n = int(rt.ask('How many?'))"), run("rt.submit({'n': n})"))
+        model.script(run("rt.plan('Ask.')", "n = int(rt.ask('How many?'))", "rt.submit({'n': n})"))
         session.ask("Ask me.")
         outcome = session.command("/export clean 'my copy.ipynb'")
 
     assert "Verified" in outcome.text and "uses `rt`" in outcome.text
+    assert "rt.plan" not in (work / "my copy.ipynb").read_text()
     first, *_, last = code_cells(rerun(work / "my copy.ipynb"))
     assert first.metadata.kernel_agent.role == "setup"
     assert printed(last) == 'Submitted: {"n": 4}\n'
@@ -100,7 +117,7 @@ def test_an_export_that_differs_says_so_and_exits_1(work, model):
 
     assert done.returncode == 1
     assert done.stdout.startswith("Saved session-clean.ipynb, with 1 of 1 cells.\nUnverified: Cell")
-    assert "makes random ids" in done.stdout
+    assert "makes random ids" in done.stdout and "code:   import uuid\n" in done.stdout
 
 
 @pytest.mark.parametrize("command", ["export", "replay"])
