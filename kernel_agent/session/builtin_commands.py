@@ -14,13 +14,14 @@ from kernel_agent.session.status import status
 
 _MOST_SESSIONS = 50
 _MOST_VARIABLES = 500
+_LONGEST_FORM = 22
 _EMPTY = Text("This session has no cells yet.", zh="此会话还没有任何单元格。")
 
 
 class BuiltinCommands(Hook):
     def commands(self) -> Iterable[Command]:
         about = Text("List the commands", zh="列出所有命令")
-        yield Command("help", about, self._help, while_busy=True)
+        yield Command("help", about, self._help, "[NAME]", while_busy=True)
         about = Text("Show the model, kernel, context and cost", zh="显示模型、内核、上下文和费用")
         yield Command("status", about, self._status, while_busy=True)
         yield from setting_commands.commands(self.state)
@@ -46,9 +47,14 @@ class BuiltinCommands(Hook):
 
     async def _help(self, argument: str) -> Outcome:
         commands = registry(self.state)
-        named = commands.get(argument.removeprefix("/"))
-        listed = [named] if named else [commands[name] for name in sorted(commands)]
-        return Outcome(_columns([(f"/{c.name} {c.usage}".rstrip(), c.help) for c in listed]))
+        if named := commands.get(argument.removeprefix("/")):
+            return Outcome(f"{_form(named)}\n{named.help}")
+        rows = [
+            (_form(command) if len(_form(command)) <= _LONGEST_FORM else f"/{name} …", command.help)
+            for name, command in sorted(commands.items())
+        ]
+        more = Text("/help NAME gives a command's full form.", zh="/help NAME 显示命令的完整用法。")
+        return Outcome(f"{_columns(rows)}\n\n{self._say(more)}")
 
     async def _status(self, argument: str) -> Outcome:
         state, now = self.state, status(self.state)
@@ -151,6 +157,10 @@ class BuiltinCommands(Hook):
 
     async def _exit(self, argument: str) -> Outcome:
         return Outcome(exit=True)
+
+
+def _form(command: Command) -> str:
+    return f"/{command.name} {command.usage}".rstrip()
 
 
 def _unquoted(text: str) -> str:

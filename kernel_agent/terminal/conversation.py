@@ -47,6 +47,8 @@ class Conversation:
         self._in_turn = self._echoed = self._stopping = False
         self._steered: list[str] = []
         self._reported: str | None = None
+        self._printed = ""
+        """By the last cell. A command that ran it may return the same words."""
         self._adopt(session)
 
     def _adopt(self, session: AsyncSession) -> None:
@@ -158,6 +160,7 @@ class Conversation:
                 self._end_turn(ExitReason.FAILED)
 
     async def _command(self, line: str) -> None:
+        self._printed = ""
         outcome = await self.session.command(line)
         while outcome.choices and self.screen.attended:
             if (value := await self.ask(outcome.text, Ask("pick", outcome.choices))) is None:
@@ -172,14 +175,16 @@ class Conversation:
     async def _command_aside(self, line: str) -> None:
         self.transcript.echo(messages.without_secrets(line))
         outcome = await run_command(self.state, line)
+        self._printed = ""
         self._tell(outcome)
         if outcome.prompt:
             self.submit(outcome.prompt)
 
     def _tell(self, outcome: Outcome) -> None:
         choices = [f"{choice.value}  {choice.label}" for choice in outcome.choices]
-        if text := "\n".join(filter(None, [outcome.text, *choices])):
-            self.transcript.show(self.paper.listing(text))
+        text = "\n".join(filter(None, [outcome.text, *choices]))
+        if text and text != self._printed:
+            self.transcript.report(text)
         if outcome.exit:
             self.over.set()
 
@@ -203,6 +208,8 @@ class Conversation:
                 self.began = time.monotonic()
             self._in_turn = True
         self.transcript.on_event(event)
+        if isinstance(event, events.CellFinished):
+            self._printed = event.result.text
         if isinstance(event, events.ReplyFinished | events.CellFinished | events.TurnFinished):
             self.changes += 1
         if isinstance(event, events.TurnFinished):

@@ -145,6 +145,8 @@ class Editor:
             self._output.write_raw(self._take_unwritten())
         draft, footer, height = self._draft, self._footer, self._output.get_size().rows
         menu = footer.menu(draft.rows, draft.chosen, height // 3)
+        if not menu and draft.asking and draft.asking.kind == "pick":
+            menu = [footer.no_match()]
         self._below = [*menu, footer.below(draft.asking, self._flash)]
         room = height - len(self._below) - height // 3
         self._above = footer.above(room - 3, draft.asking)[-room:] if room > 0 else []

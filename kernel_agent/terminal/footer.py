@@ -69,6 +69,9 @@ class Footer:
             lines.append(self._line(f"{chosen + 1}/{len(rows)}", lead="  "))
         return lines
 
+    def no_match(self) -> str:
+        return self._line(Text("Nothing matches.", zh="没有匹配项。"), "yellow", "  ")
+
     def below(self, asking: Ask | None, flash: str) -> str:
         if flash or asking:
             return self._line(_HINTS[asking.kind] if asking else flash)

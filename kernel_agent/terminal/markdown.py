@@ -26,6 +26,7 @@ class _Code(markdown.CodeBlock):
         # No margin, so that it can be copied as it is.
         code = highlighter(self.lexer_name).highlight(self.text.plain.removesuffix("\n"))
         code.remove_suffix("\n")
+        code.no_wrap = False  # As it comes, it would lose the end of a long line.
         yield code
 
 

@@ -56,7 +56,7 @@ class Result:
         yield from self._folded(lines, self._settings.output_lines)
         for name, diff in result.diffs.items():
             yield from self._paper.text(name, "bold", INDENT)
-            yield from self._folded(_diff_lines(diff), _DIFF_LINES)
+            yield from self._folded(diff_lines(diff), _DIFF_LINES)
         if result.changes:
             yield from self._paper.text(result.changes, "dim", f"{INDENT}=> ")
 
@@ -92,7 +92,7 @@ class Result:
             yield from self._paper.text(text, style, INDENT)
 
 
-def _diff_lines(diff: str) -> list[Line]:
+def diff_lines(diff: str) -> list[Line]:
     lines = diff.rstrip("\n").split("\n")
     if len(lines) > 2 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
         del lines[:2]

@@ -12,7 +12,7 @@ from kernel_agent.notebook.cells import Role
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal.blocks import Block, Blocks
 from kernel_agent.terminal.paper import Paper
-from kernel_agent.terminal.results import INDENT, Result
+from kernel_agent.terminal.results import INDENT, Result, diff_lines
 
 _RECENT_TURNS, _RECENT_CELLS = 3, 30
 _ECHOED_LINES = 20
@@ -54,6 +54,13 @@ class Transcript:
 
     def note(self, text: str, style: str = "dim", *, gap: bool = True) -> None:
         self.show(self._paper.text(self.say(text), style), gap=gap)
+
+    def report(self, text: str) -> None:
+        """What a command said."""
+        if not text.startswith("diff --git "):
+            return self.show(self._paper.listing(text))
+        lines = diff_lines(text)
+        return self.show(row for line, style in lines for row in self._paper.text(line, style))
 
     def error(self, text: str) -> None:
         if self._paper.styled:

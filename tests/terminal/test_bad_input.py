@@ -1,6 +1,7 @@
 """Hostile text, small windows, and places that are hardly terminals."""
 
 import re
+import subprocess
 
 import pytest
 from hypothesis import given, settings
@@ -59,7 +60,12 @@ def test_a_dumb_terminal_gets_plain_lines_and_can_still_answer(terminal, model):
 
 def test_a_pipe_runs_each_line_in_order_and_reports_a_failure(work, model):
     model.script(say(f"Fine. {ESCAPES}"))
-    done = cli(input="\ufeff>>> x = 'a ' * 99\r\n\nSay so\n/nonsense\n>>> print(x + '!')")
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], [*author, "commit", "--allow-empty", "-m", "First"]):
+        subprocess.run(["git", *words], check=True, capture_output=True, cwd=work)
+    lines = "\ufeff>>> x = 'a ' * 99\r\n\nSay so\n/nonsense\n/worktree new\n>>> print(x + '!')"
+    done = cli(input=lines)
+    assert done.stdout.count("Now in .worktrees") == 1  # The cell's output, and not the reply too.
     assert re.search(r"Fine\..*\n    (a ){99}!\n", done.stdout, re.S)
     assert "\x1b" not in done.stdout
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
@@ -101,6 +107,13 @@ def test_a_table_keeps_every_digit_in_a_narrow_window(monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", "40")
     table = "\n".join("|" + f"{cell}|" * columns for cell in ("name", "---", "7" * 30))
     assert "".join(markdown.draw(Paper(styled=True), table)).count("7") == 30 * columns
+
+
+@pytest.mark.parametrize("form", ["```python\n{}\n```", "    {}", "- a\n  ```\n  {}", "> `{}`"])
+def test_a_long_line_of_code_keeps_its_end(monkeypatch, form):
+    monkeypatch.setenv("COLUMNS", "40")
+    rows = markdown.draw(Paper(styled=True), form.format("7" * 50 + " + 7" * 20))
+    assert "".join(rows).count("7") == 70
 
 
 @pytest.mark.parametrize(

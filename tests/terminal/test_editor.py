@@ -93,6 +93,8 @@ def test_sessions_and_history_come_back_but_keys_do_not(terminal, model, home):
     screen.ready("As in @@otters.ipynb")
     screen.press(CTRL_C)
     screen.say("/sessions", "Enter picks")
+    screen.press("zzz")
+    screen.see("Nothing matches.")
     screen.press(ESC)
     screen.ready()
     screen.say("/sessions", "Enter picks")
