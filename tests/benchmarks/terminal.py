@@ -31,6 +31,12 @@ def wait(child, words):
     child.expect_exact(words.encode(), timeout=900, searchwindowsize=200_000)
 
 
+def run_cell(child):
+    # A short number could be part of an escape sequence, and the status row is drawn in pieces.
+    child.send(f">>> 111 * 1111{ENTER}")
+    wait(child, "123321")
+
+
 def reply_seconds(child, model, text):
     model.script(say(f"{text}\n\nFINIS"))
     process = psutil.Process(child.pid)
@@ -40,7 +46,7 @@ def reply_seconds(child, model, text):
     seconds = sum(process.cpu_times()[:2]) - before
     child.send(f"/new{ENTER}")
     wait(child, "This is a new session.")
-    wait(child, "ready")
+    run_cell(child)  # So that the kernel's start is no part of the next reply's time.
     return seconds
 
 
@@ -51,8 +57,8 @@ def start_seconds():
     child.send("typed")
     wait(child, "typed")
     typed = time.perf_counter() - began
-    child.send(f"\x15>>> 6 * 7{ENTER}")
-    wait(child, "42")
+    child.send("\x15")
+    run_cell(child)
     ran = time.perf_counter() - began
     child.send(CTRL_D)
     child.read()
