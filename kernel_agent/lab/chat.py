@@ -53,6 +53,8 @@ class Chat(LiveSession):
         self._activity = ""
         self._unsent: int | None = None
         """The first of the running cell's outputs that the browser lacks."""
+        self._printed = ""
+        """By the last cell. A command that ran it may return the same words."""
         super().__init__(session)
 
     def snapshot(self) -> Record:
@@ -127,7 +129,7 @@ class Chat(LiveSession):
                 self._timeline.set_running(event.cell_id)
             case events.CellFinished():
                 self._timeline.set_running(None)
-                self._unsent = None
+                self._unsent, self._printed = None, event.result.text
             case events.TurnFinished():
                 self._draft = {"text": "", "reasoning": ""}
                 if ending := _ENDINGS.get(event.result.exit_reason):
@@ -217,7 +219,7 @@ class Chat(LiveSession):
         name, argument = split_line(line)
         if name in _NAMING_FILES:
             self._check_destination(argument)
-        command = registry(self.state).get(name)
+        command, self._printed = registry(self.state).get(name), ""
         if command is None or (self.busy and command.while_busy):
             outcome = await run_command(self.state, line)
         else:
@@ -227,7 +229,7 @@ class Chat(LiveSession):
             if work.cancelled() or work.exception():
                 return Outcome()  # Every client has been told.
             outcome = work.result()
-        if outcome.text:
+        if outcome.text and outcome.text != self._printed:
             self.say(outcome.text, "report")
         if outcome.prompt:
             self.send(Prompt(text=outcome.prompt, editor=editor))

@@ -31,6 +31,8 @@ export class PanelModel {
   /** For the next session. */
   ownKernel = false;
   shareSource = true;
+  /** Counts what the person has sent, since the view goes to its end at each. */
+  sent = 0;
   version = 0;
 
   constructor(readonly host: Host) {}
@@ -210,7 +212,7 @@ export class PanelModel {
   }
 
   private async _post<T = void>(action: string, body: object): Promise<T> {
-    this.update({ picker: null, view: 'chat' });
+    this.update({ picker: null, view: 'chat', sent: this.sent + Number(action !== 'settle') });
     const chat = this.chat ?? (await this._open(this.notebook));
     const { notebook, path } = chat.status;
     const share = this.shareSource ? 'all' : 'nothing';

@@ -75,7 +75,7 @@ export class Notebooks {
     const shared = notebook.model!.sharedModel;
     const place = notebook.activeCellIndex + 1;
     const cells = sources.map(source => ({ cell_type: 'code', source, metadata: {} }));
-    shared.transact(() => shared.insertCells(place, cells));
+    asOneStep(shared, () => shared.transact(() => shared.insertCells(place, cells)));
     notebook.deselectAll();
     notebook.activeCellIndex = place + sources.length - 1;
     void notebook.scrollToItem(notebook.activeCellIndex).catch(() => undefined);
@@ -91,7 +91,8 @@ export class Notebooks {
     if (cell.getMetadata('editable') === false) {
       throw new Error('The cell is read-only. Make it editable, then accept the fix.');
     }
-    cell.sharedModel.updateSource(0, fix.before.length, fix.after);
+    const shared = cell.sharedModel;
+    asOneStep(shared, () => shared.updateSource(0, fix.before.length, fix.after));
   }
 
   private _editable(path: string): NotebookPanel {
@@ -106,6 +107,14 @@ export class Notebooks {
   }
 
   private _active: NotebookPanel | null = null;
+}
+
+/** Lab's undo joins edits that are close in time, and would take the person's back with ours. */
+function asOneStep(shared: object, edit: () => void): void {
+  const { undoManager } = shared as { undoManager?: { stopCapturing(): void } | null };
+  undoManager?.stopCapturing();
+  edit();
+  undoManager?.stopCapturing();
 }
 
 function traceback(cell: ICodeCellModel): string {

@@ -104,12 +104,14 @@ def test_agent_asks_before_changing_a_variable_and_undo_brings_it_back(analyst, 
     lab.model.script(run("sales = None"), say("Left alone."))
     analyst.send("Drop it")
     expect(analyst.panel.get_by_role("form", name="Approval")).to_contain_text("sales")
+    expect(analyst.panel.get_by_text("sales = None")).to_have_count(1)
     expect(analyst.button("Always allow")).to_be_visible()
     analyst.button("Deny").click()
     analyst.sees("Left alone.")
     analyst.waits()
     assert analyst.value("sales.ipynb", "len(sales)") == "2"
 
+    analyst.ask("/permissions forget", "You will be asked again.")
     code = "sales = rt.ask('Which?', ['east', 'west'])\nrt.write('note.txt', input('Note:'))"
     lab.model.script(run(code), say("Changed."))
     analyst.send("Really")
@@ -128,6 +130,23 @@ def test_agent_asks_before_changing_a_variable_and_undo_brings_it_back(analyst, 
     analyst.waits()
     assert analyst.value("sales.ipynb", "len(sales)") == "2"
     assert not (analyst.folder / "note.txt").exists()
+
+    long = "print('name   value' * 30, *range(60), sep='\\n'); sales['east']"
+    lab.model.script(run(long), run(r"rt.plan('**Count**\n' + '\n- step' * 60)"), say("Kept."))
+    analyst.send("/plan Count them")
+    approval = analyst.panel.get_by_role("form", name="Approval")
+    expect(approval.locator("strong")).to_have_text("Count")
+    expect(approval.get_by_text("carry out this plan?")).to_be_in_viewport()
+    expect(analyst.button("Deny")).to_be_in_viewport()
+    analyst.button("Deny").click()
+    analyst.sees("Kept.")
+    analyst.waits()
+    expect(analyst.log.locator(".ka-cause")).to_have_text("KeyError: 'east'")
+    printed = analyst.log.locator(".ka-outputs pre", has_text="name   value").first
+    expect(printed).to_have_css("white-space", "pre")
+    analyst.log.evaluate("log => log.scrollTo(0, 0)")
+    analyst.send("/help")
+    expect(analyst.log.get_by_text("/help NAME gives")).to_be_in_viewport()
 
 
 def test_stop_and_timeouts_never_cost_the_analyst_a_cell_of_their_own(analyst, lab):
@@ -170,7 +189,6 @@ def test_fix_is_a_diff_that_a_changed_cell_refuses_and_that_lab_can_undo(analyst
     expect(analyst.panel.get_by_role("alert")).to_contain_text("The cell has changed")
     assert analyst.sources("sales.ipynb")[1] == "# mine"
     analyst.edit("sales.ipynb", 1, broken)
-    analyst.on_notebook("sales.ipynb", "nb.model.sharedModel.clearUndoHistory();")
     analyst.button("Accept").click()
     analyst.sees("Fix accepted")
     assert analyst.sources("sales.ipynb")[1] == fixed
@@ -326,7 +344,7 @@ def test_text_box_completes_takes_images_and_pickers_apply(analyst, lab):
     assert lab.model.requests[0].images == 1
 
     analyst.box.press_sequentially("/mod")
-    analyst.panel.get_by_role("option", name="/mode ").click()
+    analyst.panel.get_by_role("option", name="/mode Choose").click()
     analyst.box.press("Enter")
     analyst.panel.get_by_role("button", name="build:").click()
     expect(analyst.panel.get_by_label("Mode", exact=True)).to_have_value("build")
@@ -349,12 +367,13 @@ def test_first_run_saves_a_model_whose_key_stays_on_the_server(analyst, lab):
     analyst.command("filebrowser:go-to-path", path=analyst.folder.name, dontShowBrowser=True)
     expect(analyst.panel).to_contain_text("Its own kernel")
     before = lab.kernels()
-    code = f"print(open({str(lab.config)!r}).read())"
-    lab.model.script(run(code), say("Set up."))
+    reads, prints = f"print(open({str(lab.config)!r}).read())", f"print({key[:9]!r} + {key[9:]!r})"
+    lab.model.script(run(prints), run(reads), say("Set up."))
     analyst.ask("Hello", "Set up.")
     assert lab.model.requests[0].headers["authorization"] == f"Bearer {key}"
     assert key in lab.config.read_text()
     assert ours(cells(analyst.session())[0])["status"] == "ok"
+    expect(analyst.log.get_by_role("group", name="Cell: Refused")).to_be_visible()
     seen = analyst.page.content() + lab.http.get("kernel-agent/setup").text
     assert key not in seen + analyst.session().read_text()
     assert len(lab.kernels() - before) == 1

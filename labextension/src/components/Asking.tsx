@@ -4,7 +4,7 @@ import React, { useState } from 'react';
 
 import type { Question } from '../types';
 import { Button } from './Button';
-import { Code } from './Rendered';
+import { Code, Markdown } from './Rendered';
 import { useServices } from './services';
 
 export function Asking({ question }: { question: Question }) {
@@ -12,6 +12,12 @@ export function Asking({ question }: { question: Question }) {
   const [typed, setTyped] = useState('');
   const answer = (text: string) => model.chat?.post('answer', { id: question.id, text });
   const approval = question.kind === 'approval';
+  // A plan is Markdown, and its last paragraph is the question. Any other text with no code beside
+  // it may be a command, of which every character counts.
+  const plan = approval && !question.code && model.choice.mode === 'plan';
+  const end = plan ? question.text.trimEnd().lastIndexOf('\n\n') : -1;
+  const wording = end < 0 ? question.text : question.text.slice(end + 2);
+  const parts = question.code ? wording.split(/`([^`\n]+)`/) : [wording];
 
   function submit(event: React.FormEvent) {
     event.preventDefault();
@@ -21,7 +27,10 @@ export function Asking({ question }: { question: Question }) {
   // It never takes the focus: an Enter meant for a cell must not approve anything.
   return (
     <form className="ka-asking" aria-label={approval ? 'Approval' : 'Question'} onSubmit={submit}>
-      <p role="alert">{question.text}</p>
+      {end > 0 && <Markdown text={question.text.slice(0, end)} />}
+      <p role="alert">
+        {parts.map((part, place) => (place % 2 ? <code key={place}>{part}</code> : part))}
+      </p>
       {question.code && <Code source={question.code} />}
       <div className="ka-row">
         {approval ? (

@@ -3,6 +3,7 @@
 import React, { useEffect, useLayoutEffect, useRef, useState } from 'react';
 
 import { Chat } from '../chat';
+import type { Item } from '../types';
 import { Button } from './Button';
 import { Entry, Fold } from './Entry';
 import { Markdown } from './Rendered';
@@ -33,14 +34,11 @@ export function Conversation({ chat }: { chat: Chat }) {
     return () => observer.disconnect();
   }, []);
 
-  const waiting = status.waiting.length;
   useEffect(() => {
-    if (waiting) {
-      following.current = true;
-      scroller.current!.scrollTop = scroller.current!.scrollHeight;
-      setHeld(null);
-    }
-  }, [waiting]);
+    following.current = true;
+    scroller.current!.scrollTop = scroller.current!.scrollHeight;
+    setHeld(null);
+  }, [model.sent]);
 
   useEffect(() => {
     const node = target && scroller.current?.querySelector<HTMLElement>(`[data-id="${target.id}"]`);
@@ -72,6 +70,11 @@ export function Conversation({ chat }: { chat: Chat }) {
     }
   }
 
+  // An approval shows its cell's code, which need not stand above it too.
+  const asked = (item: Item) =>
+    item.status === 'running' &&
+    !item.outputs?.length &&
+    status.questions.some(({ kind, code }) => kind === 'approval' && code === item.text);
   const ended = !status.busy && items.length > 0;
   return (
     <div
@@ -92,9 +95,7 @@ export function Conversation({ chat }: { chat: Chat }) {
             run={() => holdFrom(first - PAGE)}
           />
         )}
-        {items.slice(first).map(item => (
-          <Entry key={item.id} item={item} />
-        ))}
+        {items.slice(first).map(item => !asked(item) && <Entry key={item.id} item={item} />)}
         {(draft.text || draft.reasoning) && (
           <div className="ka-entry ka-answer ka-draft">
             {draft.reasoning && <Fold title="Reasoning" text={draft.reasoning} />}

@@ -1,5 +1,6 @@
 // One item of the conversation.
 
+import { isError } from '@jupyterlab/nbformat';
 import React, { memo, useState } from 'react';
 
 import type { Item } from '../types';
@@ -62,8 +63,33 @@ function Body({ item }: { item: Item }) {
         <Fold title="Summary of the above, which the model now reads instead" text={item.text} />
       );
     default:
+      if (item.status === 'report') {
+        return <Report text={item.text} />;
+      }
       return <div role={item.status === 'error' ? 'alert' : undefined}>{item.text}</div>;
   }
+}
+
+/** What a command said. Where it is in two columns, the second moves down if it does not fit. */
+function Report({ text }: { text: string }) {
+  if (text.startsWith('diff --git ')) {
+    return <Diff text={text} />;
+  }
+  return (
+    <>
+      {text.split('\n').map((line, place) => {
+        const columns = /^(\S.*? {2,})(\S.*)/.exec(line);
+        return columns ? (
+          <div key={place} className="ka-pair">
+            <span>{columns[1]}</span>
+            <span>{columns[2]}</span>
+          </div>
+        ) : (
+          <div key={place}>{line || ' '}</div>
+        );
+      })}
+    </>
+  );
 }
 
 /** Its text is drawn only while it is open. */
@@ -80,6 +106,8 @@ export function Fold({ title, text }: { title: string; text: string }) {
 function Cell({ item }: { item: Item }) {
   const { model } = useServices();
   const status = STATUS[item.status] ?? 'Cell';
+  // A traceback ends with its cause, which is often below what the box shows of it.
+  const error = item.status === 'error' && item.outputs?.find(isError);
   return (
     <div className="ka-card" role="group" aria-label={`Cell: ${status}`}>
       <div className="ka-card-head">
@@ -96,6 +124,7 @@ function Cell({ item }: { item: Item }) {
       </div>
       <Code source={item.text} />
       {Boolean(item.outputs?.length) && <Outputs outputs={item.outputs!} />}
+      {error && <div className="ka-cause">{`${error.ename}: ${error.evalue}`}</div>}
       {item.changes && <div className="ka-changes">{item.changes}</div>}
       {Object.entries(item.diffs ?? {}).map(([path, diff]) => (
         <details key={path} className="ka-fold" open={diff.length < 1500}>

@@ -1,6 +1,6 @@
 // Markdown, code, outputs and diffs, drawn by Lab's own renderers.
 
-import type { IOutput } from '@jupyterlab/nbformat';
+import type { IMimeBundle, IOutput } from '@jupyterlab/nbformat';
 import { OutputAreaModel, SimplifiedOutputArea } from '@jupyterlab/outputarea';
 import { Widget } from '@lumino/widgets';
 import React, { useEffect, useLayoutEffect, useRef } from 'react';
@@ -109,7 +109,14 @@ export function Outputs({ outputs }: { outputs: IOutput[] }) {
     shown.current!.outputs = outputs;
   }, [outputs]);
 
-  return <div className="ka-outputs" ref={host} />;
+  return <div className="ka-outputs" data-columns={outputs.some(hasColumns)} ref={host} />;
+}
+
+/** Text that is lined up with spaces, as a printed frame or a traceback is, must not be wrapped. */
+function hasColumns(output: IOutput): boolean {
+  const bundle = output.data as IMimeBundle | undefined;
+  const text = String(output.text ?? bundle?.['text/plain'] ?? '');
+  return output.output_type === 'error' || /\S {2,}\S/.test(text);
 }
 
 const LINE_KINDS: Record<string, string> = { '+': 'ka-added', '-': 'ka-removed', '@': 'ka-hunk' };
