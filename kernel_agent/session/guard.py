@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_agent.config import trust
+from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import CellStatus
 from kernel_agent.runtime.policy import Risk, Tier
@@ -45,7 +46,10 @@ class Guard(Modes):
         return {**super().host_calls(), "guard": HostCall(self._while_running, recorded=False)}
 
     def commands(self) -> Iterable[Command]:
-        text = "Show what you have allowed and denied, or forget it"
+        text = Text(
+            "Show what you have allowed and denied, or forget it",
+            zh="查看或清除已允许和已拒绝的操作",
+        )
         return (*super().commands(), Command("permissions", text, self._permissions, "[forget]"))
 
     async def on_kernel(self) -> None:

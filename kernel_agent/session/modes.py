@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Notice
 from kernel_agent.notebook.cells import clean
@@ -56,13 +57,22 @@ class Modes(Hook):
     def commands(self) -> Iterable[Command]:
         return (
             Command(
-                "plan", "Plan without changing files", partial(self._enter, "plan"), "[PROMPT]"
+                "plan",
+                Text("Plan without changing files", zh="只做计划，不改动文件"),
+                partial(self._enter, "plan"),
+                "[PROMPT]",
             ),
             Command(
-                "build", "Go back to making changes", partial(self._enter, "build"), "[PROMPT]"
+                "build",
+                Text("Go back to making changes", zh="恢复改动"),
+                partial(self._enter, "build"),
+                "[PROMPT]",
             ),
             Command(
-                "mode", "Choose when the agent asks first", self._choose, f"[{'|'.join(MODES)}]"
+                "mode",
+                Text("Choose when the agent asks first", zh="选择何时先征求同意"),
+                self._choose,
+                f"[{'|'.join(MODES)}]",
             ),
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from kernel_agent.config.language import Text
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellStatus
@@ -134,8 +135,18 @@ class Undo(Hook):
             return Outcome(describe_history(self.history()))
 
         return (
-            Command("undo", "Take back the last turn: its files and variables.", undo),
-            Command("history", "List the turns that can be taken back.", history),
+            Command(
+                "undo",
+                Text(
+                    "Take back the last turn: its files and variables.", zh="撤销上一轮：文件和变量"
+                ),
+                undo,
+            ),
+            Command(
+                "history",
+                Text("List the turns that can be taken back.", zh="列出可撤销的轮次"),
+                history,
+            ),
         )
 
     def _turns(self) -> list[_Turn]:
