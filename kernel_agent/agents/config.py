@@ -1,11 +1,21 @@
 """The typed settings of an agent and its model, and the files that they load from."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 
+from kernel_agent.agents.reading import parse_yaml, without_nulls
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import merge, parse
 from kernel_agent.config.models import Api, LevelSettings
@@ -34,13 +44,26 @@ def checked(kind: type[T], data: Any, source: object) -> T:
             ) from None
         what = f"`{place}`" if place else "entry"
         why = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "model_type":
+            for part in fault["loc"]:
+                kind = kind.model_fields[str(part)].annotation  # type: ignore[assignment]
+            why = f"it must be a table, with keys among: {', '.join(kind.model_fields)}"
         raise ConfigError(f"Bad {what} in {source}: {why}.") from None
 
 
-class ModelConfig(Section):
+class _Table(Section):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_no_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # It would count as 1 or 0.
+            raise ValueError("it is not a yes or no. Give a value, or leave the key out")
+        return value
+
+
+class ModelConfig(_Table):
     """What is left unset comes from the user's own settings."""
 
-    base_url: str | None = Field(default=None, pattern=r"^https?://[^/\s]")
+    base_url: str | None = None
     """With its `/v1`."""
     api_key: SecretStr | None = None
     model_name: str | None = None
@@ -55,12 +78,19 @@ class ModelConfig(Section):
 
     model_config = Section.model_config | {"protected_namespaces": ()}
 
+    @field_validator("base_url")
+    @classmethod
+    def _is_address(cls, url: str | None) -> str | None:
+        if url is not None and not re.match(r"https?://[^/\s]", url):
+            raise ValueError("it must be an address, such as http://localhost:8000/v1")
+        return url
+
     @property
     def sampling(self) -> dict[str, Any]:
         return self.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
 
 
-class AgentConfig(Section):
+class AgentConfig(_Table):
     name: str = "kernel-agent"
     """A registered agent, or `package.module:Class`."""
     model: ModelConfig = Field(default_factory=ModelConfig)
@@ -83,8 +113,8 @@ class AgentConfig(Section):
             data = file.read_bytes()
         except OSError as error:
             raise ConfigError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
-        read = parse if file.suffix.lower() == ".toml" else _parse_yaml
-        return checked(cls, read(file, data), file)
+        read = parse if file.suffix.lower() == ".toml" else parse_yaml
+        return checked(cls, without_nulls(read(file, data)), file)
 
     def with_endpoint(
         self, base_url: str | None = None, api_key: str | None = None, model_name: str | None = None
@@ -128,15 +158,3 @@ class AgentConfig(Section):
         settings = settings.model_copy(update=chosen)
         resolve(settings)
         return settings
-
-
-def _parse_yaml(file: Path, data: bytes) -> Any:
-    import yaml
-
-    try:
-        return yaml.safe_load(data) or {}
-    except yaml.YAMLError as error:
-        # Its own message quotes the line, which may hold a key.
-        mark = getattr(error, "problem_mark", None)
-        where = f" Look at line {mark.line + 1}." if mark else " Save it as UTF-8."
-        raise ConfigError(f"{file} is not valid YAML.{where}") from None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from typing import IO, Any
 
 _KEPT = 500_000
 """Bytes from the end of each stream. As JSON, both must fit in a gateway's 10 MB message."""
+_NONE_IF_NOT_FOUND = ("search", "match", "fullmatch", "get", "getenv", "which")
 
 
 def serve(shell: Any, job: dict[str, Any]) -> None:
@@ -38,22 +40,38 @@ def remove(shell: Any, folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def run(shell: Any, code: str, variables: dict[str, Any] | None) -> bool | None:
-    """Returns the truth of the last expression, if there is one and it is not None."""
+def run(shell: Any, code: str, variables: dict[str, Any] | None, judged: bool) -> bool | str:
+    """Returns whether it passed. If `judged`, and its last value can't say, that value's type."""
     names = shell.user_ns if variables is None else {**shell.user_ns, **variables}
     module = ast.parse(shell.transform_cell(code), "<task>")
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
     try:
         exec(compile(module, "<task>", "exec", dont_inherit=True), names)
         if not isinstance(last, ast.Expr):
-            return None
+            return True
         value = eval(compile(ast.Expression(last.value), "<task>", "eval"), names)
     except SystemExit as ending:
         if ending.code:
             raise
-        return None
-    # Only a verdict is of interest, and the truth of a table is an error.
-    return bool(value) if type(value).__name__ in ("bool", "bool_") else None
+        return True
+    if type(value).__name__ in ("bool", "bool_"):
+        return bool(value)
+    return _verdict(shell, last.value, value) if judged else True
+
+
+def _verdict(shell: Any, line: ast.expr, value: Any) -> bool | str:
+    called = ast.unparse(line.func) if isinstance(line, ast.Call) else None
+    if called == "get_ipython().system":
+        return not shell.user_ns.get("_exit_code")
+    if value is None:
+        # From `assert_equal(...)` or `test()` it means that nothing was raised.
+        return called is not None and called.rpartition(".")[2] not in _NONE_IF_NOT_FOUND
+    if isinstance(value, subprocess.CompletedProcess):
+        return not value.returncode
+    if isinstance(value, (str, bytes, list, tuple, set, dict, re.Match)):
+        return bool(value)
+    # 0 is good from `os.system` and bad from `count`, and a table has no one truth.
+    return type(value).__name__
 
 
 def execute(

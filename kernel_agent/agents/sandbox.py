@@ -135,22 +135,35 @@ class Sandbox:
         return Executed(**found)
 
     async def run(
-        self, code: str, *, variables: Mapping[str, Any] | None = None, timeout: float = 300
+        self,
+        code: str,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        timeout: float = 300,
+        judged: bool = False,
     ) -> Executed:
         """Run Python in the kernel. An exception, or False as its last value, gives exit code 1.
 
         With `variables`, which are JSON, it runs in a copy of the namespace that holds them too.
+        If `judged`, so does a last value that is empty, no match or a failed command, and one
+        that is no verdict at all, such as a number, gives 2.
         """
         printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
         await self._go_home()
-        fault, timed_out = "", False
+        fault, timed_out, status = "", False, 1
         try:
-            value = await self.kernel.serve("run", timeout, printed, code=code, variables=variables)
-            fault = "Its last line is False." if value is False else ""
+            value = await self.kernel.serve(
+                "run", timeout, printed, code=code, variables=variables, judged=judged
+            )
+            if isinstance(value, str):
+                fault = f"Its last line gives a value of type {value}, which is no verdict."
+                fault, status = f"{fault} End with a comparison or an assert.", 2
+            elif not value:
+                fault = "Its last line is false."
         except CodeError as error:
             fault, timed_out = str(error), error.timed_out
         stdout, stderr = "".join(printed["stdout"]), "".join(printed["stderr"])
-        return Executed(int(bool(fault)), stdout, stderr + fault, timed_out)
+        return Executed(status if fault else 0, stdout, stderr + fault, timed_out)
 
     async def upload(self, source: StrPath, name: str | None = None) -> list[str]:
         """Copy a file or a folder from this machine into the working folder."""

@@ -48,6 +48,7 @@ def test_yaml_and_toml_say_the_same(work):
     toml = loaded("a.toml", 'max_turns = 2\n[model]\ntop_k = 5\nmodel_name = "m"')
     assert toml == loaded("a.yml", "max_turns: 2\nmodel: {top_k: 5, model_name: m}")
     assert (toml.max_turns, toml.model.top_k) == (2, 5)
+    assert loaded("b.yml", "model:\nsystem_prompt: 2024-13-45").system_prompt == "2024-13-45"
 
 
 def test_injected_endpoint_wins_and_gets_no_key_of_another(work):
@@ -67,6 +68,9 @@ def test_injected_endpoint_wins_and_gets_no_key_of_another(work):
         ("model: {base_url: 'http://127.0.0.1:9/v1'}", "Set model.model_name"),
         ("model:\n api_key: 'hush", "not valid YAML. Look at line 2.$"),
         ("- 1", "Bad entry"),
+        ("model: {top_k: 1}\nmodel: {top_p: 1}", "`model` stands twice"),
+        ("model: my-model", "Bad `model`.*model_name"),
+        ("max_turns: yes", "Bad `max_turns`"),
         ("name: nobody", "no agent `nobody`"),
         ("name: 'no_such:Agent'", "Cannot load"),
         ("name: 'pathlib:Path'", "not a subclass"),
@@ -104,7 +108,15 @@ def test_our_loop_works_in_the_tasks_kernel_and_leaves_it_running(work):
     async def main(server):
         config = loaded("a.yaml", YAML).with_endpoint(server.url, "key-injected", "served")
         async with create_agent(config) as agent, Sandbox(notebook="e.ipynb") as sandbox:
-            await sandbox.run("x = 20")
+            await sandbox.run("x = 20; import re, subprocess")
+            verdicts = {
+                0: ("re.match('a', 'a')", "print(x)", "!true", "[x]", "assert x"),
+                1: ("re.match('a', 'b')", "None", "!false", "[]", "subprocess.run('false')"),
+                2: ("'a'.count('b')", "object()"),
+            }
+            for code, checks in verdicts.items():
+                for check in checks:
+                    assert (await sandbox.run(check, judged=True)).exit_code == code, check
             server.script(run("y = x + 1; print(y)"), say("21"))
             first = await agent.run(sandbox=sandbox, messages=user("Add one."))
             assert (first.output, first.info["steps"]) == ("21", 2)

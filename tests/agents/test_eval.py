@@ -46,11 +46,12 @@ def test_tasks_run_side_by_side_and_are_scored_summed_up_and_not_repeated(work, 
     configure("[models.scripted]\nprice = { input = 1000, output = 2000 }")
     Path("data").mkdir()
     Path("data/n.txt").write_text("6")
+    blanks = {"setup": None, "metadata": None, "check": ""}  # As a table's export has them.
     write(
         {"id": "sum", "prompt": "[a]", "files": ["data"], "setup": "k = 7", "expect": 42},
-        {"id": "../wrong", "prompt": "[b]", "files": {"x.txt": "é"}, "expect": "North"},
+        {"id": "../wrong", "prompt": "[b]", "files": {"x.txt": "é"}, "expect": "North"} | blanks,
         {"id": 3, "prompt": "[c]", "check": "open('o').read() == str(made) == output"},
-        {"id": "unmet", "prompt": "[d]", "check": "output == 'other'"},
+        {"id": "unmet", "prompt": "[d]", "check": "import re; re.search('other', output)"},
     )
     together, usage = threading.Barrier(2), {"input_tokens": 100, "output_tokens": 10}
 
@@ -176,6 +177,9 @@ def test_shipped_solutions_pass_and_no_sandbox_is_warned_of(work):
     [
         ("", "holds no task"),
         ('\n{"id": "a"', "Bad JSON in line 2"),
+        ('[\n{"id": "a"}]', "no [ ] around"),
+        ('{"id": "a", "prompt": "p", "expect": 1, "expect": 2}', "`expect` stands twice"),
+        ('{"id": "a", "prompt": "p", "expect": [NaN]}', "NaN"),
         ("[]", "Bad entry in line 1"),
         ('{"id": "a", "prompt": "p"}', "either `expect` or `check`"),
         ('{"id": "a", "prompt": "p", "expected": 1}', "Unknown key `expected`"),

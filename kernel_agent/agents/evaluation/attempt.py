@@ -42,7 +42,9 @@ async def make_attempt(
     if task.check is not None:  # The work may be done, even if the agent never said so.
         variables = {"output": result.output}
         limit = settings.kernel.cell_timeout
-        done = await sandbox.run(task.check, variables=variables, timeout=limit)
+        done = await sandbox.run(task.check, variables=variables, timeout=limit, judged=True)
+        if done.exit_code == 2:
+            raise KernelAgentError(f"The task's check can't be scored. {_last_line(done.stderr)}")
         passed, reason = not done.exit_code, f"The check failed. {_last_line(done.stderr)}"
     elif stopped:
         passed, reason = False, ""

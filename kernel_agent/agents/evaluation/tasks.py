@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, field_validator, model_validator
 
 from kernel_agent.agents.config import checked
+from kernel_agent.agents.reading import parse_json, without_nulls
 from kernel_agent.config.section import Section
 from kernel_agent.errors import ConfigError
 
@@ -24,17 +25,38 @@ class Task(Section):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: str = Field(min_length=1)
-    prompt: str = Field(pattern=r"\S")
+    prompt: str
     files: dict[str, str] | list[str] = {}
     """Names with their text, or paths to copy, which are relative to the tasks file."""
     setup: str = ""
     expect: Any = None
     tolerance: NonNegativeFloat | None = None
-    check: str | None = Field(default=None, pattern=r"\S")
+    check: str | None = None
     solution: str | None = None
     """Python that solves the task, and prints the answer if one is expected."""
     metadata: dict[str, Any] = {}
     """The author's own."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _says_something(cls, prompt: str) -> str:
+        if not prompt.strip():
+            raise ValueError("it is empty")
+        return prompt
+
+    @field_validator("check")
+    @classmethod
+    def _blank_is_none(cls, check: str | None) -> str | None:
+        return check if check and check.strip() else None
+
+    @field_validator("expect")
+    @classmethod
+    def _is_finite(cls, expect: Any) -> Any:
+        try:
+            json.dumps(expect, allow_nan=False)
+        except ValueError:
+            raise ValueError("NaN and Infinity are no answers. Give a value, or text") from None
+        return expect
 
     @field_validator("files")
     @classmethod
@@ -120,10 +142,11 @@ def _read(file: Path) -> Iterator[tuple[str, Task]]:
         if line.strip():
             place = f"line {number} of {file}"
             try:
-                entry = json.loads(line)
+                entry = parse_json(line, place)
             except (ValueError, RecursionError) as error:
                 why = getattr(error, "msg", "it is nested too deeply")
+                array = ", with no [ ] around them" if line.lstrip().startswith("[") else ""
                 raise ConfigError(
-                    f"Bad JSON in {place}: {why}. Write one whole object a line."
+                    f"Bad JSON in {place}: {why}. Write one whole object a line{array}."
                 ) from None
-            yield place, checked(Task, entry, place)
+            yield place, checked(Task, without_nulls(entry), place)

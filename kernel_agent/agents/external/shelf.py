@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from kernel_agent.agents.external.adapter import CAPABILITIES, Adapter, Capability
+from kernel_agent.agents.reading import parse_json
 from kernel_agent.config import folders
 from kernel_agent.errors import ConfigError
 from kernel_agent.notebook import files
@@ -75,6 +77,13 @@ def read_manifest(file: Path) -> tuple[list[str], dict[str, Capability]]:
             defaults = {"support": "Supported", "evidence": f"Stated in {file.name}."}
             given[name] = defaults | stated | {"source": "manifest"}
     adapter = _checked(given, file)
+    for name, capability in adapter.capabilities():
+        for word in chain(capability.args, capability.prompt, *capability.modes.values()):
+            if re.match(r"--?\w[\w-]* ", word):
+                raise ConfigError(
+                    f"Bad `{name}` in {file}: {json.dumps(word)} would be one argument. "
+                    f"Write {json.dumps(word.split(maxsplit=1))[1:-1]}."
+                )
     return adapter.command, {name: c for name, c in adapter.capabilities() if name in given}
 
 
@@ -93,7 +102,7 @@ def _is_script(word: str) -> bool:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        given = json.loads(file.read_bytes())
+        given = parse_json(file.read_bytes(), file)
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:

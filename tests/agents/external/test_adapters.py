@@ -105,6 +105,8 @@ def test_a_correction_outlasts_learning_again_but_not_another_program(agents, pr
     ("manifest", "said"),
     [
         ("{", "not valid JSON"),
+        ('{"acp": {}, "acp": {}}', "`acp` stands twice"),
+        ('{"resume": {"args": ["--resume {session}"]}}', 'Write "--resume", "{session}".'),
         ("[]", "one JSON object"),
         ('{"format": 2}', "newer format"),
         ('{"resum": {}}', "the keys there are format, command"),
