@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_agent.cli import arguments, serve
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
 
 _ACTIONS = {
     "create": "Queue a run, and print its id.",
+    "list": "List the newest runs.",
     "status": "Show a run.",
     "watch": "Follow a run, answer its questions, and print its result.",
     "input": "Answer a run's question.",
     "logs": "Show a run's log, or add to it.",
+    "download": "Save a run's notebook and artifacts.",
     "cancel": "Interrupt a run, and end it.",
     "stop": "The same as cancel.",
 }
@@ -34,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, purpose in _ACTIONS.items():
         action = actions.add_parser(name, help=purpose, description=purpose)
         add = action.add_argument
-        if name != "create":
+        if name not in ("create", "list"):
             add("id", metavar="ID")
         if name in ("create", "input"):
             what = "text, or a JSON object or array" if name == "create" else "the answer"
@@ -44,6 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             add("--params", metavar="JSON", help="an object of data for the agent")
             add("--idempotency-key", metavar="KEY", help="a repeat with this key makes no new run")
             add("--watch", action="store_true", help="then watch it")
+        if name == "list":
+            add("--status", help="only these, such as waiting_input or failed")
+            add("--limit", type=int, default=20, metavar="N", help="default: 20")
+        if name == "download":
+            add("-o", "--output", metavar="DIR", help="default: a folder named after the run")
         if name == "logs":
             add("--message", help="a line to add")
             add("--level", default="info", help="debug, info, warning or error")
@@ -63,6 +71,8 @@ def main(args: argparse.Namespace) -> int:
     actions: dict[str, Callable[[Client, argparse.Namespace], int]] = {
         "create": _create,
         "status": lambda client, args: _describe(client.get(args.id), args),
+        "list": _list,
+        "download": _download,
         "watch": _watch,
         "input": _input,
         "logs": _logs,
@@ -98,6 +108,24 @@ def _create(client: "Client", args: argparse.Namespace) -> int:
         args.id = run["id"]
         return _watch(client, args)
     show_json(run) if args.json else show(run["id"])
+    return 0
+
+
+def _list(client: "Client", args: argparse.Namespace) -> int:
+    for run in client.newest(args.status, args.limit):
+        text = f"{run['id']}  {run['created'][:19]}Z  {run['status']}"
+        show_json(run) if args.json else show(text)
+    return 0
+
+
+def _download(client: "Client", args: argparse.Namespace) -> int:
+    from kernel_agent.service.download import download
+
+    folder, file = Path(args.output or f"run-{args.id[:8]}").expanduser(), None
+    for file in download(client, args.id, folder):
+        show_json({"path": str(file)}) if args.json else show(str(file))
+    if file is None:
+        warn("The run has no notebook and no artifacts.")
     return 0
 
 
@@ -188,6 +216,8 @@ def _prompt(client: "Client", run_id: str, question: dict[str, Any]) -> None:
         else:
             print(f"{prompt} ", end="", file=sys.stderr, flush=True)
             answer = input().rstrip("\r")
+            if not sys.stdin.isatty():  # No Enter was echoed.
+                print(file=sys.stderr)
     except EOFError:
         warn(f"\nThe run waits. Answer it with `kernel-agent run input {run_id} TEXT`.")
         return

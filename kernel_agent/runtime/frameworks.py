@@ -50,14 +50,22 @@ def load(
     """Once in each kernel, so that a chat keeps its agent from one message to the next."""
     sys.path[:0] = [folder for folder in path if os.path.isdir(folder)]
     with _outside_the_loop():
-        agent = entrypoint and pkgutil.resolve_name(entrypoint)
+        agent = entrypoint and _resolve(entrypoint, path)
         if adapter is None:
             return Agent(adapters.BUILT_IN[runtime], agent)
-        found: Any = pkgutil.resolve_name(adapter)
+        found: Any = _resolve(adapter, path)
         found = found() if inspect.isclass(found) else found
     if not callable(run := getattr(found, "run", None)):
         raise TypeError(f"The adapter {adapter} needs a method run(agent, input, params).")
     return Agent(run, agent)
+
+
+def _resolve(name: str, path: tuple[str, ...]) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except ModuleNotFoundError as error:
+        places = " or ".join((*path, f"the environment of {sys.executable}"))
+        raise ModuleNotFoundError(f"{error}, which {name} needs. Put it in {places}.") from error
 
 
 async def _awaited(result: Any) -> Any:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import httpx
 
@@ -94,6 +94,21 @@ class Client:
 
     def get(self, run_id: str) -> dict[str, Any]:
         return self._request("GET", _path(run_id), None)
+
+    def newest(self, status: str | None, limit: int) -> list[dict[str, Any]]:
+        query = urlencode({"limit": limit} | ({"status": status} if status else {}))
+        return list(self._request("GET", f"/run/?{query}", None)["runs"])
+
+    def fetch(self, run_id: str, part: str) -> bytes | None:
+        """None if the run has no such thing."""
+        try:
+            response = self._http.get(f"{_path(run_id)}/{quote(part)}")
+        except httpx.HTTPError as error:
+            raise self._away(str(error) or type(error).__name__) from error
+        if response.status_code == 404:
+            return None
+        self._check(response)
+        return response.content
 
     def post(self, run_id: str, action: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         return self._request("POST", f"{_path(run_id)}/{action}", body)

@@ -52,7 +52,8 @@ def find(deployment: Deployment) -> Framework | None:
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Check KOSMOS_TOML.") from None
     agent = table.get("agent")
-    return _checked(agent if isinstance(agent, dict) else table, str(file), [file.parent, project])
+    table |= agent if isinstance(agent, dict) else {}
+    return _checked(table, f"{file}, at its top or under [agent]", [file.parent, project])
 
 
 def _checked(table: dict[str, Any], source: str, path: list[Path]) -> Framework | None:

@@ -100,6 +100,8 @@ def test_each_chat_has_its_own_instance_of_a_custom_agent(tmp_path):
     with Rig(tmp_path, COLD) as rig:
         for file in ("kosmos.toml", "till.py"):  # As a Windows editor saves them.
             text = (EXAMPLES / "custom" / file).read_text()
+            text = text.replace('[agent]\nruntime = "custom"\n', "")
+            text = text.replace("adapter = ", "[agent]\nadapter = ")  # Keys in both places count.
             (rig.project / file).write_text(text, encoding="utf-8-sig", newline="\r\n")
         rig.serve()
         one, other = rig.chat(), rig.chat()

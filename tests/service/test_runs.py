@@ -119,6 +119,17 @@ rt.artifact("named.tmp")"""
     }
     added = rig.call("POST", f"/run/{run['id']}/artifacts", sent)
     assert rig.http.get(added["url"]).content == b"\0\xff"
+    for name in ("out", "named.tmp/x"):
+        clash = rig.http.post(f"/run/{run['id']}/artifacts", json=sent | {"name": name})
+        assert clash.status_code == 409 and "both a file and a folder" in clash.text
+
+    saved = rig.cli("run", "download", run["id"], "-o", "got").stdout.splitlines()
+    assert len(saved) == 6 and cells(rig.project / saved[0])
+    assert (rig.project / "got/big.bin").read_bytes() == bytes(range(256)) * 10000
+    (rig.project / "got/page.html").write_text("Mine.")
+    assert "other content" in rig.cli("run", "download", run["id"], "-o", "got").stderr
+    assert (rig.project / "got/page.html").read_text() == "Mine."
+
     for name in ("../x", "/etc/hostname", "a/../../x", "C:\\x", "", "a\nb", "~/x"):
         refused = rig.http.post(f"/run/{run['id']}/artifacts", json=sent | {"name": name})
         assert refused.status_code == 422 and "within the run's folder" in refused.text
@@ -325,6 +336,7 @@ def test_the_run_command_creates_watches_answers_and_logs(rig):
     code = "a = input('First? ')\nrt.log('\\x1b[2Jwiped')\nprint(a + input('Second? '))"
     run_id = rig.cli("run", "create", "-", input=json.dumps(task(code))).stdout.strip()
     rig.until(run_id, "waiting_input")
+    assert rig.cli("run", "list", "--status", "waiting_input").stdout.split()[::3] == [run_id]
     assert "Asks:     First?" in rig.cli("run", "status", run_id).stdout
     assert rig.cli("run", "input", run_id, "--text", "left-").returncode == 0
     watched = rig.cli("run", "watch", run_id, input="right\n")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import delete, func, insert, select, update
 
-from kernel_agent.service.errors import FullError, NotFoundError
+from kernel_agent.service.errors import ConflictError, FullError, NotFoundError
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import artifacts
 
@@ -38,6 +38,11 @@ def receive(tx: Transaction, owner: str, run_id: str | None, file: File, most: i
     others = artifacts.c.owner == owner, artifacts.c.id != file.id
     if tx.value(select(func.count()).where(*others)) >= most:
         raise FullError(f"It has {most:,} artifacts, which is service.artifacts.max_count.")
+    for path in (row["path"] for row in listed(tx, owner)):
+        if path.startswith(f"{file.path}/") or file.path.startswith(f"{path}/"):
+            raise ConflictError(
+                f"It has {path}, and no name can be both a file and a folder. Choose another."
+            )
     put(tx, owner, run_id, file, sent=True)
     return find(tx, owner, file.id)
 

@@ -106,7 +106,7 @@ class _Worker:
     async def _drain(self, heart: "asyncio.Task[None]") -> None:
         deadline = time.monotonic() + self._service.drain
         if self._tasks and not heart.done():
-            log.info("Giving %d runs %g s to finish", len(self._tasks), self._service.drain)
+            log.info("Runs under way get %g s to finish", self._service.drain)
         while self._tasks and not heart.done():
             if self._shutdown.hurried.is_set():
                 deadline = min(deadline, time.monotonic())
