@@ -19,6 +19,7 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.runtime import current_run
 from kernel_agent.runtime.namespace import rt
 from kernel_agent.service.api.app import create_app
+from kernel_agent.session.plugins.helpers import _signature
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 INTERNAL = {"AgentConfig.over", "ModelConfig.sampling", "Sandbox.kernel"}
@@ -27,15 +28,14 @@ INTERNAL = {"AgentConfig.over", "ModelConfig.sampling", "Sandbox.kernel"}
 
 def function(name, value):
     """A parameter has a line of its own, so that adding an optional one changes no line."""
-    parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self"]
+    parameters = [p for p in _signature(value).parameters.values() if p.name != "self"]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = ", ".join(p.name for p in named if p.default is p.empty)
     yield f"{name}({required}){' async' * inspect.iscoroutinefunction(value)}"
     for place, parameter in enumerate(parameters):
         if parameter.default is not parameter.empty or parameter not in named:
-            bare = parameter.replace(annotation=parameter.empty)
             positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-            yield f"{name}: {bare}{f', at {place}' * positional}"
+            yield f"{name}: {parameter}{f', at {place}' * positional}"
 
 
 def members(name, value):

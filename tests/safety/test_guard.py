@@ -59,7 +59,8 @@ def test_what_only_the_run_reveals_is_refused_before_it_happens(work, model):
             f"os.kill({bystander.pid}, 15)",
             "import http.client as c; c.HTTPConnection('127.0.0.1', "
             f"{model.port}).request('DELETE', '/')",
-            "with multiprocessing.Pool(1) as pool: pool.map(shutil.rmtree, ['mine'])",
+            "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+            "    pool.map(shutil.rmtree, ['mine'])",
         )
         assert statuses(results) == ["ok", *["refused"] * 6, "error"]
         assert "Caught" in results[1].text

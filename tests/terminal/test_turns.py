@@ -97,8 +97,9 @@ def test_interrupts_and_failures_keep_the_session_and_its_variables(terminal, mo
     screen.say("Once more", "A whole reply.")
     assert screen.text.count("No such thing") == 1 and "A reply that" not in screen.text
     screen.say(">>> print(f'kept={kept} pid={os.getpid()}.')", "kept=42")
-    screen.press(CTRL_C)
     screen.ready()
+    screen.press(CTRL_C)
+    screen.see("Ctrl-D or /exit leaves.")
     screen.child.kill(signal.SIGTERM)
     assert screen.ended() == 128 + signal.SIGTERM
     (notebook,) = Path("agent-sessions").glob("*.ipynb")

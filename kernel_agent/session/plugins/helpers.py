@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,7 +24,13 @@ def _helpers(running: Running) -> dict[str, tuple[Mark, Callable[..., Any]]]:
 
 
 def _signature(method: Callable[..., Any]) -> inspect.Signature:
-    signature = inspect.signature(method)
+    """Without annotations. From Python 3.14 they would be evaluated now, and that can fail."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        signature = inspect.signature(method, annotation_format=Format.STRING)
+    else:
+        signature = inspect.signature(method)
     bare = [
         parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()
     ]
@@ -64,7 +71,7 @@ def _host_call(running: Running, name: str, mark: Mark, method: Callable[..., An
         if not mark.typed:
             args, kwargs = values.untyped(args), values.untyped(kwargs)
         try:
-            inspect.signature(method).bind(*args, **kwargs)
+            _signature(method).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"rt.{name}{_signature(method)}: {error}") from None
         if run.author == "agent":
