@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `add_arguments` and `main`, loaded on use."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -64,7 +65,13 @@ def _dispatch(argv: Sequence[str]) -> int:
             )
         if rest == ["--version"]:
             parser.parse_args(rest)  # It exits, before the slow imports.
-    command = importlib.import_module(f"{__name__}.{name}")
+    gc.disable()  # Imports make many objects, and next to no garbage.
+    try:
+        command = importlib.import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
     command.add_arguments(parser)
     return int(command.main(parser.parse_args(rest)))
 

@@ -15,13 +15,14 @@ from kernel_agent.kernels.exchange import Exchange, KernelLostError
 from kernel_agent.kernels.execution import Execution, Run
 from kernel_agent.kernels.link import Link
 
+_RUNTIME = Path(__file__).parent.parent / "runtime"
+
 
 @cache
 def _runtime_sources() -> dict[str, str]:
-    root = Path(__file__).parent.parent / "runtime"
     return {
-        ".".join(file.relative_to(root).with_suffix("").parts): file.read_text(encoding="utf-8")
-        for file in root.rglob("*.py")
+        ".".join(file.relative_to(_RUNTIME).with_suffix("").parts): file.read_text(encoding="utf-8")
+        for file in _RUNTIME.rglob("*.py")
     }
 
 
@@ -57,7 +58,8 @@ class Kernel:
 
     async def _connect(self) -> None:
         exchange, owned, limit = self._exchange, self.link.owned, self._settings.start_timeout
-        given = {"owned": owned, "index_url": self._settings.index_url}
+        folder = None if self.link.remote else str(_RUNTIME)
+        given = {"owned": owned, "index_url": self._settings.index_url, "folder": folder}
         try:
             await self.link.connect(exchange)
             exchange.lost = None

@@ -6,9 +6,13 @@ The host runs this file's text in an empty namespace, with `shell` bound.
 from __future__ import annotations
 
 import linecache
+import marshal
+import os
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.util import MAGIC_NUMBER, cache_from_source
+from types import CodeType, ModuleType
 from typing import Any
 
 PACKAGE = "_kernel_agent"
@@ -17,8 +21,10 @@ PACKAGE = "_kernel_agent"
 class _Sources:
     """An importer for sources held in memory. A module is compiled when it is first imported."""
 
-    def __init__(self, sources: dict[str, str]) -> None:
+    def __init__(self, sources: dict[str, str], folder: str | None) -> None:
         self.sources = sources
+        # Read now, since within a cell it would count as the cell's reading.
+        self._cached = {name: _bytecode(folder, name, sources[name]) for name in sources if folder}
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name.partition(".")[0] != PACKAGE:
@@ -35,11 +41,32 @@ class _Sources:
         origin = vars(module)["__spec__"].origin
         source, label = self.sources[origin], f"<{origin}>"
         linecache.cache[label] = (len(source), None, source.splitlines(True), label)
-        exec(compile(source, label, "exec", dont_inherit=True), vars(module))
+        if cached := self._cached.pop(origin, None):
+            exec(_labelled(marshal.loads(cached), label), vars(module))
+        else:
+            exec(compile(source, label, "exec", dont_inherit=True), vars(module))
+
+
+def _bytecode(folder: str, name: str, source: str) -> bytes | None:
+    """What the host's installer compiled, if it is of this very source and for this Python."""
+    path = os.path.join(folder, *name.split(".")[1:]) + ".py"
+    with suppress(OSError, ValueError), open(cache_from_source(path), "rb") as cache:
+        status = os.stat(path)
+        stamp = (0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size)
+        if cache.read(16) == MAGIC_NUMBER + b"".join(n.to_bytes(4, "little") for n in stamp):
+            with open(path, encoding="utf-8") as file:
+                return cache.read() if file.read() == source else None
+    return None
+
+
+def _labelled(code: CodeType, label: str) -> CodeType:
+    inner = (_labelled(c, label) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=label, co_consts=tuple(inner))
 
 
 def load(shell: Any) -> None:
-    sent = shell.kernel.get_parent()["metadata"]["kernel_agent"]["sources"]
+    request = shell.kernel.get_parent()["metadata"]["kernel_agent"]
+    sent = request["sources"]
     sources = {f"{PACKAGE}.{name}": text for name, text in sent.items()}
     loaded = sys.modules.get(PACKAGE)
     if loaded is not None:
@@ -51,4 +78,4 @@ def load(shell: Any) -> None:
         sys.meta_path.remove(importer)
         for name in [name for name in sys.modules if name.partition(".")[0] == PACKAGE]:
             del sys.modules[name]
-    sys.meta_path.insert(0, _Sources(sources))
+    sys.meta_path.insert(0, _Sources(sources, request["arguments"].get("folder")))
