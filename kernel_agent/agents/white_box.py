@@ -103,7 +103,9 @@ class WhiteBoxAgent(Agent):
         state = SessionState(loaded, sandbox.host_folder, notebook, named=True)
         state.kernel, state.models = sandbox.kernel, _EpisodeModels(state, self._shared)
         state.take_turn = _refuse_turn
-        state.hooks += [*(feature(state) for feature in FEATURES), _Instructions(state, system)]
+        state.hooks.extend(
+            [*(feature(state) for feature in FEATURES), _Instructions(state, system)]
+        )
         return state
 
 

@@ -61,6 +61,7 @@ class Kernel:
         folder = None if self.link.remote else str(_RUNTIME)
         given = {"owned": owned, "index_url": self._settings.index_url, "folder": folder}
         try:
+            asyncio.get_running_loop().call_soon(_runtime_sources)  # While the kernel boots.
             await self.link.connect(exchange)
             exchange.lost = None
             with nullcontext() if owned else self._saying_if_busy():

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from kernel_agent.config.options import Options
 from kernel_agent.context.images import attach
@@ -16,7 +16,9 @@ from kernel_agent.session.commands import Outcome, run_command
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.opening import StrPath, open_state
 from kernel_agent.session.state import Responder, SessionState
-from kernel_agent.session.undo import Undo, Undoable, UndoResult
+
+if TYPE_CHECKING:
+    from kernel_agent.session.undo import Undo, Undoable, UndoResult
 
 T = TypeVar("T")
 Images = Sequence[str | Path | bytes]
@@ -153,13 +155,18 @@ class AsyncSession:
         """Run a cell of your own. It joins the notebook, and the model sees it as yours."""
         return await self._do(lambda: run_own_cell(self._state, code, timeout))
 
-    async def undo(self) -> UndoResult:
+    async def undo(self) -> "UndoResult":
         """Take back the last turn: its files and, if the kernel is the same, its variables."""
-        return await self._do(self._state.feature(Undo).undo)
+        return await self._do(self._undo().undo)
 
-    def undo_history(self) -> list[Undoable]:
+    def undo_history(self) -> "list[Undoable]":
         """The turns that can be taken back, the next one first."""
-        return self._state.feature(Undo).history()
+        return self._undo().history()
+
+    def _undo(self) -> "Undo":
+        from kernel_agent.session.undo import Undo
+
+        return self._state.feature(Undo)
 
     async def command(self, line: str) -> Outcome:
         """Run a slash command, such as `/compact`."""

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from kernel_agent.config.options import Options
 from kernel_agent.errors import KernelAgentError
@@ -17,7 +17,9 @@ from kernel_agent.session.asynchronous import AsyncSession, Images
 from kernel_agent.session.commands import Outcome
 from kernel_agent.session.opening import StrPath
 from kernel_agent.session.state import Responder
-from kernel_agent.session.undo import Undoable, UndoResult
+
+if TYPE_CHECKING:
+    from kernel_agent.session.undo import Undoable, UndoResult
 
 T = TypeVar("T")
 
@@ -124,10 +126,10 @@ class Session:
     def run(self, code: str, *, timeout: float | None = None) -> CellResult:
         return self._wait(lambda: self._session.run(code, timeout=timeout))
 
-    def undo(self) -> UndoResult:
+    def undo(self) -> "UndoResult":
         return self._wait(self._session.undo)
 
-    def undo_history(self) -> list[Undoable]:
+    def undo_history(self) -> "list[Undoable]":
         return self._session.undo_history()
 
     def command(self, line: str) -> Outcome:

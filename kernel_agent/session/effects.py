@@ -1,6 +1,7 @@
 """Record what each cell did, and say it in one line."""
 
 import asyncio
+import importlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -47,6 +48,11 @@ class Effects(Hook):
 
             self.workspace = Workspace(self.state)
         return self.workspace
+
+    async def on_open(self) -> None:
+        # The first turn needs these, and the kernel is still booting now.
+        for module in ("session.workspace", "safety.baseline", "safety.inspection"):
+            importlib.import_module(f"kernel_agent.{module}")
 
     async def before_turn(self, prompt: str) -> None:
         self._turn, self._turn_starts = None, len(self.state.notebook.cells)

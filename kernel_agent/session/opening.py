@@ -13,7 +13,8 @@ from kernel_agent.events import Notice
 from kernel_agent.notebook.cells import new_id
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session.features import FEATURES
+from kernel_agent.session.hooks import Hook
+from kernel_agent.session.sandboxing import Sandboxing
 from kernel_agent.session.state import SessionState
 
 StrPath = str | os.PathLike[str]
@@ -47,7 +48,14 @@ def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -
     state = SessionState(loaded, folder, notebook, named=named)
     for warning in loaded.warnings:
         state.emit(Notice(warning, "warning"))
-    state.hooks += [feature(state) for feature in FEATURES]
+    sandboxing = Sandboxing(state)
+
+    def features() -> list[Hook]:
+        from kernel_agent.session.features import FEATURES
+
+        return [sandboxing if kind is Sandboxing else kind(state) for kind in FEATURES]
+
+    state.equip([sandboxing], features)
     return state
 
 

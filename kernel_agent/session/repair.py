@@ -121,6 +121,6 @@ def _session(bench: Bench, loaded: Loaded, stage: Stage, notebook: Notebook) -> 
     state = SessionState(
         replace(loaded, settings=settings), stage.mirror.root, notebook, named=True
     )
-    state.hooks += [feature(state) for feature in FEATURES]
+    state.hooks.extend(feature(state) for feature in FEATURES)
     state.listen(bench.emit)
     return state

@@ -47,7 +47,8 @@ class SessionState:
         self.secrets = Secrets(settings)
         self.history = History(notebook, settings.limits.shown_text)
         self.models = Models(self)
-        self.hooks: list[Hook] = []
+        self._hooks: list[Hook] = []
+        self._make_hooks: Callable[[], list[Hook]] | None = None
         self.listeners: list[Emit] = []
         self.observers: list[Emit] = []
         """Listeners that show the person nothing."""
@@ -82,6 +83,16 @@ class SessionState:
         self._catch_up: asyncio.TimerHandle | None = None
         self._unheard: list[Event] = []
         notebook.on_conflict = self._report_conflict
+
+    def equip(self, for_launch: list[Hook], make_all: Callable[[], list[Hook]]) -> None:
+        """The features load on first use, so that the kernel need not wait for their imports."""
+        self._hooks, self._make_hooks = for_launch, make_all
+
+    @property
+    def hooks(self) -> list[Hook]:
+        if self._make_hooks is not None:
+            self._hooks, self._make_hooks = self._make_hooks(), None
+        return self._hooks
 
     def feature(self, kind: type[HookT]) -> HookT:
         return next(hook for hook in self.hooks if isinstance(hook, kind))
@@ -184,7 +195,7 @@ class SessionState:
         self._starting = asyncio.create_task(self.kernel.ready())
 
     def _wrap_launch(self, launch: Launch) -> Launch:
-        for hook in self.hooks:
+        for hook in self._hooks:
             launch = hook.wrap_launch(launch)
         return launch
 

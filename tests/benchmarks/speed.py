@@ -115,5 +115,6 @@ if __name__ == "__main__":
     for contender in chosen.values():
         contender.install(args.python)
     for part in args.parts or PARTS:
+        os.sync()  # Installs, and the part before, would slow the disk.
         with tempfile.TemporaryDirectory() as scratch:
             PARTS[part](chosen, args.rounds, Path(scratch))

@@ -3,13 +3,14 @@
 import base64
 import io
 import re
+from contextlib import suppress
 
 import PIL.Image
 import pytest
 from playwright.sync_api import expect
 
 from tests.scripted import fail, run, say, stall
-from tests.support import cells, ours, rerun, wait_for
+from tests.support import cells, rerun, wait_for
 
 pytestmark = pytest.mark.xdist_group("lab")
 
@@ -364,7 +365,6 @@ def test_first_run_saves_a_model_whose_key_stays_on_the_server(analyst, lab):
     form.get_by_label("Model name").fill("tiny")
     form.get_by_label("API key").fill(key)
     analyst.button("Save").click()
-    analyst.command("filebrowser:go-to-path", path=analyst.folder.name, dontShowBrowser=True)
     expect(analyst.panel).to_contain_text("Its own kernel")
     before = lab.kernels()
     reads, prints = f"print(open({str(lab.config)!r}).read())", f"print({key[:9]!r} + {key[9:]!r})"
@@ -372,10 +372,16 @@ def test_first_run_saves_a_model_whose_key_stays_on_the_server(analyst, lab):
     analyst.ask("Hello", "Set up.")
     assert lab.model.requests[0].headers["authorization"] == f"Bearer {key}"
     assert key in lab.config.read_text()
-    assert ours(cells(analyst.session())[0])["status"] == "ok"
+
+    def saved():  # It goes to whichever folder the file browser came back with.
+        with suppress(FileNotFoundError):  # Its title renames it.
+            texts = [path.read_text() for path in lab.root.rglob("agent-sessions/*.ipynb")]
+            return next((text for text in texts if "Set up." in text), None)
+
+    assert '"status": "ok"' in (notebook := wait_for(saved))
     expect(analyst.log.get_by_role("group", name="Cell: Refused")).to_be_visible()
     seen = analyst.page.content() + lab.http.get("kernel-agent/setup").text
-    assert key not in seen + analyst.session().read_text()
+    assert key not in seen + notebook
     assert len(lab.kernels() - before) == 1
     analyst.button("New session").click()
     wait_for(lambda: lab.kernels() == before)

@@ -126,7 +126,8 @@ def test_the_first_run_sets_up_a_model_and_saves_only_one_that_answers(terminal,
         screen = terminal()
         for key, outcome in (("a-wrong-key", "❯ Start again"), ("the-right-key", "Saved in")):
             screen.see("❯ openai")
-            assert "The embedded model" in screen.text and not file.exists()
+            screen.see("The embedded model")
+            assert not file.exists()
             screen.say("another", "Enter answers")
             screen.say(server.url, "Hidden")
             screen.say(key, "Enter answers")
