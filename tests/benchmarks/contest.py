@@ -38,6 +38,8 @@ class Timing:
     first_request: int
     memory: int
     """Resident bytes of the host process after the last cell."""
+    images: int
+    """In the last request."""
 
     @property
     def step(self):
@@ -83,7 +85,9 @@ def measure(command, cells, *, cwd=None, expect=None, step=run, finish=None):
         assert expect is None or expect in requests[-1].last, requests[-1].last
         times = [request.time for request in requests[1:]]
         steps = [after - before for before, after in pairwise(times)]
-        return Timing(times[0] - started, steps, len(requests[0].raw), memory[0])
+        return Timing(
+            times[0] - started, steps, len(requests[0].raw), memory[0], requests[-1].images
+        )
 
 
 def rounds(contenders, count, one, *, warm_up=True):

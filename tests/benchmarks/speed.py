@@ -77,20 +77,21 @@ def length(contenders, count, folder):
     """Our step at 1,000 beside step 25, and opening a session beside one a tenth its size."""
     cells = [f"x{n} = {n} * 7\nprint(x{n})" for n in range(1021)]
     plots = [PLOT.format(seed=n) for n in range(200)]
-    wide = ["--context-window", "10000000"]
+    wide, narrow = (["--context-window", size] for size in ("10000000", "32000"))
     print(f"\n{'Our step, ms':<40}{'at 25':>10}{'at 1,000':>11}{'ratio':>8}")
     for label, script, options in (
         ("with no compaction", cells, wide),
-        ("with 200 plots in earlier epochs", [*cells[:50], *plots, *cells[250:]], []),
+        ("with 200 plots in earlier epochs", [*cells[:50], *plots, *cells[250:]], narrow),
     ):
         timing = OURS.measure(script, expect="7140", options=options)
+        assert timing.images == 0
         early, late = (1000 * statistics.median(timing.steps[n - 20 : n + 20]) for n in (25, 1000))
         print(f"  {label:<38}{early:>10.2f}{late:>11.2f}{late / early:>8.2f}", flush=True)
 
     seconds = []
-    for size in (100, 1000, 10_000):
+    for size in (500, 5000):
         options = ["--session", str(folder / f"{size}.ipynb"), "--max-steps", "20000"]
-        script = [f"x{n} = {n} * 7\nprint(x{n})" for n in range(size)]
+        script = [f"x = {n} * 7\nprint(x)" for n in range(size)]
         batches = [script[n : n + 50] for n in range(0, size, 50)]
         OURS.measure(batches, options=options + wide, cwd=folder, step=lambda part: run(*part))
         timings = [OURS.measure(STEPS[:1], options=options + wide, cwd=folder) for _ in range(3)]
