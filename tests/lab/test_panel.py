@@ -358,7 +358,9 @@ def test_text_box_completes_takes_images_and_pickers_apply(analyst, lab):
 def test_first_run_saves_a_model_whose_key_stays_on_the_server(analyst, lab):
     key = "sk-first-run-0123456789"
     lab.config.unlink()
-    analyst.reload()
+    # A plain reload could bring back the last test's notebook, which the panel would follow.
+    analyst.page.goto(f"{lab.url}lab?reset")
+    analyst.show_panel()
     form = analyst.panel.get_by_role("form", name="Model set-up")
     form.get_by_label("Provider").select_option("other")
     form.get_by_label("Base URL").fill(lab.model.url)

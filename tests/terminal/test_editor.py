@@ -132,7 +132,8 @@ def test_the_first_run_sets_up_a_model_and_saves_only_one_that_answers(terminal,
             screen.say(server.url, "Hidden")
             screen.say(key, "Enter answers")
             screen.say("coder", outcome)
-            screen.press(ENTER)
+            if not file.exists():
+                screen.press(ENTER)
         screen.ready()
         screen.say("Hi", "Hello there.")
         screen.leave()
