@@ -24,6 +24,7 @@ def execute(owner, code, answer=None, watch=lambda: None):
         output_hook=collect,
         allow_stdin=answer is not None,
         stdin_hook=lambda request: owner.client.input(answer),
+        stop_on_error=False,
         timeout=90,
     )
     return reply["content"]["status"], shown
@@ -68,7 +69,9 @@ def test_interrupt_ends_the_turn_and_keeps_the_kernel(work, model):
     with live_kernel(work) as owner:
         owner.run("%load_ext kernel_agent\nkept = 1")
         model.script(run("import time\nopen('began', 'w').close()\ntime.sleep(600)"))
-        request = owner.client.execute("%%ask --session slow\nWait.", allow_stdin=False)
+        # By default, a failure also aborts a request that comes right after it.
+        options = {"allow_stdin": False, "stop_on_error": False}
+        request = owner.client.execute("%%ask --session slow\nWait.", **options)
         wait_for((work / "began").exists)
         owner.manager.interrupt_kernel()
         reply = owner.client.get_shell_msg(timeout=90)
