@@ -16,8 +16,8 @@ from kernel_agent.export.replay import Destination, Fix, ReplayResult
 from kernel_agent.export.stage import Bench, Stage
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session.features import FEATURES
 from kernel_agent.session.loop import Turn
+from kernel_agent.session.opening import assemble
 from kernel_agent.session.state import SessionState
 
 _ROUNDS = 3
@@ -118,9 +118,7 @@ def _session(bench: Bench, loaded: Loaded, stage: Stage, notebook: Notebook) -> 
             "checkpoint": settings.checkpoint.model_copy(update=off),
         }
     )
-    state = SessionState(
-        replace(loaded, settings=settings), stage.mirror.root, notebook, named=True
-    )
-    state.hooks.extend(feature(state) for feature in FEATURES)
+    loaded = replace(loaded, settings=settings, warnings=())  # They are not the repair's to give.
+    state = assemble(loaded, stage.mirror.root, notebook, named=True)
     state.listen(bench.emit)
     return state
