@@ -1,4 +1,4 @@
-"""All that a plugin needs. docs/plugins.md shows how to write one."""
+"""All that a plugin needs. docs/extend/plugins.md shows how to write one."""
 
 from kernel_agent.config.language import Text
 from kernel_agent.config.section import Section

@@ -21,7 +21,7 @@ from tests.scripted import run, say
 from tests.support import BIN, ROOT, cells, environment, read_valid, rerun
 from tests.surface import command_parser
 
-PAGES = [ROOT / "README.md", ROOT / "notebooks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "notebooks/README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 
 
@@ -77,7 +77,8 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+    names = [page.relative_to(ROOT).as_posix() for page in PAGES[2:]]
+    assert names and [name for name in names if f"({name})" not in readme] == []
 
 
 def test_every_command_is_understood():
@@ -115,15 +116,15 @@ def test_asking_from_a_shell_and_from_python(work, model, capsys):
     answers_with(model, "print(6 * 7)")
     PIL.Image.new("RGB", (8, 8)).save("chart.png")
     shell("git init -q && echo a > a && git add a && echo b > a")
-    assert '"output": "Done."' in shell(*blocks("sh", page="docs/usage.md"))
-    for text in blocks("python", page="docs/usage.md"):
+    assert '"output": "Done."' in shell(*blocks("sh", page="docs/start/usage.md"))
+    for text in blocks("python", page="docs/start/usage.md"):
         run_python(text)
     assert re.search(r"Done\. answered.*\n2\n.*turn_finished", capsys.readouterr().out, re.S)
 
-    (text,) = blocks("sh", page="docs/notebooks.md")
+    (text,) = blocks("sh", page="docs/sessions/notebooks.md")
     shell(text.replace(" [WORD ...]", ""))
     assert 1 <= len(cells("other.ipynb")) < len(cells("sales.ipynb"))
-    shell(*blocks("sh", page="docs/sharing.md"))
+    shell(*blocks("sh", page="docs/results/sharing.md"))
     assert "42" in (work / "sales.html").read_text()
 
 
@@ -131,35 +132,35 @@ def test_replay_and_export_from_a_shell_and_from_python(work, model):
     model.script(run("month = '2026-04'"), run("print('Sales of', month)"), say("Done."))
     with Session("agent-sessions/sales.ipynb") as session:
         session.ask("Go.")
-    shell(*blocks("sh", page="docs/export.md"))
+    shell(*blocks("sh", page="docs/results/export.md"))
     assert "Sales of 2026-05" in (work / "may.ipynb").read_text()
-    assert run_python(*blocks("python", page="docs/export.md"))["result"].ok
+    assert run_python(*blocks("python", page="docs/results/export.md"))["result"].ok
 
 
 def test_examples_for_cells(work, model, session):
     (work / "test_it.py").write_text("old_name = 1\ndef test_it():\n    assert old_name\n")
-    assert session.run(*blocks("python", page="docs/rt.md")).status == "ok"
+    assert session.run(*blocks("python", page="docs/cells/rt.md")).status == "ok"
     assert "old_name" not in (work / "test_it.py").read_text()
 
     (work / "reports").mkdir()
     (work / "reports/may.md").write_text("Fine.")
     model.on("turn", say("Done."))
     session.run("df = [1]")
-    result = session.run(*blocks("python", page="docs/built-in-plugins.md"))
+    result = session.run(*blocks("python", page="docs/cells/built-in-plugins.md"))
     assert result.status == "ok" and result.text.count("Sub-agent: ") == 3
 
 
 def test_an_agent_in_a_harness(work, model):
-    (work / "agent.yaml").write_text(*blocks("yaml", page="docs/eval.md"))
+    (work / "agent.yaml").write_text(*blocks("yaml", page="docs/unattended/eval.md"))
     (work / "sales.csv").write_text("a\n1\n")
     answers_with(model, "rt.write('totals.csv', '1')")
-    text = f"base_url = {model.url!r}\n" + next(blocks("python", page="docs/eval.md"))
+    text = f"base_url = {model.url!r}\n" + next(blocks("python", page="docs/unattended/eval.md"))
     assert run_python(text)["totals"] in ("1", b"1")
 
 
 def test_the_plugin_in_the_manual_is_the_example():
     source = (ROOT / "examples/plugin/kernel_agent_glossary.py").read_text(encoding="utf-8")
-    assert list(blocks("python", page="docs/plugins.md")) == [source]
+    assert list(blocks("python", page="docs/extend/plugins.md")) == [source]
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))

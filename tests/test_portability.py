@@ -1,4 +1,4 @@
-"""POSIX-only calls stay behind their seam, as docs/architecture.md describes."""
+"""POSIX-only calls stay behind their seam, as docs/extend/architecture.md describes."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""Our agent over the Agent Client Protocol, for editors. See docs/acp.md."""
+"""Our agent over the Agent Client Protocol, for editors. See docs/start/acp.md."""

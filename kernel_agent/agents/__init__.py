@@ -1,4 +1,7 @@
-"""The `Agent` contract: run any agent in a sandbox that a task owns. See docs/eval.md."""
+"""The `Agent` contract: run any agent in a sandbox that a task owns.
+
+See docs/unattended/eval.md.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -26,7 +26,7 @@ def main(args: argparse.Namespace) -> int:
         if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or stream.isatty()):
             raise ConfigError("`kernel-agent acp` talks over pipes. Let an editor start it.")
     if sys.stdin.isatty():
-        warn("This command is for an editor to start: see docs/acp.md. Ctrl-C leaves.")
+        warn("This command is for an editor to start: see docs/start/acp.md. Ctrl-C leaves.")
     from kernel_agent.acp.server import serve
 
     with suppress(asyncio.CancelledError):

@@ -1,4 +1,4 @@
-"""Whether compacting now would pay. docs/long-sessions.md states the formula."""
+"""Whether compacting now would pay. docs/sessions/long-sessions.md states the formula."""
 
 import json
 import re

@@ -178,7 +178,7 @@ def test_no_proxy_takes_domains_and_networks(monkeypatch, host, is_proxied):
 
 def test_every_preset_is_valid_and_documented():
     presets = tomllib.loads(files("kernel_agent.config").joinpath("presets.toml").read_text())
-    rows = (Path(__file__).parents[2] / "docs/providers.md").read_text().splitlines()
+    rows = (Path(__file__).parents[2] / "docs/setup/providers.md").read_text().splitlines()
     for name, table in presets.items():
         preset = ProviderSettings(**table)
         (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))

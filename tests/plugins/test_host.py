@@ -52,7 +52,7 @@ def test_the_example_plugin_installs_and_works(work, model, tmp_path, find_plugi
 
 def test_the_docs_show_the_whole_example_which_is_short():
     source = (EXAMPLE / "kernel_agent_glossary.py").read_text()
-    assert source in (ROOT / "docs" / "plugins.md").read_text()
+    assert source in (ROOT / "docs/extend/plugins.md").read_text()
     assert len((source + (EXAMPLE / "pyproject.toml").read_text()).splitlines()) < 50
 
 

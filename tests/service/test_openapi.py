@@ -43,7 +43,7 @@ def test_generated_requests_never_meet_a_server_error(tmp_path):
         assert done.returncode == 0, done.stderr
         assert rig.get(queued)["logs"] and rig.get(queued)["input_buffer"]
 
-        manual = (ROOT / "docs" / "service.md").read_text(encoding="utf-8")
+        manual = (ROOT / "docs/unattended/service.md").read_text(encoding="utf-8")
         for path, methods in rig.call("GET", "/openapi.json")["paths"].items():
             for method in methods:
                 assert f"`{method.upper()} {path}`" in manual

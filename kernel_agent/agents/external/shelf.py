@@ -108,7 +108,7 @@ def _read(file: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{file} is not valid JSON: {error}.") from None
     if not isinstance(given, dict):
-        raise ConfigError(f"{file} must hold one JSON object. See docs/external-agents.md.")
+        raise ConfigError(f"{file} must hold one JSON object. See docs/cells/external-agents.md.")
     if isinstance(version := given.get("format"), int) and version > 1:
         raise ConfigError(f"{file} is in a newer format ({version}). Upgrade kernel-agent.")
     return given
