@@ -16,10 +16,15 @@ from kernel_agent import agents, events, plugin
 from kernel_agent.cli import COMMANDS
 from kernel_agent.config import options
 from kernel_agent.config.settings import Settings
-from kernel_agent.runtime import current_run
+from kernel_agent.export.clean import ExportResult
+from kernel_agent.export.findings import Finding
+from kernel_agent.export.replay import Fix, ReplayResult
+from kernel_agent.runtime import current_run, frameworks, rerun
 from kernel_agent.runtime.namespace import rt
 from kernel_agent.service.api.app import create_app
+from kernel_agent.session.children import ChildSession
 from kernel_agent.session.plugins.helpers import _signature
+from kernel_agent.session.undo import Left
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 INTERNAL = {"AgentConfig.over", "ModelConfig.sampling", "Sandbox.kernel"}
@@ -50,7 +55,7 @@ def members(name, value):
         yield name
         if dataclasses.is_dataclass(value):
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
-        elif "__init__" in vars(value) and value is not plugin.Host:
+        elif "__init__" in vars(value) and value not in (plugin.Host, ChildSession):
             yield from function(name, value.__init__)
     if inspect.isclass(value):
         for key, member in vars(value).items():
@@ -75,6 +80,20 @@ def python():
     yield from members("kernel_agent.events.CellStatus", events.CellStatus)
     yield from (f"option {name}" for name in options.Options.__annotations__)
     yield from (f"variable {name}" for name in options.VARIABLES)
+
+
+def returned():
+    """Classes that no public module exports, but that public functions return."""
+    for kind in (ReplayResult, ExportResult, Finding, Fix, Left, ChildSession):
+        yield from members(f"returned {kind.__name__}", kind)
+
+
+def in_notebooks():
+    """What the cells of saved notebooks import and call."""
+    yield from function("kernel_agent.runtime.rerun", rerun)
+    yield from function("kernel_agent.runtime.frameworks.load", frameworks.load)
+    loaded = typing.get_type_hints(frameworks.load)["return"]
+    yield from function("kernel_agent.runtime.frameworks.load().answer", loaded.answer)
 
 
 def settings(model=Settings, prefix="setting "):
@@ -135,9 +154,8 @@ def routes():
 
 def current():
     commands = [flags(f"command {name}", command_parser(name)) for name in (*COMMANDS, "terminal")]
-    return {
-        line for part in (python(), settings(), helpers(), routes(), *commands) for line in part
-    }
+    parts = (python(), returned(), in_notebooks(), settings(), helpers(), routes(), *commands)
+    return {line for part in parts for line in part}
 
 
 def pinned():
