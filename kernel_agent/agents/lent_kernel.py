@@ -7,6 +7,7 @@ from typing import Any
 from kernel_agent.config.settings import KernelSettings
 from kernel_agent.errors import KernelError
 from kernel_agent.events import CellStatus
+from kernel_agent.kernels.calls import basic_watchers
 from kernel_agent.kernels.execution import Execution
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.kernels.link import Link
@@ -64,7 +65,7 @@ class LentKernel(Kernel):
                 printed[content["name"]].append(content["text"])
 
         job = {"source": _source(), "function": function, "arguments": arguments}
-        watch = {"clipping": _CLIPPING, "bridge": None, "unattended": None}
+        watch = basic_watchers(_CLIPPING)
         options = {"id": "sandbox", "digest": "", "watch": watch, "job": job}
         execution = Execution(_CALL, seconds, options, collect, _nobody)
         await self.execute(execution)

@@ -9,6 +9,7 @@ from kernel_agent.cli.progress import Reporter
 from kernel_agent.config import logs
 from kernel_agent.config.models import LOCAL_PROVIDER
 from kernel_agent.errors import KernelAgentError
+from kernel_agent.kernels import calls
 from kernel_agent.messages import Request, UserMessage
 from kernel_agent.models import open_model
 from kernel_agent.notebook.files import Lock
@@ -32,7 +33,7 @@ async def _model(state: SessionState) -> str:
 
 async def _kernel(state: SessionState) -> str:
     await state.kernel.ready()
-    found = await state.kernel.call("surroundings.describe")
+    found = await state.kernel.call(calls.describe_kernel)
     packages = ", ".join(found["packages"]) or "no data packages"
     return f"Python {found['python']} in {state.kernel.link.label}, with {packages}"
 

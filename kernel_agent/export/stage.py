@@ -18,7 +18,8 @@ from kernel_agent.export.beginning import Beginning
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import Record
 from kernel_agent.export.replies import Replies
-from kernel_agent.kernels import environments, open_kernel, transfer
+from kernel_agent.kernels import calls, environments, open_kernel, transfer
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.kernels.execution import Execution
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.kernels.link import Launch
@@ -130,24 +131,24 @@ class Stage:
         self._place = [str(self.mirror.workspace), str(self.mirror.top)]
         if self.remote:
             self._place = await kernel.call(
-                "rehearsal.build",
+                calls.build_scratch_copy,
                 budget=bench.settings.replay.copy_bytes,
                 needed=self.beginning.needed,
                 absent=[name for name, was in self.beginning.files.items() if was is None],
                 neighbours=bool(_LOOKS_UP.search(self._code)),
             )
         await kernel.call(
-            "rehearsal.enter",
+            calls.enter_scratch_copy,
             workspace=self._place[0],
             top=self._place[1],
-            start=self._folder and str(self.mirror.twin(self._folder)),
+            start=str(self.mirror.twin(self._folder)) if self._folder else None,
             allow=bench.allow_effects,
             sql_only_reads=outside.only_reads_rows(bench.record.code),
         )
         for source in bench.uploads if self.remote else ():
             await transfer.upload(kernel, source)
         if self.remote:
-            await kernel.call("rehearsal.mark")
+            await kernel.call(calls.mark_scratch_copy)
 
     async def _fresh_kernel(self) -> Kernel:
         bench, mirror = self.bench, self.mirror
@@ -183,7 +184,7 @@ class Stage:
                 kernel = await self._fresh_kernel()
             has_state |= record.has_outputs(cell)
             if numbered and isinstance(count := cell.data.get("execution_count"), int):
-                await kernel.call("rehearsal.number_next", count=count)
+                await kernel.call(calls.set_execution_count, count=count)
             ran = self.ran[cell.id] = Ran(cell)
             if cell.id in unstoppable and not bench.allow_effects:
                 ran.held = unstoppable[cell.id]
@@ -204,8 +205,8 @@ class Stage:
         stream = min(limits.stored_text, _GATEWAY_STREAM) if self.remote else limits.stored_text
         clipping = {"stream": stream, "item": limits.stored_item, "display": limits.stored_displays}
         has_rt = self._folder is None or any(r.cell.role is Role.SETUP for r in self.ran.values())
-        watch = {"clipping": clipping, "bridge": None, "unattended": None, "provenance": None}
-        watch |= {"rehearsal": {"rt": has_rt}}
+        watch = calls.basic_watchers(clipping)
+        watch |= {Watcher.PROVENANCE: None, Watcher.REPLAY: {"rt": has_rt}}
         options = {"id": cell.id, "digest": cell.source_digest, "watch": watch}
         known = (cell.meta.get("timeout_s"), cell.meta.get("seconds"))
         allowed = [3 * seconds for seconds in known if isinstance(seconds, int | float)]
@@ -221,7 +222,7 @@ class Stage:
         if reply.get("status") == "error" and not collector.has_error and "ename" in reply:
             collector.add("error", reply)
         ran.status, ran.count = execution.status, reply.get("execution_count")
-        ran.outputs, ran.met = collector.finish(), execution.report.get("rehearsal", {})
+        ran.outputs, ran.met = collector.finish(), execution.report.get(Watcher.REPLAY, {})
         ran.held = self._secrets.mask(next(iter(ran.met.get("held", ())), ""))
         for output in ran.outputs:
             output.update(self._moved_back(output))
@@ -230,7 +231,7 @@ class Stage:
                 output.update(self._moved_back(update))
         for display_id, output in collector.displays:
             self._displays.setdefault(display_id, []).append(output)
-        found = execution.report.get("provenance", {})
+        found = execution.report.get(Watcher.PROVENANCE, {})
         self.packages |= found.get("packages", {})
         self.packages |= {"python": found["python"]} if "python" in found else {}
 
@@ -263,9 +264,9 @@ class Stage:
             await kernel.close()
             self.changes = await asyncio.to_thread(self.mirror.changes)
         elif kernel.alive:
-            self.changes = await kernel.call("rehearsal.changes")
+            self.changes = await kernel.call(calls.scratch_changes)
             met = {*self.changes, *self.bench.record.writers, *self.read()}
-            self.originals = await kernel.call("rehearsal.digests", names=sorted(met))
+            self.originals = await kernel.call(calls.original_digests, names=sorted(met))
 
     def read(self) -> set[str]:
         return {name for ran in self.ran.values() for name in ran.met.get("read", ())}
@@ -277,7 +278,7 @@ class Stage:
         """Copy the files that the run wrote into `folder`."""
         names = sorted(n for n, found in self.changes.items() if found and record.is_inside(n))
         if self.remote and self._kernel is not None and names:
-            await self._kernel.call("rehearsal.go_home")
+            await self._kernel.call(calls.leave_scratch_copy)
             for name in names:
                 await transfer.download(self._kernel, name, self.mirror.root)
         for name in names:

@@ -5,13 +5,15 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels import protocol
+from kernel_agent.kernels.calls import KernelFunction
 from kernel_agent.kernels.link import Link, Message
 
 log = logging.getLogger(__name__)
+R = TypeVar("R")
 
 _LOAD = (
     "exec(get_ipython().kernel.get_parent()['metadata']['kernel_agent']['sources']['bootstrap']"
@@ -129,10 +131,13 @@ class Exchange:
         return pending.reply
 
     async def call(
-        self, function: str, arguments: dict[str, Any], sources: dict[str, str] | None = None
-    ) -> Any:
+        self,
+        function: KernelFunction[..., R],
+        arguments: dict[str, Any],
+        sources: dict[str, str] | None = None,
+    ) -> R:
         """Call a function of the runtime, first loading it from `sources` if given."""
-        ours = {"function": function, "arguments": arguments, "sources": sources}
+        ours = {"function": function.name, "arguments": arguments, "sources": sources}
         reply = None
         # A user's failed cell aborts all that is queued behind it.
         while reply is None or reply.get("status") == "aborted":
@@ -154,4 +159,5 @@ class Exchange:
             raise KernelError(
                 answer["error"] if answer else f"The kernel raised {reply.get('ename')}."
             )
-        return answer["result"]
+        result: R = answer["result"]
+        return result

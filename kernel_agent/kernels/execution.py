@@ -10,7 +10,7 @@ from typing import Any
 
 from kernel_agent.errors import KernelError
 from kernel_agent.events import CellStatus
-from kernel_agent.kernels import protocol
+from kernel_agent.kernels import calls, protocol
 from kernel_agent.kernels.exchange import Exchange, Pending
 from kernel_agent.kernels.link import Message
 
@@ -143,7 +143,7 @@ class Run:
         with suppress(KernelError):
             if pending.started is None and self._link.owned:
                 pending.started = time.monotonic()
-            ending = await self._exchange.call("cell.ending", {"msg_id": self._msg_id})
+            ending = await self._exchange.call(calls.cell_ending, {"msg_id": self._msg_id})
             if ending is None and pending.reply is None and not pending.idle:
                 self._never_arrived = True
             else:

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from kernel_agent.config.settings import KernelSettings
 from kernel_agent.errors import KernelError
 from kernel_agent.events import Emit, Notice
-from kernel_agent.kernels import protocol
+from kernel_agent.kernels import calls, protocol
 from kernel_agent.kernels.exchange import Exchange, KernelLostError
 from kernel_agent.kernels.execution import Execution, Run
 from kernel_agent.kernels.link import Link
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _RUNTIME = Path(__file__).parent.parent / "runtime"
 
 
@@ -50,7 +52,7 @@ class Kernel:
             if self.alive and (self.link.remote or not self.link.owned):
                 # It may have been culled or restarted, or be busy with its owner's cell.
                 with suppress(KernelLostError), self._saying_if_busy():
-                    await self.call("cell.token")
+                    await self.call(calls.kernel_token)
             if exchange.lost is not None:
                 self.last_loss = exchange.lost
                 await self.link.disconnect("detach" if exchange.maybe_alive else "kill")
@@ -67,7 +69,7 @@ class Kernel:
             with nullcontext() if owned else self._saying_if_busy():
                 async with asyncio.timeout(limit if owned else None):
                     await self._greet()
-                    self.token = await exchange.call("cell.attach", given, _runtime_sources())
+                    self.token = await exchange.call(calls.attach, given, _runtime_sources())
         except BaseException as error:
             exchange.lost, exchange.maybe_alive = self.last_loss, False
             if isinstance(error, TimeoutError):
@@ -100,8 +102,10 @@ class Kernel:
         finally:
             timer.cancel()
 
-    async def call(self, function: str, /, **arguments: Any) -> Any:
-        """Call `module.function` of the runtime, silently. Arguments and result are JSON.
+    async def call(
+        self, function: calls.KernelFunction[P, R], /, *args: P.args, **arguments: P.kwargs
+    ) -> R:
+        """Call a function of the runtime, silently. Arguments and result are JSON.
 
         It is sent again after a dropped connection, so it must be safe to repeat.
         """

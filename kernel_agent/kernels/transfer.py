@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from kernel_agent.errors import ConfigError, KernelError
+from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.notebook.files import beside
 
@@ -28,7 +29,7 @@ async def upload(kernel: Kernel, source: Path, name: str | None = None) -> list[
                     piece = reader.read(_PIECE)
                     last, data = len(piece) < _PIECE, base64.b64encode(piece).decode()
                     await kernel.call(
-                        "transfer.write_piece", path=target, offset=offset, data=data, last=last
+                        calls.write_file_piece, path=target, offset=offset, data=data, last=last
                     )
                     offset += len(piece)
         except (OSError, KernelError) as error:
@@ -38,7 +39,7 @@ async def upload(kernel: Kernel, source: Path, name: str | None = None) -> list[
 
 async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
     """Copy what a name, folder or glob matches in the kernel's folder into `folder`."""
-    names = await kernel.call("transfer.matching", pattern=pattern)
+    names = await kernel.call(calls.match_files, pattern=pattern)
     if not names:
         raise KernelError(
             f"Nothing in the kernel's folder matches {pattern}, so nothing was downloaded."
@@ -51,7 +52,7 @@ async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 while data := await kernel.call(
-                    "transfer.read_piece", path=names[name], offset=file.tell(), size=_PIECE
+                    calls.read_file_piece, path=names[name], offset=file.tell(), size=_PIECE
                 ):
                     file.write(base64.b64decode(data))
             partial.replace(target)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from kernel_agent.context import views
+from kernel_agent.kernels import calls
 from kernel_agent.lab.bodies import Editor, EditorCell
 from kernel_agent.messages import Reply
 from kernel_agent.session.hooks import Hook
@@ -46,7 +47,7 @@ class Briefing(Hook):
 
     async def before_turn(self, prompt: str) -> None:
         state = self.state
-        variables = await state.kernel.call("surroundings.variables", limit=1000)
+        variables = await state.kernel.call(calls.list_variables, limit=1000)
         lines = list(self._notebook(self.editor)) if self.editor else []
         listed = ", ".join(map(describe_variable, variables[-40:]))
         # The first list in a kernel comes with its description.

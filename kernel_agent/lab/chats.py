@@ -8,6 +8,7 @@ from typing import Any
 from kernel_agent.config.load import load
 from kernel_agent.config.settings import KernelSettings, SessionSettings
 from kernel_agent.errors import ConfigError, KernelError
+from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.lab import choices
 from kernel_agent.lab.bodies import Opening
@@ -111,7 +112,7 @@ class Chats(Hub[Chat]):
             async with asyncio.timeout(_PEEK_SECONDS):
                 if not own:
                     await kernel.ready()
-                return await kernel.call("surroundings.variables", limit=500)
+                return await kernel.call(calls.list_variables, limit=500)
         except (TimeoutError, KernelError, ConfigError):
             return []
         finally:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from kernel_agent.events import CellStatus
+from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.news import News
@@ -27,8 +28,8 @@ class Mirror(Hook):
         state, token = self.state, self.state.kernel.token
         mirrored = [cell for cell in state.notebook.cells if cell.meta.get("mirrored") == token]
         counts = [cell.data.get("execution_count") or 0 for cell in mirrored]
-        entries = await state.kernel.call("inputs.since", count=max(counts, default=0))
-        ran = await state.kernel.call("cell.ran")
+        entries = await state.kernel.call(calls.inputs_since, count=max(counts, default=0))
+        ran = await state.kernel.call(calls.cells_run)
         ours = [cell for cell in state.notebook.cells if cell.id in ran]
         # A stopped or undone call has become a raw cell, which has no count.
         known = {(cell.data.get("execution_count"), cell.source.strip()) for cell in ours}

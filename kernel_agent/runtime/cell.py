@@ -7,7 +7,6 @@ module's name, in the payload of the cell's reply.
 
 from __future__ import annotations
 
-import builtins
 import importlib
 import os
 import signal
@@ -17,8 +16,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any
-
-from . import namespace
 
 KEY = "kernel_agent"
 
@@ -62,19 +59,18 @@ def get_shell() -> Any:
     return sys.modules["IPython"].get_ipython()
 
 
-def attach(**given: Any) -> str:
-    """Start watching for the host's cells. Returns a token that is new in each kernel process."""
-    settings.update(given)
+def listen() -> None:
+    """Start watching for the host's cells."""
     detach()
     get_shell().events.register("pre_run_cell", _before)
     get_shell().events.register("post_run_cell", _after)
-    if settings["owned"]:
-        namespace.expose()
-        namespace.make_importable()
-    return _token
 
 
 def detach() -> None:
+    """Stop watching for the host's cells.
+
+    Another version's `bootstrap` calls this in a shared kernel, so its name and module must stay.
+    """
     for event, callback in (("pre_run_cell", _before), ("post_run_cell", _after)):
         with suppress(ValueError):
             get_shell().events.unregister(event, callback)
@@ -104,8 +100,6 @@ def _before(info: Any) -> None:
         return  # A magic such as %%capture runs its body as a cell within ours.
     current = cell = Cell(shell, request, info.raw_cell)
     cell.on_interrupt = _handle_interrupts(_ignore)
-    for name in namespace.expose():
-        cell.cleanup.callback(vars(builtins).pop, name, None)
     for name, options in cell.options["watch"].items():
         with _reporting_faults(cell):
             module = importlib.import_module(f".{name}", __package__)

@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 from . import bridge
@@ -78,13 +79,13 @@ class _Watch:
     def settle(self, risk: Risk | None) -> None:
         if risk is None or not risk.matters_in(self.options["mode"]):
             return
-        if _is_called_from("cell"):  # Other modules that watch the cell work while this one is on.
+        if _is_called_from(cells):  # Other modules that watch the cell work while this one is on.
             return
         if risk.tier < Tier.CATASTROPHIC and risk.is_among(self.grants):
             return
         if os.getpid() != self.pid:  # A forked worker has no line to the host.
             raise PermissionError(f"Refused: a worker process would {risk.what}.")
-        if risk.kind == "forbidden" and _is_called_from("finding", "outlines"):
+        if risk.kind == "forbidden" and _is_searching():
             raise PermissionError(risk.what)  # A search passes over the file, and goes on.
         try:
             refusal = bridge.call("guard", risk=risk)
@@ -226,8 +227,14 @@ def _full_path(path: Any, folder_fd: int | None = None) -> str:
         return ""
 
 
-def _is_called_from(*modules: str) -> bool:
-    names = [f"{__package__}.{module}" for module in modules]
+def _is_searching() -> bool:
+    from . import finding, outlines
+
+    return _is_called_from(finding, outlines)
+
+
+def _is_called_from(*modules: ModuleType) -> bool:
+    names = [module.__name__ for module in modules]
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_globals.get("__name__") in names for frame, _ in frames)
 

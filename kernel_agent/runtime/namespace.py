@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .cell import Cell
 from .results import Text
 
 HELPERS = {
@@ -103,6 +104,16 @@ def expose() -> list[str]:
     for name in free:
         setattr(builtins, name, rt)
     return free
+
+
+def before(cell: Cell, options: Any) -> None:
+    """In a borrowed kernel, `rt` is there only while one of the host's cells runs."""
+    for name in expose():
+        cell.cleanup.callback(vars(builtins).pop, name, None)
+
+
+def after(cell: Cell, options: Any) -> None:
+    pass
 
 
 class _LastResort:

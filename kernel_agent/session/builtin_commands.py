@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from kernel_agent.config.language import Text, language, localise
+from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
 from kernel_agent.session import catalog, setting_commands, transcript
 from kernel_agent.session.commands import Choice, Command, Outcome, refusal, registry
@@ -83,7 +84,7 @@ class BuiltinCommands(Hook):
 
     async def _variables(self, word: str) -> Outcome:
         await self.state.kernel_started()
-        found = await self.state.kernel.call("surroundings.variables", limit=_MOST_VARIABLES)
+        found = await self.state.kernel.call(calls.list_variables, limit=_MOST_VARIABLES)
         rows = [(v["name"], f"{v['type']} {v['shape']}".rstrip()) for v in found]
         rows = [row for row in rows if word.casefold() in " ".join(row).casefold()]
         return Outcome(_columns(rows) or Text("No variables.", zh="没有变量。"))

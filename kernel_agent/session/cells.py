@@ -15,6 +15,7 @@ from kernel_agent.events import (
     CellStatus,
     Output,
 )
+from kernel_agent.kernels.calls import basic_watchers
 from kernel_agent.kernels.execution import Execution
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import FAILS_TAG, Cell, clean
@@ -97,7 +98,7 @@ def _execution(state: SessionState, run: CellRun, collector: Collector) -> Execu
         "item": limits.stored_item,
         "display": limits.stored_displays,
     }
-    watch = {"clipping": clipping, "bridge": None, "unattended": None, **run.watch}
+    watch = basic_watchers(clipping) | run.watch
 
     async def on_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return await _answer(state, run, name, arguments)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import KernelError
+from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.session.checkpoint_store import Group, Manifest, Store
 
@@ -20,7 +21,7 @@ async def send_pickler(kernel: Kernel) -> None:
     if spec is None or spec.origin is None:
         raise KernelError("cloudpickle is not installed beside kernel-agent")
     source = Path(spec.origin).with_name("cloudpickle.py").read_text(encoding="utf-8")
-    await kernel.call("pickling.provide", source=source)
+    await kernel.call(calls.provide_pickler, source=source)
 
 
 async def fetch(
@@ -29,9 +30,9 @@ async def fetch(
     """Store the groups that are new. Those that can't be kept move to `manifest.lost`."""
 
     async def piece(digest: str, offset: int) -> bytes:
-        where = {"digest": digest, "offset": offset, "size": _PIECE}
         return base64.b64decode(
-            enclosed.get(digest) or await kernel.call("checkpoint.piece", **where)
+            enclosed.get(digest)
+            or await kernel.call(calls.checkpoint_piece, digest=digest, offset=offset, size=_PIECE)
         )
 
     for group in [group for group in manifest.groups if not store.has(group)]:
@@ -49,7 +50,7 @@ async def fetch(
             reason = "it holds a secret"
         manifest.groups.remove(group)
         manifest.lost |= dict.fromkeys(group.all_names, reason)
-    await kernel.call("checkpoint.release", stored=[group.digest for group in manifest.groups])
+    await kernel.call(calls.release_checkpoint, stored=[group.digest for group in manifest.groups])
 
 
 async def restore(kernel: Kernel, manifest: Manifest, store: Store, seconds: float) -> bool:
@@ -64,7 +65,7 @@ async def restore(kernel: Kernel, manifest: Manifest, store: Store, seconds: flo
             async with asyncio.timeout(seconds):
                 await send_pickler(kernel)
                 given = manifest.model_dump(include={"python", "path", "modules", "submodules"})
-                lost = await kernel.call("checkpoint.prepare", **given)
+                lost = await kernel.call(calls.prepare_restore, **given)
             if lost is None:
                 return False
             for group in manifest.groups:
@@ -94,5 +95,5 @@ async def _load(kernel: Kernel, group: Group, data: bytes) -> dict[str, str]:
     for at in offsets:
         piece = base64.b64encode(data[at : at + _PIECE]).decode()
         if at != offsets[-1]:
-            await kernel.call("checkpoint.receive", offset=at, data=piece)
-    return dict(await kernel.call("checkpoint.restore", group=group.model_dump(), last=piece))
+            await kernel.call(calls.receive_checkpoint_piece, offset=at, data=piece)
+    return dict(await kernel.call(calls.restore_group, group=group.model_dump(), last=piece))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_agent.errors import KernelError
 from kernel_agent.events import Notice, TurnResult
+from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.news import News
@@ -174,7 +175,7 @@ class Checkpoints(Hook):
             await checkpoint_transfer.send_pickler(state.kernel)
             self._has_pickler = True
         found = await state.kernel.call(
-            "checkpoint.save",
+            calls.save_checkpoint,
             touched=None if self._touched is None else sorted(self._touched),
             max_value=settings.max_value,
             max_all=settings.max_session,

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellResult, CellStatus, Question
+from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import new_id
 from kernel_agent.notebook.store import Notebook
@@ -97,7 +98,7 @@ class ChildSession(AsyncSession):
     async def get(self, name: str) -> Any:
         """A variable of the child's kernel, in the form that a `typed` helper passes on."""
         await self._state.kernel_started()
-        for value in await self._state.kernel.call("values.export", name=name):
+        for value in await self._state.kernel.call(calls.export_value, name=name):
             return value
         raise LookupError(f"The sub-agent left no variable `{name}`. See {self.path}.")
 

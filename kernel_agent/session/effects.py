@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kernel_agent.errors import KernelError
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.notebook.cells import Role, clean
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
@@ -68,7 +70,7 @@ class Effects(Hook):
     async def _prepare(self) -> None:
         kernel = self.state.kernel
         with suppress(KernelError):  # The first cell meets the same fault, and reports it.
-            await kernel.call("effects.prepare", watch_files=kernel.link.remote)
+            await kernel.call(calls.prepare_effects, watch_files=kernel.link.remote)
 
     def _turn_of(self, run: CellRun) -> str | None:
         """A turn goes by the id of its first prompt."""
@@ -84,7 +86,7 @@ class Effects(Hook):
             await asyncio.wait([self._preparing])
         settings, workspace = self.state.settings.undo, self._local()
         run.cell.note(turn=(turn := self._turn_of(run)))
-        run.watch["effects"] = {
+        run.watch[Watcher.EFFECTS] = {
             "root": workspace and workspace.root,
             "turn": turn,
             "turns": settings.max_turns if settings.enabled else 0,
@@ -95,7 +97,7 @@ class Effects(Hook):
             await workspace.before_cell(run.cell.id, turn)
 
     async def after_cell(self, run: CellRun) -> None:
-        mask, found = self.state.secrets.mask, run.report.get("effects")
+        mask, found = self.state.secrets.mask, run.report.get(Watcher.EFFECTS)
         record: dict[str, list[str]] = dict(found or {})
         phrases = record.pop("phrases", [])
         if self.workspace:
@@ -107,7 +109,7 @@ class Effects(Hook):
             run.notes.append(run.changes)
         run.cell.note(changes=run.changes or None, diffs=run.diffs or None)
         if found is not None:  # If the kernel died, the files are known, and the rest is not.
-            run.report["effects"] = record
+            run.report[Watcher.EFFECTS] = record
             kept = {
                 k: [mask(clean(n)) for n in names[:MOST_ENTRIES]] for k, names in record.items()
             }

@@ -10,6 +10,8 @@ from kernel_agent.config import trust
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import CellStatus
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime.policy import Risk, Tier
 from kernel_agent.runtime.policy.places import Places
 from kernel_agent.safety.walls import own_folders
@@ -83,7 +85,7 @@ class Guard(Modes):
             if run.code.lstrip().startswith(tuple(f"%%{name}" for name in SHELL_MAGICS)):
                 grants += [("run", name) for name in SHELL_MAGICS]  # Its script has been read.
         if not self.state.kernel.link.owned and run.author == "agent":
-            run.watch["ownership"] = None
+            run.watch[Watcher.OWNERSHIP] = None
             risks += [] if mode == "auto" else await self._their_variables(run.code)
         asked = [*risks, EACH_CELL] if mode == "ask" else risks
         if asked and (refusal := await self.approvals.settle(asked, run.cell.source)):
@@ -92,7 +94,7 @@ class Guard(Modes):
         new = [r for r in risks if r.kind == "variable" and r.target != "%reset"]
         self.approvals.allowed += [r for r in new if r not in self.approvals.allowed]
         grants += [(risk.kind, risk.target) for risk in risks]
-        run.watch["guard"] = {"mode": mode, "grants": grants, "places": self._layout}
+        run.watch[Watcher.GUARD] = {"mode": mode, "grants": grants, "places": self._layout}
         return None
 
     async def _risks(self, code: str, mode: str) -> list[Risk]:
@@ -102,7 +104,7 @@ class Guard(Modes):
         if not any(risk.matters_in(mode) for risk in self._places.assess(acts, cwd)):
             return []
         found = await self.state.kernel.call(
-            "guard.assess", acts=acts, places=self._layout, cwd=cwd
+            calls.assess_acts, acts=acts, places=self._layout, cwd=cwd
         )
         return [risk for risk in map(_as_risk, found) if risk.matters_in(mode)]
 
@@ -115,7 +117,7 @@ class Guard(Modes):
         if not (found.bound or found.mutated or found.imported):
             return []
         names = await self.state.kernel.call(
-            "ownership.at_stake",
+            calls.variables_at_stake,
             bound=sorted(found.bound),
             mutated=sorted(found.mutated),
             imported=found.imported,
@@ -124,12 +126,12 @@ class Guard(Modes):
         return [Risk(Tier.DESTRUCTIVE, "variable", name, what.format(name)) for name in names]
 
     async def _while_running(self, run: CellRun, risk: list[Any]) -> str | None:
-        if run.watch["guard"]["mode"] == "plan" != self.mode:
+        if run.watch[Watcher.GUARD]["mode"] == "plan" != self.mode:
             return "This cell began in plan mode. Make changes from the next cell on."
         return await self.approvals.settle([_as_risk(risk)], run.cell.source)
 
     async def after_cell(self, run: CellRun) -> None:
-        if refusals := run.report.get("guard"):
+        if refusals := run.report.get(Watcher.GUARD):
             # Even if the cell caught the error: a re-run has no guard, and would go through.
             run.status = CellStatus.REFUSED
             run.notes.append(f"Refused while it ran, so it may be partly done. {refusals[0]}")

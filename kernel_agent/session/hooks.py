@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from kernel_agent.events import CellResult, CellStatus, TurnResult
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.kernels.link import Launch
 from kernel_agent.messages import Reply
 from kernel_agent.notebook.cells import Cell
@@ -24,7 +25,7 @@ class CellRun:
     author: Literal["agent", "person"] = "agent"
     invalid: str | None = None
     """What is wrong with the call, if there is nothing to run."""
-    watch: dict[str, Any] = field(default_factory=dict)
+    watch: dict[Watcher, Any] = field(default_factory=dict)
     """Modules of the runtime to wrap the cell with, each with its options."""
 
     status: CellStatus = CellStatus.PENDING

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernel_agent.context import views
 from kernel_agent.events import ExitReason, TurnResult
+from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session import standing
 from kernel_agent.session.hooks import Hook
@@ -55,7 +56,7 @@ class News(Hook):
             state.tell("\n".join(await self._kernel_news()))
 
     async def epoch_context(self) -> str:
-        found = await self.state.kernel.call("surroundings.describe")
+        found = await self.state.kernel.call(calls.describe_kernel)
         return "\n".join([*self._surroundings(found), f"Today is {date.today().isoformat()}."])
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
@@ -89,7 +90,7 @@ class News(Hook):
     async def _kernel_news(self, *, again: bool = False) -> list[str]:
         kernel, cells = self.state.kernel, self.state.notebook.cells
         is_new = kernel.token != self._described
-        ran = await kernel.call("cell.ran")
+        ran = await kernel.call(calls.cells_run)
         code = [c for c in cells if c.kind == "code" and c.role is not Role.SETUP and c.source]
         absent = [c for c in code if ran.get(c.id) != c.source_digest]
         absent = [c for c in absent if (c.id, c.source_digest) not in self.held]
@@ -114,7 +115,7 @@ class News(Hook):
         if deleted and not is_new:
             news.append("The kernel still holds what the deleted cells made. A re-run will not.")
         if is_new or again:
-            news += self._surroundings(await kernel.call("surroundings.describe"))
+            news += self._surroundings(await kernel.call(calls.describe_kernel))
         self._described = kernel.token
         return news
 

@@ -12,6 +12,8 @@ from typing import Any
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import TurnResult
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.session.commands import Command, Outcome
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
@@ -35,10 +37,10 @@ class Provenance(Hook):
         self._hashing: list[Future[dict[str, str]]] = []
 
     async def before_cell(self, run: CellRun) -> None:
-        run.watch["provenance"] = None
+        run.watch[Watcher.PROVENANCE] = None
 
     async def after_cell(self, run: CellRun) -> None:
-        found: dict[str, Any] = dict(run.report.get("provenance", {}))
+        found: dict[str, Any] = dict(run.report.get(Watcher.PROVENANCE, {}))
         effects = run.cell.meta.get("effects", {})
         names = [*effects.get("files_written", ()), *effects.get("files_read", ())]
         if names and not self.state.kernel.link.remote:
@@ -109,7 +111,7 @@ class Provenance(Hook):
         link, settings = state.kernel.link, state.settings
         if to == "clean" and not link.owned and not link.remote:
             await state.kernel_started()
-            python = await state.kernel.call("provenance.interpreter")
+            python = await state.kernel.call(calls.interpreter)
             kernel = settings.kernel.model_copy(update={"python": python})
             settings = settings.model_copy(update={"kernel": kernel})
         bench = replace(bench, settings=settings, allow_effects=allow)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import PurePath, PurePosixPath
 
 from kernel_agent.events import Notice
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime import rules
 from kernel_agent.session import standing
 from kernel_agent.session.hooks import CellRun, Hook
@@ -50,7 +52,7 @@ class Rules(Hook):
         if not self.state.kernel.link.remote:
             return rules.read(self._root, folders)
         found: dict[str, str] = await self.state.kernel.call(
-            "rules.read", root=self._root, folders=folders
+            calls.read_rules, root=self._root, folders=folders
         )
         return found
 
@@ -69,7 +71,7 @@ class Rules(Hook):
             self._check(name, parts[name])
         if self._nested is None:
             self._nested = (
-                await state.kernel.call("rules.find", root=self._root)
+                await state.kernel.call(calls.find_rules, root=self._root)
                 if remote
                 else rules.find(self._root)
             )
@@ -97,7 +99,7 @@ class Rules(Hook):
         self._nested = None
 
     async def after_cell(self, run: CellRun) -> None:
-        record = run.report.get("effects") or {}
+        record = run.report.get(Watcher.EFFECTS) or {}
         changed = [*record.get("files_written", ()), *record.get("files_deleted", ())]
         touched = {os.path.dirname(path) for path in (*changed, *record.get("files_read", ()))}
         new = [f for folder in {*touched, self.state.kernel_cwd} for f in self._visit(folder)]

@@ -17,7 +17,7 @@ from kernel_agent.config.secrets import Secrets
 from kernel_agent.context.history import History, base_system_prompt
 from kernel_agent.errors import NotebookError
 from kernel_agent.events import Emit, Event, Notice, Question
-from kernel_agent.kernels import open_kernel
+from kernel_agent.kernels import calls, open_kernel
 from kernel_agent.kernels.link import Launch
 from kernel_agent.messages import Reply, Request, Usage
 from kernel_agent.notebook import setup
@@ -223,8 +223,13 @@ class SessionState:
     async def place_kernel(self, move_to: Path | None) -> None:
         """Learn or change the kernel's folder, and see that a re-run would be there too."""
         remote = self.kernel.link.remote
-        where = {} if remote else {"workspace": str(self.cwd), "move_to": move_to and str(move_to)}
-        place = await self.kernel.call("surroundings.place", **where)
+        if remote:
+            place = await self.kernel.call(calls.place_kernel)
+        else:
+            target = str(move_to) if move_to else None
+            place = await self.kernel.call(
+                calls.place_kernel, workspace=str(self.cwd), move_to=target
+            )
         self.kernel_cwd, self.must_move = place["cwd"], False
         relative = setup.relative(self.cwd if remote else self.kernel_cwd, self.notebook.path)
         setup.ensure_setup(self.notebook, relative, rt_is_taken=place["rt_is_taken"])

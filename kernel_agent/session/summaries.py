@@ -12,6 +12,7 @@ from kernel_agent.context.gain import Cut
 from kernel_agent.context.tokens import Meter, Size, image_size, text_size
 from kernel_agent.errors import ContextOverflowError, KernelError, ModelError
 from kernel_agent.events import Notice
+from kernel_agent.kernels import calls
 from kernel_agent.messages import Image, Purpose, Request, UserMessage
 from kernel_agent.notebook.cells import Cell, Role, clean
 from kernel_agent.session import standing
@@ -173,7 +174,7 @@ class Summaries:
                 log.warning("The new epoch lacks a part: %s", error)
         said = "\n".join(filter(None, parts))
         try:
-            variables = await state.kernel.call("surroundings.variables", limit=100_000)
+            variables = await state.kernel.call(calls.list_variables, limit=100_000)
         except KernelError:
             return said
         if not variables:

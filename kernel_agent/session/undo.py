@@ -9,6 +9,7 @@ from kernel_agent.config.language import Text
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellStatus
+from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session import transcript
@@ -235,7 +236,9 @@ class Undo(Hook):
         if state.kernel.alive and state.kernel.token:
             try:
                 wrote = bool(turn.describe().files)
-                done = await state.kernel.call("journal.undo", turn=turn.id, wrote_files=wrote)
+                done = await state.kernel.call(
+                    calls.undo_variables, turn=turn.id, wrote_files=wrote
+                )
             except KernelAgentError as error:
                 why = str(error).rstrip(".")
         if done is None:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from kernel_agent.errors import KernelAgentError
+from kernel_agent.kernels import calls
 from kernel_agent.session import catalog
 from kernel_agent.session.blocking import in_thread
 from kernel_agent.session.commands import registry
@@ -91,7 +92,7 @@ class Suggestions:
         kernel = self._conversation.state.kernel
         if not kernel.alive or not kernel.token:
             return []
-        found = await kernel.call("surroundings.variables", limit=_MOST_ROWS)
+        found = await kernel.call(calls.list_variables, limit=_MOST_ROWS)
         return [Row(f"@{v['name']} ", v["name"], f"{v['type']} {v['shape']}") for v in found[::-1]]
 
     async def _files(self) -> list[Row]:

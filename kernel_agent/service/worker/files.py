@@ -7,6 +7,8 @@ from pathlib import PurePath, PurePosixPath
 
 from kernel_agent.errors import KernelError
 from kernel_agent.events import CellStatus
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
 from kernel_agent.service.store import artifacts
 from kernel_agent.service.store.artifacts import File
 from kernel_agent.service.store.base import Row, Store
@@ -60,7 +62,7 @@ class Files:
         content = await self._store.do(artifacts.content, row)
         for offset in range(0, len(content) or 1, _PIECE):
             await self._state.kernel.call(
-                "transfer.write_piece",
+                calls.write_file_piece,
                 path=f"{self._placing.root}/{row['path']}",
                 offset=offset,
                 data=base64.b64encode(content[offset : offset + _PIECE]).decode(),
@@ -98,7 +100,7 @@ class Files:
         return name if is_wanted else None
 
     def note(self, run: CellRun) -> None:
-        effects = run.report.get("effects") or {}
+        effects = run.report.get(Watcher.EFFECTS) or {}
         self._touched.update(effects.get("files_written", ()), effects.get("files_deleted", ()))
         self._may_have_missed |= run.kernel_lost or run.status is CellStatus.UNKNOWN
 
@@ -109,7 +111,7 @@ class Files:
     async def next_changes(self) -> list[File]:
         """A batch of the artifacts that have changed. The kernel must be idle."""
         if self._may_have_missed and not self._service.share_folder:
-            listing = await self._state.kernel.call("run_folder.listing", root=self._placing.root)
+            listing = await self._state.kernel.call(calls.list_run_folder, root=self._placing.root)
             self._touched.update(listing)
         self._may_have_missed = False
         named = {path: name for path in sorted(self._touched) if (name := self._name(path))}
@@ -139,13 +141,14 @@ class Files:
         return files
 
     async def _sizes(self, paths: list[str]) -> list[int | None]:
-        call = self._state.kernel.call
-        return await call("run_folder.sizes", root=self._placing.root, paths=paths) if paths else []
+        if not paths:
+            return []
+        return await self._state.kernel.call(calls.file_sizes, root=self._placing.root, paths=paths)
 
     async def _read(self, path: str, size: int) -> bytes:
         call, file = self._state.kernel.call, f"{self._placing.root}/{path}"
         pieces = [
-            await call("transfer.read_piece", path=file, offset=at, size=min(_PIECE, size - at))
+            await call(calls.read_file_piece, path=file, offset=at, size=min(_PIECE, size - at))
             for at in range(0, size, _PIECE)
         ]
         return b"".join(map(base64.b64decode, pieces))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from kernel_agent.config import trust
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import KernelAgentError, KernelError
+from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.kernels.link import Launch
 from kernel_agent.notebook.cells import new_id
@@ -76,11 +77,11 @@ class Placing(Hook):
             shared = state.settings.service.share_folder
             folder = "." if shared else f"{_ON_THE_GATEWAY}/{self._folder}"
             state.kernel_cwd = self.root = await state.kernel.call(
-                "run_folder.enter", folder=folder
+                calls.enter_run_folder, folder=folder
             )
             self.is_on_gateway = True
         if self._site.framework is not None:
-            await state.kernel.call("frameworks.expose")
+            await state.kernel.call(calls.expose_runtime)
 
 
 class Station(AsyncSession):
@@ -128,7 +129,7 @@ class Station(AsyncSession):
             if remove_folder and self.placing.is_on_gateway and kernel.alive:
                 with suppress(KernelError, TimeoutError):
                     async with asyncio.timeout(30):
-                        await kernel.call("run_folder.remove", root=self.placing.root)
+                        await kernel.call(calls.remove_run_folder, root=self.placing.root)
         finally:
             await self.close()
         if remove_folder:

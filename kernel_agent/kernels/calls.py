@@ -1,0 +1,282 @@
+# mypy: disable-error-code="empty-body"
+"""Everything in the kernel's runtime that the host asks for by name.
+
+The host cannot import the kernel's side, which runs in another process and perhaps on another
+machine. So each function is declared here, with the types that its arguments and its result have
+as JSON, and is called as in `await kernel.call(calls.list_variables, limit=10)`. A test checks
+each declaration against the function that it names.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Watcher(StrEnum):
+    """A module of the runtime whose `before` and `after` functions run around a cell.
+
+    It is the key of the module's options in a request, and of its findings in the report.
+    """
+
+    RT = "namespace"
+    CLIPPING = "clipping"
+    BRIDGE = "bridge"
+    UNATTENDED = "unattended"
+    GUARD = "guard"
+    OWNERSHIP = "ownership"
+    EFFECTS = "effects"
+    PROVENANCE = "provenance"
+    REPLAY = "rehearsal"
+
+
+def basic_watchers(clipping: dict[str, int]) -> dict[Watcher, Any]:
+    """The watchers that every cell needs, with the limits at which its output is clipped."""
+    return {
+        Watcher.RT: None,
+        Watcher.CLIPPING: clipping,
+        Watcher.BRIDGE: None,
+        Watcher.UNATTENDED: None,
+    }
+
+
+@dataclass(frozen=True)
+class KernelFunction(Generic[P, R]):
+    """A function of the runtime, as the host sees it."""
+
+    name: str
+    """Its module within the runtime and its own name, joined by a dot."""
+    declaration: Callable[P, R]
+
+
+def _in_kernel(name: str) -> Callable[[Callable[P, R]], KernelFunction[P, R]]:
+    return lambda declaration: KernelFunction(name, declaration)
+
+
+# The connection
+
+
+@_in_kernel("attachment.attach")
+def attach(*, owned: bool, index_url: str | None, folder: str | None) -> str:
+    """Start watching for the host's cells. Returns the token of the kernel's process."""
+
+
+@_in_kernel("cell.token")
+def kernel_token() -> str:
+    """A value that is new in each kernel process."""
+
+
+@_in_kernel("cell.ending")
+def cell_ending(*, msg_id: str) -> dict[str, Any] | None:
+    """How a recent cell ended, or None if its request never arrived."""
+
+
+@_in_kernel("cell.ran")
+def cells_run() -> dict[str, str]:
+    """The digest of the source of each of the host's cells that this kernel has run, by id."""
+
+
+# What the kernel holds
+
+
+@_in_kernel("surroundings.describe")
+def describe_kernel() -> dict[str, Any]:
+    """The kernel's Python, packages, folder, files and variables."""
+
+
+@_in_kernel("surroundings.place")
+def place_kernel(*, workspace: str | None = None, move_to: str | None = None) -> dict[str, Any]:
+    """Report the kernel's folder, after moving to `move_to` if that is given."""
+
+
+@_in_kernel("surroundings.variables")
+def list_variables(*, limit: int) -> list[dict[str, str]]:
+    """The newest of the user's names, each with its type and its shape or length."""
+
+
+@_in_kernel("inputs.since")
+def inputs_since(*, count: int) -> list[dict[str, Any]]:
+    """The cells that any client ran after that execution count, in order."""
+
+
+@_in_kernel("values.export")
+def export_value(*, name: str) -> list[Any]:
+    """One variable, in a list that is empty if there is none of that name."""
+
+
+@_in_kernel("rules.find")
+def find_rules(*, root: str) -> list[str]:
+    """The folders under `root` that have an AGENTS.md."""
+
+
+@_in_kernel("rules.read")
+def read_rules(*, root: str, folders: list[str]) -> dict[str, str]:
+    """The AGENTS.md of each of these folders that has one."""
+
+
+# Uploads and downloads
+
+
+@_in_kernel("transfer.matching")
+def match_files(*, pattern: str) -> dict[str, str]:
+    """The path of each file that a name, a folder or a glob stands for, by the file's name."""
+
+
+@_in_kernel("transfer.read_piece")
+def read_file_piece(*, path: str, offset: int, size: int) -> str:
+    """Part of a file, as base64."""
+
+
+@_in_kernel("transfer.write_piece")
+def write_file_piece(*, path: str, offset: int, data: str, last: bool) -> None:
+    """Write part of a file, given as base64. The file gets its name with the last piece."""
+
+
+# Permissions
+
+
+@_in_kernel("guard.assess")
+def assess_acts(
+    *, acts: Sequence[Sequence[str]], places: dict[str, Any], cwd: str
+) -> list[list[Any]]:
+    """The risks of these acts, judged against the kernel's own disk."""
+
+
+@_in_kernel("ownership.at_stake")
+def variables_at_stake(
+    *, bound: list[str], mutated: list[str], imported: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """The person's own variables among those that a cell would change."""
+
+
+# Effects and undo
+
+
+@_in_kernel("effects.prepare")
+def prepare_effects(*, watch_files: bool) -> None:
+    """Load the modules that observe a cell, so that the first cell need not wait for them."""
+
+
+@_in_kernel("journal.undo")
+def undo_variables(*, turn: str, wrote_files: bool) -> dict[str, Any] | None:
+    """Restore the variables from before a turn. Returns None if the kernel does not know it."""
+
+
+# Checkpoints
+
+
+@_in_kernel("pickling.provide")
+def provide_pickler(*, source: str) -> None:
+    """Hand over the source of cloudpickle, which the kernel may not have."""
+
+
+@_in_kernel("checkpoint.save")
+def save_checkpoint(
+    *, touched: list[str] | None, max_value: int, max_all: int, seconds: float, quick: int
+) -> dict[str, Any] | None:
+    """Serialise the variables in groups. Returns None if they take more than `quick` bytes."""
+
+
+@_in_kernel("checkpoint.piece")
+def checkpoint_piece(*, digest: str, offset: int, size: int) -> str:
+    """Part of a serialised group, as base64."""
+
+
+@_in_kernel("checkpoint.release")
+def release_checkpoint(*, stored: list[str]) -> None:
+    """Tell the kernel which groups the host has stored, so that it can free them."""
+
+
+@_in_kernel("checkpoint.prepare")
+def prepare_restore(
+    *, python: str, path: list[str], modules: dict[str, str], submodules: list[str]
+) -> dict[str, str] | None:
+    """Import a checkpoint's modules. Returns those that failed, or None in another Python."""
+
+
+@_in_kernel("checkpoint.receive")
+def receive_checkpoint_piece(*, offset: int, data: str) -> None:
+    """Take part of a group that `restore_group` will load."""
+
+
+@_in_kernel("checkpoint.restore")
+def restore_group(*, group: dict[str, Any], last: str) -> dict[str, str]:
+    """Load a group from the pieces received and `last`. Returns why each lost name was lost."""
+
+
+# Replay
+
+
+@_in_kernel("provenance.interpreter")
+def interpreter() -> str:
+    """The path of the kernel's Python."""
+
+
+@_in_kernel("rehearsal.build")
+def build_scratch_copy(
+    *, budget: int, needed: list[str], absent: list[str], neighbours: bool
+) -> list[str]:
+    """Copy the working folder on the kernel's own disk. Returns the original and the copy's top."""
+
+
+@_in_kernel("rehearsal.enter")
+def enter_scratch_copy(
+    *, workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool
+) -> None:
+    """Work in the scratch copy from now on, with effects outside it blocked unless allowed."""
+
+
+@_in_kernel("rehearsal.go_home")
+def leave_scratch_copy() -> None:
+    """Go back to the folder in which the kernel started."""
+
+
+@_in_kernel("rehearsal.mark")
+def mark_scratch_copy() -> None:
+    """Note the state of the scratch copy, for `scratch_changes` to compare with."""
+
+
+@_in_kernel("rehearsal.changes")
+def scratch_changes() -> dict[str, str | None]:
+    """The hash of each file that has changed in the scratch copy. None is for a deleted one."""
+
+
+@_in_kernel("rehearsal.digests")
+def original_digests(*, names: list[str]) -> dict[str, str | None]:
+    """The hashes of these files in the original folder."""
+
+
+@_in_kernel("rehearsal.number_next")
+def set_execution_count(*, count: int) -> None:
+    """Number the next cell as it was numbered in the session."""
+
+
+# Runs of the service
+
+
+@_in_kernel("run_folder.enter")
+def enter_run_folder(*, folder: str) -> str:
+    """Work in this folder, under the one that the kernel started in. Returns its real path."""
+
+
+@_in_kernel("run_folder.listing")
+def list_run_folder(*, root: str) -> list[str]:
+    """The files in a run's folder."""
+
+
+@_in_kernel("run_folder.sizes")
+def file_sizes(*, root: str, paths: list[str]) -> list[int | None]:
+    """The size of each of these files in a run's folder, or None if it is not a file there."""
+
+
+@_in_kernel("run_folder.remove")
+def remove_run_folder(*, root: str) -> None:
+    """Delete a run's folder."""
+
+
+@_in_kernel("frameworks.expose")
+def expose_runtime() -> None:
+    """Make `kernel_agent.runtime` importable in the kernel, whether or not it is installed."""
