@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kernel_agent.api.asynchronous import AsyncSession
+    from kernel_agent.api.blocking import Session
+    from kernel_agent.api.reproduce import export_async, export_notebook, replay, replay_async
     from kernel_agent.errors import KernelAgentError
     from kernel_agent.events import CellResult, ExitReason, TurnResult
+    from kernel_agent.features.undo.hook import Undoable, UndoResult
     from kernel_agent.messages import Usage
-    from kernel_agent.session.asynchronous import AsyncSession
-    from kernel_agent.session.blocking import Session
-    from kernel_agent.session.reproduce import export_async, export_notebook, replay, replay_async
-    from kernel_agent.session.undo import Undoable, UndoResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,19 +31,19 @@ __all__ = [
 
 # Loaded on use: a re-run notebook imports `kernel_agent.runtime`, and needs none of these.
 _HOMES = {
-    "AsyncSession": "session.asynchronous",
+    "AsyncSession": "api.asynchronous",
     "CellResult": "events",
     "ExitReason": "events",
     "KernelAgentError": "errors",
-    "Session": "session.blocking",
+    "Session": "api.blocking",
     "TurnResult": "events",
-    "UndoResult": "session.undo",
-    "Undoable": "session.undo",
+    "UndoResult": "features.undo.hook",
+    "Undoable": "features.undo.hook",
     "Usage": "messages",
-    "export_async": "session.reproduce",
-    "export_notebook": "session.reproduce",
-    "replay": "session.reproduce",
-    "replay_async": "session.reproduce",
+    "export_async": "api.reproduce",
+    "export_notebook": "api.reproduce",
+    "replay": "api.reproduce",
+    "replay_async": "api.reproduce",
 }
 
 

@@ -2,9 +2,9 @@
 
 from kernel_agent.config.language import Text
 from kernel_agent.config.section import Section
+from kernel_agent.plugin_host.base import Plugin, action, command, helper
+from kernel_agent.plugin_host.host import Host
 from kernel_agent.session.commands import Choice, Command, Outcome
-from kernel_agent.session.plugins.api import Plugin, action, command, helper
-from kernel_agent.session.plugins.host import Host
 
 __all__ = [
     "Choice",

@@ -9,6 +9,8 @@ import pytest
 from kernel_agent import Session
 from tests.scripted import ScriptedModel
 
+pytest_plugins = ["tests.plugin_host.installing"]
+
 # Downloads are too big to repeat, so they stay in the real cache.
 os.environ.setdefault("KERNEL_AGENT_TEST_CACHE", str(platformdirs.user_cache_path()))
 os.environ.setdefault("UV_CACHE_DIR", str(platformdirs.user_cache_path("uv")))

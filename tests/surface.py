@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import enum
-import importlib
 import inspect
 import typing
 from importlib.metadata import entry_points
@@ -13,18 +12,18 @@ from pydantic import BaseModel
 
 import kernel_agent
 from kernel_agent import agents, events, plugin
-from kernel_agent.cli import COMMANDS
+from kernel_agent.api.children import ChildSession
+from kernel_agent.cli import COMMANDS, load_command
 from kernel_agent.config import options
 from kernel_agent.config.settings import Settings
 from kernel_agent.export.clean import ExportResult
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import Fix, ReplayResult
+from kernel_agent.features.undo.hook import Left
+from kernel_agent.plugin_host.helpers import _signature
 from kernel_agent.runtime import current_run, frameworks, rerun
-from kernel_agent.runtime.namespace import rt
+from kernel_agent.runtime.rt.namespace import rt
 from kernel_agent.service.api.app import create_app
-from kernel_agent.session.children import ChildSession
-from kernel_agent.session.plugins.helpers import _signature
-from kernel_agent.session.undo import Left
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 INTERNAL = {"AgentConfig.over", "ModelConfig.sampling", "Sandbox.kernel"}
@@ -135,7 +134,7 @@ def flags(name, parser):
 
 def command_parser(name):
     parser = argparse.ArgumentParser(prog=name)
-    importlib.import_module(f"kernel_agent.cli.{name}").add_arguments(parser)
+    load_command(name).add_arguments(parser)
     return parser
 
 

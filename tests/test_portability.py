@@ -22,12 +22,12 @@ def test_posix_only_calls_stay_where_windows_does_not_meet_them():
     }
     assert found == {
         "runtime/system.py",
-        "runtime/inotify.py",
+        "runtime/effects/inotify.py",
         "kernels/launcher.py",
-        "plugins/mcp/tether.py",
-        "safety/sandbox.py",
-        "safety/landlock.py",
-        "safety/remount.py",
-        "agents/external/pseudo_terminal.py",
+        "plugins/mcp/supervisor.py",
+        "features/sandbox/engines.py",
+        "features/sandbox/landlock.py",
+        "features/sandbox/remount.py",
+        "agents/external/transports/pseudo_terminal.py",
         "agents/inside.py",
     }

@@ -14,13 +14,13 @@ from acp import Client, RequestError, schema
 
 from kernel_agent import __version__
 from kernel_agent.acp.thread import Thread
+from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.config import folders
 from kernel_agent.config.load import load
 from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
 from kernel_agent.events import Notice
+from kernel_agent.features import catalog
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session import catalog
-from kernel_agent.session.asynchronous import AsyncSession
 
 _INVALID, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
 _LONGEST_MESSAGE = 100_000_000

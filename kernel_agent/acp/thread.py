@@ -10,12 +10,12 @@ from acp import Client, RequestError, schema
 
 from kernel_agent.acp import content, questions, updates
 from kernel_agent.acp.prompts import read_prompt
+from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import Event, ExitReason, Question, ReplyFinished, TurnFinished
-from kernel_agent.session.asynchronous import AsyncSession
+from kernel_agent.features.commands.status import status
+from kernel_agent.features.permissions.modes import MODES
 from kernel_agent.session.commands import Command, Outcome, registry, split_line
-from kernel_agent.session.modes import MODES
-from kernel_agent.session.status import status
 
 log = logging.getLogger(__name__)
 

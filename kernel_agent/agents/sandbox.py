@@ -15,9 +15,9 @@ from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import ConfigError, KernelError
+from kernel_agent.features.sandbox import hook as sandboxing
 from kernel_agent.kernels import environments, open_kernel, transfer
 from kernel_agent.kernels.link import Launch
-from kernel_agent.session import sandboxing
 
 StrPath = str | os.PathLike[str]
 

@@ -13,6 +13,7 @@ from kernel_agent.agents.config import AgentConfig, checked
 from kernel_agent.agents.contract import Agent, AgentResult, Messages
 from kernel_agent.agents.conversation import Conversation, as_cells, write_message
 from kernel_agent.agents.sandbox import Sandbox
+from kernel_agent.api.features import FEATURES
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import Loaded
 from kernel_agent.config.models import LOCAL_PROVIDER
@@ -27,11 +28,10 @@ from kernel_agent.models.base import Model
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.files import free_name
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session.features import FEATURES
+from kernel_agent.plugin_host.hook import GROUP
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.models import Models
-from kernel_agent.session.plugins.hook import GROUP
 from kernel_agent.session.state import SessionState
 
 

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from kernel_agent import __version__
 from kernel_agent.cli.printing import Parser, warn
@@ -34,6 +35,19 @@ COMMANDS = {
     "doctor": "Check the model, the kernel and the sandbox.",
     "completion": "Print a script that makes a shell complete these commands.",
 }
+_FOLDERS = {
+    "turns": ("terminal", "ask", "restore", "init", "review", "explain", "acp"),
+    "notebooks": ("sessions", "fork", "undo", "replay", "export"),
+    "service": ("serve", "run", "worker", "daemon"),
+    "agents": ("eval", "agents"),
+    "setup": ("config", "trust", "doctor", "completion"),
+}
+
+
+def load_command(name: str) -> ModuleType:
+    """Import the module of a command, which has the command's name."""
+    folder = next(folder for folder, names in _FOLDERS.items() if name in names)
+    return importlib.import_module(f"{__name__}.{folder}.{name}")
 
 
 def _overview() -> argparse.ArgumentParser:
@@ -67,7 +81,7 @@ def _dispatch(argv: Sequence[str]) -> int:
             parser.parse_args(rest)  # It exits, before the slow imports.
     gc.disable()  # Imports make many objects, and next to no garbage.
     try:
-        command = importlib.import_module(f"{__name__}.{name}")
+        command = load_command(name)
     finally:
         gc.freeze()
         gc.set_threshold(10_000)

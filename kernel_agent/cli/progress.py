@@ -7,11 +7,11 @@ import sys
 from contextlib import ExitStack, suppress
 
 from kernel_agent import events
+from kernel_agent.api.blocking import in_thread
 from kernel_agent.cli.printing import harmless, short_path
 from kernel_agent.context.views import outputs_text
 from kernel_agent.events import CellStatus, ExitReason
 from kernel_agent.runtime.system import terminal_kept
-from kernel_agent.session.blocking import in_thread
 
 _OUTPUT_LINES = 20
 _STOPS = {

@@ -4,11 +4,12 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from kernel_agent.analysis import syntax
 from kernel_agent.events import CellStatus
-from kernel_agent.export import record, syntax
-from kernel_agent.export.beginning import is_as_noted
+from kernel_agent.export import record
 from kernel_agent.export.dataflow import LISTS_FILES, Dataflow
-from kernel_agent.export.stage import Stage
+from kernel_agent.export.initial_files import is_as_noted
+from kernel_agent.export.runner import Stage
 from kernel_agent.notebook.cells import Cell, Role
 
 _ALWAYS_RANDOM = r"SystemRandom|secrets\.(choice|randb\w+)|urandom"

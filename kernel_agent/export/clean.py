@@ -12,7 +12,7 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.export import causes, composing, record, replay, saving
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.proof import Attempt, Proof
-from kernel_agent.export.stage import Bench
+from kernel_agent.export.runner import Bench
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 

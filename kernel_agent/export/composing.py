@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from kernel_agent.export import numbers, parameters, record, selection, syntax
+from kernel_agent.analysis import syntax
+from kernel_agent.export import parameters, record, selection
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import Record
 from kernel_agent.export.selection import Turn
+from kernel_agent.export.sources import linking
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import FAILS_TAG, KEY, Cell, Role
 
@@ -139,14 +141,14 @@ def _conclusion(answer: Cell, label: str, recorded: Record, by_id: Mapping[str, 
     """Its figures link to cells that stay. A re-run proves nothing about one that none printed."""
     before = recorded.notebook.cells[: recorded.notebook.place(answer)]
     staying = [cell for cell in before if cell.id in by_id or cell.role is Role.USER]
-    sources = numbers.Printed().sources(answer.text, staying)
+    sources = linking.Printed().sources(answer.text, staying)
     return _answer(answer.id, label, answer.text, sources, by_id.values())
 
 
 def _answer(
-    cell_id: str, label: str, text: str, sources: list[numbers.Source], cells: Iterable[Cell]
+    cell_id: str, label: str, text: str, sources: list[linking.Source], cells: Iterable[Cell]
 ) -> Cell:
-    footer = numbers.footer(sources, cells)
+    footer = linking.footer(sources, cells)
     cell = markdown(cell_id, label + text + footer)
     shifted = [
         {**source, "start": source["start"] + len(label), "end": source["end"] + len(label)}
@@ -162,8 +164,8 @@ def outdated(cell: Cell) -> Cell:
     is_answer = _CONCLUSION.match(cell.source) or "sources" in cell.meta
     if cell.kind != "markdown" or not is_answer or _EARLIER in cell.source:
         return cell
-    unsourced = [source for source in numbers.recorded(cell) if source["cell_id"] is None]
-    footer = numbers.footer(unsourced, ())
+    unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
+    footer = linking.footer(unsourced, ())
     cell.data["source"] = f"{cell.body}\n\n{_EARLIER}{footer}"
     cell.note(sources=unsourced or None, footer=footer or None)
     return cell

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import TypeGuard
 
+from kernel_agent.analysis import syntax
+from kernel_agent.analysis.names import SETTINGS, Flow, Names
+from kernel_agent.analysis.statements import read_code
 from kernel_agent.context.views import plain
-from kernel_agent.export import outside, record, syntax
-from kernel_agent.export.names import SETTINGS, Flow, Names
+from kernel_agent.export import external_effects, record
 from kernel_agent.export.record import Record, effects
-from kernel_agent.export.statements import read_code
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
@@ -103,7 +104,7 @@ class Dataflow:
         through = {name for handle in flow.changes for name in self._handles.get(handle, ())}
         for name in flow.binds:
             self._handles[name] = written if self._names.value(name).used_up else set()
-        is_partial = _EXTENDS.search(source) or outside.uses_rows(source) or not known
+        is_partial = _EXTENDS.search(source) or external_effects.uses_rows(source) or not known
         replaced = set() if is_partial or record.has_failed(cell) else written - read - through
         replaced -= set(effects(cell, "files_deleted"))
         self._files |= written
@@ -118,11 +119,11 @@ class Dataflow:
     def _add_world(self, cell: Cell, flow: Flow) -> None:
         servers = {f"~world {address}" for address in effects(cell, "connections")}
         flow.reads |= servers
-        if outside.may_send(cell.source):
+        if external_effects.may_send(cell.source):
             flow.writes |= servers
-        if outside.writes_rows(cell.source):
+        if external_effects.writes_rows(cell.source):
             flow.writes.add("~world rows")
-        if outside.uses_rows(cell.source) or "~world rows" in flow.writes:
+        if external_effects.uses_rows(cell.source) or "~world rows" in flow.writes:
             flow.reads.add("~world rows")
 
 

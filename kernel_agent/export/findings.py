@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernel_agent.events import CellStatus
-from kernel_agent.export import contents, record
-from kernel_agent.export.beginning import is_as_noted
-from kernel_agent.export.compare import Comparison, Mismatch
+from kernel_agent.export import record
+from kernel_agent.export.comparison import files
+from kernel_agent.export.comparison.outputs import Comparison, Mismatch
+from kernel_agent.export.comparison.timings import Clocks
 from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.initial_files import is_as_noted
 from kernel_agent.export.parameters import has_tag
-from kernel_agent.export.stage import Ran, Stage
-from kernel_agent.export.timings import Clocks
+from kernel_agent.export.runner import Ran, Stage
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
-from kernel_agent.runtime.mirror import digest
+from kernel_agent.runtime.replay.scratch_copy import digest
 
 Kind = Literal["differs", "failed", "held", "unchecked"]
 _PRESENCE = {"kept": "was not deleted this time", "missing": "was not written this time"}
@@ -138,5 +139,5 @@ def _file(stage: Stage, name: str, writer: Cell | None, comparison: Comparison) 
     return (
         Mismatch("its hash")
         if stage.remote
-        else contents.mismatch(path, copy, comparison, stage.prefix)
+        else files.mismatch(path, copy, comparison, stage.prefix)
     )

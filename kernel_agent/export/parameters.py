@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from kernel_agent.analysis import syntax
 from kernel_agent.errors import ConfigError
-from kernel_agent.export import syntax
 from kernel_agent.notebook.cells import Cell
 
 TAG, INJECTED_TAG = "parameters", "injected-parameters"

@@ -5,11 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernel_agent.export import beginning, causes, composing, findings, outside, record, selection
+from kernel_agent.export import (
+    causes,
+    composing,
+    external_effects,
+    findings,
+    initial_files,
+    record,
+    selection,
+)
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import explained
-from kernel_agent.export.stage import Bench, Stage
+from kernel_agent.export.runner import Bench, Stage
 from kernel_agent.notebook.cells import Cell, Role
 
 _RUNS_WITH_SETS = 3
@@ -41,7 +49,7 @@ class Proof:
         self.runs = 0
         self._targets = selection.results(bench.record)
         self.needed = self._closed(wide=False)
-        self._beginning: beginning.Beginning | None = None
+        self._beginning: initial_files.Beginning | None = None
 
     def _closed(self, *, wide: bool) -> set[str]:
         targets = set(self._targets)
@@ -74,7 +82,7 @@ class Proof:
             if expected and not record.has_outputs(cell):
                 cell.data.update(outputs=expected.ran[cell.id].outputs, execution_count=0)
         if self._beginning is None:
-            self._beginning = await asyncio.to_thread(beginning.as_before, recorded)
+            self._beginning = await asyncio.to_thread(initial_files.as_before, recorded)
         self.runs += 1
         bench = bench if effects else replace(bench, allow_effects=False)
         async with Stage(bench, self._beginning, self._path.parent) as stage:
@@ -86,7 +94,9 @@ class Proof:
 
     def _wider(self) -> Iterator[set[str]]:
         cells = [cell for cell in self.flow.cells if record.is_runnable(cell)]
-        everything = {cell.id for cell in cells} - set(outside.held(cells, self._record.history))
+        everything = {cell.id for cell in cells} - set(
+            external_effects.held(cells, self._record.history)
+        )
         yield self._closed(wide=True) & everything
         yield everything
         # A person may have added cells to the notebook without ever running them.
@@ -145,10 +155,12 @@ class Proof:
     def left_out(self, attempt: Attempt) -> Iterator[str]:
         dropped = [cell for cell in self._record.code if cell.id not in attempt.ids]
         sent = (
-            c for c in dropped if record.effects(c, "connections") and outside.may_send(c.source)
+            c
+            for c in dropped
+            if record.effects(c, "connections") and external_effects.may_send(c.source)
         )
         found = {cell.id: "sends data to a server" for cell in sent}
-        for cell_id, what in (found | outside.held(dropped, self._record.history)).items():
+        for cell_id, what in (found | external_effects.held(dropped, self._record.history)).items():
             yield f"Left out {self._record.label(cell_id)}, which {what}."
 
 

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from kernel_agent.export import beginning, causes, composing, findings, record, saving
+from kernel_agent.export import causes, composing, findings, initial_files, record, saving
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.record import Record
-from kernel_agent.export.stage import Bench, Stage
+from kernel_agent.export.runner import Bench, Stage
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
@@ -118,15 +118,15 @@ class Destination:
     def is_in_place(self, recorded: Record) -> bool:
         return self.files is not None and self.files.resolve() == recorded.workspace
 
-    def beginning(self, recorded: Record) -> beginning.Beginning:
-        return beginning.as_now(recorded, in_place=self.is_in_place(recorded))
+    def beginning(self, recorded: Record) -> initial_files.Beginning:
+        return initial_files.as_now(recorded, in_place=self.is_in_place(recorded))
 
 
 async def run(bench: Bench, destination: Destination, *, compare: bool) -> ReplayResult:
     recorded = bench.record
     cells, flow = recorded.code, Dataflow(recorded)
     if compare:
-        start = await asyncio.to_thread(beginning.as_before, recorded)
+        start = await asyncio.to_thread(initial_files.as_before, recorded)
     else:
         start = await asyncio.to_thread(destination.beginning, recorded)
     async with Stage(bench, start) as stage:

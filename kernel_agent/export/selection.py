@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from kernel_agent.events import CellStatus
 from kernel_agent.export import parameters, record
 from kernel_agent.export.dataflow import saves_files
-from kernel_agent.export.numbers import Printed
 from kernel_agent.export.record import Record
+from kernel_agent.export.sources.linking import Printed
 from kernel_agent.notebook.cells import Cell, Role
 
 _CHARTS = ("image/", "application/vnd.plotly", "application/vnd.vega", "application/vnd.bokeh")

@@ -22,15 +22,15 @@ class Watcher(StrEnum):
     It is the key of the module's options in a request, and of its findings in the report.
     """
 
-    RT = "namespace"
+    RT = "rt.namespace"
     CLIPPING = "clipping"
     BRIDGE = "bridge"
     UNATTENDED = "unattended"
-    GUARD = "guard"
-    OWNERSHIP = "ownership"
-    EFFECTS = "effects"
-    PROVENANCE = "provenance"
-    REPLAY = "rehearsal"
+    GUARD = "policy.guard"
+    OWNERSHIP = "variables.ownership"
+    EFFECTS = "effects.observer"
+    PROVENANCE = "replay.provenance"
+    REPLAY = "replay.setup"
 
 
 def basic_watchers(clipping: dict[str, int]) -> dict[Watcher, Any]:
@@ -82,17 +82,17 @@ def cells_run() -> dict[str, str]:
 # What the kernel holds
 
 
-@_in_kernel("surroundings.describe")
+@_in_kernel("kernel_info.describe")
 def describe_kernel() -> dict[str, Any]:
     """The kernel's Python, packages, folder, files and variables."""
 
 
-@_in_kernel("surroundings.place")
+@_in_kernel("kernel_info.place")
 def place_kernel(*, workspace: str | None = None, move_to: str | None = None) -> dict[str, Any]:
     """Report the kernel's folder, after moving to `move_to` if that is given."""
 
 
-@_in_kernel("surroundings.variables")
+@_in_kernel("kernel_info.variables")
 def list_variables(*, limit: int) -> list[dict[str, str]]:
     """The newest of the user's names, each with its type and its shape or length."""
 
@@ -102,7 +102,7 @@ def inputs_since(*, count: int) -> list[dict[str, Any]]:
     """The cells that any client ran after that execution count, in order."""
 
 
-@_in_kernel("values.export")
+@_in_kernel("rt.values.export")
 def export_value(*, name: str) -> list[Any]:
     """One variable, in a list that is empty if there is none of that name."""
 
@@ -138,14 +138,14 @@ def write_file_piece(*, path: str, offset: int, data: str, last: bool) -> None:
 # Permissions
 
 
-@_in_kernel("guard.assess")
+@_in_kernel("policy.guard.assess")
 def assess_acts(
     *, acts: Sequence[Sequence[str]], places: dict[str, Any], cwd: str
 ) -> list[list[Any]]:
     """The risks of these acts, judged against the kernel's own disk."""
 
 
-@_in_kernel("ownership.at_stake")
+@_in_kernel("variables.ownership.at_stake")
 def variables_at_stake(
     *, bound: list[str], mutated: list[str], imported: Mapping[str, Sequence[str]]
 ) -> list[str]:
@@ -155,12 +155,12 @@ def variables_at_stake(
 # Effects and undo
 
 
-@_in_kernel("effects.prepare")
+@_in_kernel("effects.observer.prepare")
 def prepare_effects(*, watch_files: bool) -> None:
     """Load the modules that observe a cell, so that the first cell need not wait for them."""
 
 
-@_in_kernel("journal.undo")
+@_in_kernel("variables.undo_log.undo")
 def undo_variables(*, turn: str, wrote_files: bool) -> dict[str, Any] | None:
     """Restore the variables from before a turn. Returns None if the kernel does not know it."""
 
@@ -168,41 +168,41 @@ def undo_variables(*, turn: str, wrote_files: bool) -> dict[str, Any] | None:
 # Checkpoints
 
 
-@_in_kernel("pickling.provide")
+@_in_kernel("checkpoint.pickling.provide")
 def provide_pickler(*, source: str) -> None:
     """Hand over the source of cloudpickle, which the kernel may not have."""
 
 
-@_in_kernel("checkpoint.save")
+@_in_kernel("checkpoint.groups.save")
 def save_checkpoint(
     *, touched: list[str] | None, max_value: int, max_all: int, seconds: float, quick: int
 ) -> dict[str, Any] | None:
     """Serialise the variables in groups. Returns None if they take more than `quick` bytes."""
 
 
-@_in_kernel("checkpoint.piece")
+@_in_kernel("checkpoint.groups.piece")
 def checkpoint_piece(*, digest: str, offset: int, size: int) -> str:
     """Part of a serialised group, as base64."""
 
 
-@_in_kernel("checkpoint.release")
+@_in_kernel("checkpoint.groups.release")
 def release_checkpoint(*, stored: list[str]) -> None:
     """Tell the kernel which groups the host has stored, so that it can free them."""
 
 
-@_in_kernel("checkpoint.prepare")
+@_in_kernel("checkpoint.groups.prepare")
 def prepare_restore(
     *, python: str, path: list[str], modules: dict[str, str], submodules: list[str]
 ) -> dict[str, str] | None:
     """Import a checkpoint's modules. Returns those that failed, or None in another Python."""
 
 
-@_in_kernel("checkpoint.receive")
+@_in_kernel("checkpoint.groups.receive")
 def receive_checkpoint_piece(*, offset: int, data: str) -> None:
     """Take part of a group that `restore_group` will load."""
 
 
-@_in_kernel("checkpoint.restore")
+@_in_kernel("checkpoint.groups.restore")
 def restore_group(*, group: dict[str, Any], last: str) -> dict[str, str]:
     """Load a group from the pieces received and `last`. Returns why each lost name was lost."""
 
@@ -210,46 +210,46 @@ def restore_group(*, group: dict[str, Any], last: str) -> dict[str, str]:
 # Replay
 
 
-@_in_kernel("provenance.interpreter")
+@_in_kernel("replay.provenance.interpreter")
 def interpreter() -> str:
     """The path of the kernel's Python."""
 
 
-@_in_kernel("rehearsal.build")
+@_in_kernel("replay.setup.build")
 def build_scratch_copy(
     *, budget: int, needed: list[str], absent: list[str], neighbours: bool
 ) -> list[str]:
     """Copy the working folder on the kernel's own disk. Returns the original and the copy's top."""
 
 
-@_in_kernel("rehearsal.enter")
+@_in_kernel("replay.setup.enter")
 def enter_scratch_copy(
     *, workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool
 ) -> None:
     """Work in the scratch copy from now on, with effects outside it blocked unless allowed."""
 
 
-@_in_kernel("rehearsal.go_home")
+@_in_kernel("replay.setup.go_home")
 def leave_scratch_copy() -> None:
     """Go back to the folder in which the kernel started."""
 
 
-@_in_kernel("rehearsal.mark")
+@_in_kernel("replay.setup.mark")
 def mark_scratch_copy() -> None:
     """Note the state of the scratch copy, for `scratch_changes` to compare with."""
 
 
-@_in_kernel("rehearsal.changes")
+@_in_kernel("replay.setup.changes")
 def scratch_changes() -> dict[str, str | None]:
     """The hash of each file that has changed in the scratch copy. None is for a deleted one."""
 
 
-@_in_kernel("rehearsal.digests")
+@_in_kernel("replay.setup.digests")
 def original_digests(*, names: list[str]) -> dict[str, str | None]:
     """The hashes of these files in the original folder."""
 
 
-@_in_kernel("rehearsal.number_next")
+@_in_kernel("replay.setup.number_next")
 def set_execution_count(*, count: int) -> None:
     """Number the next cell as it was numbered in the session."""
 
@@ -257,26 +257,26 @@ def set_execution_count(*, count: int) -> None:
 # Runs of the service
 
 
-@_in_kernel("run_folder.enter")
+@_in_kernel("service.run_folder.enter")
 def enter_run_folder(*, folder: str) -> str:
     """Work in this folder, under the one that the kernel started in. Returns its real path."""
 
 
-@_in_kernel("run_folder.listing")
+@_in_kernel("service.run_folder.listing")
 def list_run_folder(*, root: str) -> list[str]:
     """The files in a run's folder."""
 
 
-@_in_kernel("run_folder.sizes")
+@_in_kernel("service.run_folder.sizes")
 def file_sizes(*, root: str, paths: list[str]) -> list[int | None]:
     """The size of each of these files in a run's folder, or None if it is not a file there."""
 
 
-@_in_kernel("run_folder.remove")
+@_in_kernel("service.run_folder.remove")
 def remove_run_folder(*, root: str) -> None:
     """Delete a run's folder."""
 
 
-@_in_kernel("frameworks.expose")
+@_in_kernel("service.frameworks.expose")
 def expose_runtime() -> None:
     """Make `kernel_agent.runtime` importable in the kernel, whether or not it is installed."""

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from kernel_agent.context import views
+from kernel_agent.features.notices.updates import describe_variable
+from kernel_agent.features.nudges import Check, Supervision
 from kernel_agent.kernels import calls
 from kernel_agent.lab.bodies import Editor, EditorCell
 from kernel_agent.messages import Reply
 from kernel_agent.session.hooks import Hook
-from kernel_agent.session.news import describe_variable
 from kernel_agent.session.state import SessionState
-from kernel_agent.session.supervision import Check, Supervision
 
 _SOURCE_ROOM = 8_000
 _CELL_ROOM = 1_500

@@ -8,20 +8,20 @@ from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from kernel_agent import events
+from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.hub import LiveSession, Record
 from kernel_agent.errors import ConfigError
+from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.lab import choices
 from kernel_agent.lab.bodies import Editor, Prompt
 from kernel_agent.lab.briefing import Briefing
 from kernel_agent.lab.fixes import Fixes
 from kernel_agent.lab.link import BorrowedLink
-from kernel_agent.lab.mirror import Mirror
 from kernel_agent.lab.root import Root
 from kernel_agent.lab.timeline import Timeline
+from kernel_agent.lab.user_cells import Mirror
 from kernel_agent.notebook.cells import Role
-from kernel_agent.session.asynchronous import AsyncSession
 from kernel_agent.session.commands import Outcome, registry, run_command, split_line
-from kernel_agent.session.compaction import Compaction
-from kernel_agent.session.hub import LiveSession, Record
 
 T = TypeVar("T")
 _OUTPUT_PAUSE = 0.1

@@ -5,9 +5,12 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.hub import Hub
 from kernel_agent.config.load import load
 from kernel_agent.config.settings import KernelSettings, SessionSettings
 from kernel_agent.errors import ConfigError, KernelError
+from kernel_agent.features import catalog
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.lab import choices
@@ -16,9 +19,6 @@ from kernel_agent.lab.chat import Chat
 from kernel_agent.lab.link import BorrowedLink, OwnLink, uses_gateway
 from kernel_agent.lab.root import Root
 from kernel_agent.notebook.cells import new_id
-from kernel_agent.session import catalog
-from kernel_agent.session.asynchronous import AsyncSession
-from kernel_agent.session.hub import Hub
 
 _LISTED = 100
 _PEEK_SECONDS = 3

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, get_args
 
+from kernel_agent.api.opening import open_state
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import load, user_config
 from kernel_agent.config.models import LOCAL_PROVIDER
@@ -13,7 +14,6 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
 from kernel_agent.lab.bodies import Choice, ModelSetup
 from kernel_agent.session.commands import registry
-from kernel_agent.session.opening import open_state
 
 _LEVEL = "level:"
 _OTHER = "other"

@@ -14,12 +14,12 @@ from IPython.core.error import StdinNotImplementedError, UsageError
 from IPython.core.magic_arguments import MagicArgumentParser
 
 from kernel_agent import events
+from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.lab.inline import InlineLink, Job
-from kernel_agent.lab.mirror import Mirror
 from kernel_agent.lab.showing import Display
-from kernel_agent.session.asynchronous import AsyncSession
+from kernel_agent.lab.user_cells import Mirror
 
 _APPROVALS = {"y": "allow", "yes": "allow", "a": "always", "always": "always"}
 _SHOWN_CELLS = 10

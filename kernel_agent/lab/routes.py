@@ -11,11 +11,11 @@ from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from pydantic import BaseModel, ValidationError
 from tornado import web
 
+from kernel_agent.api.hub import BusyError
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.lab import bodies, choices
 from kernel_agent.lab.chat import Chat
 from kernel_agent.lab.chats import Chats
-from kernel_agent.session.hub import BusyError
 
 Body = TypeVar("Body", bound=BaseModel)
 READING = (("read", "kernel_agent"), ("read", "contents"))

@@ -12,7 +12,8 @@ from typing import Any
 
 def rerun(replies: list[dict[str, Any]] | None = None) -> Any:
     """Return `rt` for a kernel with no host: what needs a host gets the recorded replies."""
-    from . import bridge, namespace
+    from . import bridge
+    from .rt import namespace
 
     bridge.play_back(replies or [])
     namespace.make_importable()

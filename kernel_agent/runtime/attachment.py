@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from . import cell, namespace
+from . import cell
+from .rt import namespace
 
 
 def attach(owned: bool, index_url: str | None, folder: str | None) -> str:

@@ -14,7 +14,7 @@ def before(cell: Cell, options: Any) -> None:
 
     def system(command: str) -> None:
         # IPython's own `!command` gets a pseudo terminal, where a password prompt waits for ever.
-        from .processes import stream_command
+        from .rt.processes import stream_command
 
         code = stream_command(shell.var_expand(command, depth=1))
         shell.user_ns["_exit_code"] = code

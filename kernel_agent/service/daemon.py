@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.opening import inherited, open_state
 from kernel_agent.config import folders, trust
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import Event, Notice
+from kernel_agent.plugin_host.hook import Plugins
+from kernel_agent.plugin_host.lease import Holder, Lease
 from kernel_agent.service.shutdown import Shutdown
-from kernel_agent.session.asynchronous import AsyncSession
-from kernel_agent.session.opening import inherited, open_state
-from kernel_agent.session.plugins.hook import Plugins
-from kernel_agent.session.plugins.lease import Holder, Lease
 from kernel_agent.session.state import SessionState
 
 Say = Callable[[str], None]

@@ -1,1 +1,1 @@
-"""Sessions: the turn loop, and the features that join it at its seams."""
+"""The turn loop, the state that it works on, and the hooks by which features join it."""

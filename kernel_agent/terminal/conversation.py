@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from kernel_agent import __version__, events
+from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.opening import inherited
 from kernel_agent.config import logs
 from kernel_agent.config.language import Text
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import ExitReason, Question
-from kernel_agent.session.asynchronous import AsyncSession
 from kernel_agent.session.commands import Choice, Outcome, registry, run_command, split_line
-from kernel_agent.session.opening import inherited
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages, notify
 from kernel_agent.terminal.lab import Lab
 from kernel_agent.terminal.own_commands import OwnCommands
-from kernel_agent.terminal.paper import Paper
+from kernel_agent.terminal.rendering.renderer import Paper
+from kernel_agent.terminal.rendering.transcript import THINKING, Transcript
 from kernel_agent.terminal.screen import APPROVALS, Ask, Screen
-from kernel_agent.terminal.transcript import THINKING, Transcript
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from kernel_agent.api.blocking import in_thread
 from kernel_agent.errors import KernelAgentError, MissingExtraError
-from kernel_agent.session.blocking import in_thread
 from kernel_agent.session.state import SessionState
 
 _START_SECONDS = 120

@@ -6,12 +6,12 @@ import signal
 import sys
 from contextlib import nullcontext
 
+from kernel_agent.api.blocking import in_thread
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.runtime.system import terminal_kept
-from kernel_agent.session.blocking import in_thread
 from kernel_agent.terminal.conversation import Conversation
-from kernel_agent.terminal.results import INDENT
+from kernel_agent.terminal.rendering.results import INDENT
 from kernel_agent.terminal.screen import APPROVAL_WORDS, Ask
 
 

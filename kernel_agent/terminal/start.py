@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.context.images import attach
 from kernel_agent.errors import ConfigError
-from kernel_agent.session.asynchronous import AsyncSession
 from kernel_agent.terminal.screen import Screen
 
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
@@ -26,9 +26,9 @@ def start(session: AsyncSession, images: Sequence[str] = ()) -> int:
 
 async def _run(session: AsyncSession, images: list[Path]) -> int:
     async with session:  # The kernel boots while the libraries below are imported.
-        from kernel_agent.terminal import pictures
         from kernel_agent.terminal.conversation import Conversation
-        from kernel_agent.terminal.paper import Paper
+        from kernel_agent.terminal.rendering import pictures
+        from kernel_agent.terminal.rendering.renderer import Paper
 
         is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
         is_full = sys.stdin.isatty() and sys.stdout.isatty() and not is_dumb
@@ -63,7 +63,7 @@ async def _run(session: AsyncSession, images: list[Path]) -> int:
 
 def _screen(is_full: bool) -> Screen:
     if is_full:
-        from kernel_agent.terminal.editor import Editor
+        from kernel_agent.terminal.editing.editor import Editor
 
         return Editor()
     from kernel_agent.terminal.lines import Lines

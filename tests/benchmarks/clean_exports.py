@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import chdir
 from pathlib import Path
 
-from kernel_agent.session.reproduce import export_notebook
+from kernel_agent.api.reproduce import export_notebook
 from tests.export import generated
 from tests.export.hidden_state import CASES, Case
 from tests.export.sessions import DEAD, code_cells, printed, record, run_without_us, write_files

@@ -6,9 +6,9 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+from kernel_agent.api.reproduce import replay
 from kernel_agent.errors import ConfigError
 from kernel_agent.export.parameters import Typed
-from kernel_agent.session.reproduce import replay
 from tests.export.sessions import code_cells, printed, record, write_files
 from tests.gateways import TOKEN, Gateway
 from tests.scripted import run, say

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 from kernel_agent import Session
-from kernel_agent.session.reproduce import export_notebook, replay
+from kernel_agent.api.reproduce import export_notebook, replay
 from tests.export.sessions import code_cells, printed, record, write_files
 from tests.gateways import bare_environment, kernelspec
 from tests.scripted import run, say

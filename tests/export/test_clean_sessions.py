@@ -2,16 +2,9 @@
 
 import pytest
 
-from kernel_agent.session.reproduce import export_notebook
+from kernel_agent.api.reproduce import export_notebook
 from tests.export.hidden_state import CASES
-from tests.export.sessions import (
-    DEAD,
-    code_cells,
-    printed,
-    record,
-    run_without_us,
-    write_files,
-)
+from tests.export.sessions import DEAD, code_cells, printed, record, run_without_us, write_files
 
 
 def contents(folder):

@@ -8,10 +8,10 @@ from contextlib import redirect_stdout, suppress
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from kernel_agent.api.reproduce import export_notebook
 from kernel_agent.export.dataflow import behind
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session.reproduce import export_notebook
 from tests.export import generated
 from tests.export.sessions import DEAD, code_cells, printed, record, run_without_us
 

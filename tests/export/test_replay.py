@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 from kernel_agent import Session
-from kernel_agent.session.reproduce import export_notebook, replay
+from kernel_agent.api.reproduce import export_notebook, replay
 from tests.export.sessions import code_cells, record, write_files
 from tests.scripted import run, say
 from tests.support import cli, read_valid

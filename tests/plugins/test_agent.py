@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_agent import Session, replay
-from kernel_agent.runtime import values
+from kernel_agent.runtime.rt import values
 from tests.gateways import TOKEN, Gateway
 from tests.scripted import run, say
 from tests.support import cells, read_valid, rerun, wait_for

@@ -62,7 +62,7 @@ def backdate(home, name, seconds):
 def test_it_runs_prompts_replays_and_actions_and_follows_the_rule_for_missed_runs(
     work, model, home, daemon, tmp_path, monkeypatch, configure
 ):
-    from kernel_agent.session.plugins import hook
+    from kernel_agent.plugin_host import hook
 
     (info := tmp_path / "site" / "notes-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: notes\nVersion: 1\n")

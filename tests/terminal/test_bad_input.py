@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_agent.terminal import markdown, messages
-from kernel_agent.terminal.blocks import Blocks
-from kernel_agent.terminal.paper import Paper
+from kernel_agent.terminal import messages
+from kernel_agent.terminal.rendering import markdown
+from kernel_agent.terminal.rendering.blocks import Blocks
+from kernel_agent.terminal.rendering.renderer import Paper
 from tests.scripted import run, say, stall
 from tests.support import cli
 from tests.terminal.driver import CTRL_C, ENTER

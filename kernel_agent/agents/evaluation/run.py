@@ -20,8 +20,8 @@ from kernel_agent.config import folders
 from kernel_agent.config.load import Loaded
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import ConfigError, KernelAgentError, KernelError, ModelError
+from kernel_agent.features.titles import slug
 from kernel_agent.notebook.files import free_name
-from kernel_agent.session.titles import slug
 
 log = logging.getLogger(__name__)
 

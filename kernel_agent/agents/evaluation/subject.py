@@ -8,7 +8,7 @@ from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
-from kernel_agent.session.sandboxing import _choose
+from kernel_agent.features.sandbox.hook import _choose
 
 
 def describe(agent: Agent | None, settings: Settings) -> dict[str, Any]:

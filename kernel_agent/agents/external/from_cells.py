@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from kernel_agent.agents.external import shelf
+from kernel_agent.agents.external.adapters import adapter_store
 from kernel_agent.agents.external.report import AgentEvent
 from kernel_agent.agents.external.run import Place, Run
+from kernel_agent.api.children import FOLDER
+from kernel_agent.api.opening import inherited
 from kernel_agent.config.load import load
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import ExitReason, Question
+from kernel_agent.features.titles import slug
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import new_id
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.plugin import Host
-from kernel_agent.session.children import FOLDER
-from kernel_agent.session.opening import inherited
-from kernel_agent.session.titles import slug
 
 
 def _settings(host: Host) -> Settings:
@@ -32,9 +32,9 @@ def _settings(host: Host) -> Settings:
 
 def listing(host: Host) -> dict[str, Any]:
     accounts, listed = _settings(host).agents.accounts, dict[str, Any]()
-    for name in shelf.names():
+    for name in adapter_store.names():
         try:
-            can = {key: each.support for key, each in shelf.load(name).capabilities()}
+            can = {key: each.support for key, each in adapter_store.load(name).capabilities()}
         except ConfigError as error:
             listed[name] = {"error": str(error)}
         else:

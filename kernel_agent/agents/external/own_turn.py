@@ -2,10 +2,10 @@
 
 from kernel_agent import events
 from kernel_agent.agents.external.report import Label, Report
+from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.errors import ContextOverflowError, ModelError
 from kernel_agent.events import CellStatus, ExitReason
 from kernel_agent.messages import TOOL_NAME
-from kernel_agent.session.asynchronous import AsyncSession
 
 
 async def run(session: AsyncSession, prompt: str, report: Report) -> ExitReason:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_agent.agents.external import handoff
-from kernel_agent.agents.external.accounts import Account, line_up
-from kernel_agent.agents.external.adapter import Mode
+from kernel_agent.agents.external.adapters.accounts import Account, line_up
+from kernel_agent.agents.external.adapters.adapter import Mode
 from kernel_agent.agents.external.launch import (
     TRANSPORTS,
     Ask,
@@ -29,7 +29,7 @@ from kernel_agent.notebook.cells import Cell, clean, new_id
 from kernel_agent.notebook.store import Notebook
 
 if TYPE_CHECKING:
-    from kernel_agent.session.asynchronous import AsyncSession
+    from kernel_agent.api.asynchronous import AsyncSession
 
 _MODULES = {"structured": "structured", "acp": "acp_client", "pty": "pseudo_terminal"}
 
@@ -218,7 +218,7 @@ class Run:
     async def _launch(
         self, account: Account, transport: str, report: Report, session: str | None, known: int
     ) -> None:
-        place, name = self._place, f"{__package__}.{_MODULES[transport]}"
+        place, name = self._place, f"{__package__}.transports.{_MODULES[transport]}"
         module = await asyncio.to_thread(importlib.import_module, name)
         report.names_session(session)
         unseen = place.notebook.cells[known:]

@@ -16,8 +16,8 @@ from pygments.util import ClassNotFound
 
 from kernel_agent.context import views
 from kernel_agent.events import Output
-from kernel_agent.export import numbers
 from kernel_agent.export.formats import content
+from kernel_agent.export.sources import linking
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import settle
 from kernel_agent.notebook.store import Notebook
@@ -104,7 +104,7 @@ class _Page:
         return content.static_markup(bundle, self._notebook, cell) or plain
 
     def _prose(self, cell: Cell) -> str:
-        sources, text = numbers.recorded(cell), cell.text.translate(_NO_MARKS)
+        sources, text = linking.recorded(cell), cell.text.translate(_NO_MARKS)
         for n, source in reversed(list(enumerate(sources))):
             start, end = source["start"], source["end"]
             text = f"{text[:start]}\ue000{n}\ue001{text[start:end]}\ue002{text[end:]}"
@@ -118,7 +118,7 @@ class _Page:
             markup += f'<p class="unsourced">⚠ Printed by no cell: {escape(", ".join(missing))}</p>'
         return markup
 
-    def _figure(self, match: re.Match[str], sources: list[numbers.Source]) -> str:
+    def _figure(self, match: re.Match[str], sources: list[linking.Source]) -> str:
         if int(match[1]) >= len(sources):  # Marks of the cell's own, written as entities.
             return match[2]
         cell_id = sources[int(match[1])]["cell_id"]

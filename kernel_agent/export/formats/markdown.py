@@ -14,8 +14,8 @@ from nbconvert import MarkdownExporter
 
 from kernel_agent.context import views
 from kernel_agent.events import Output
-from kernel_agent.export import numbers
 from kernel_agent.export.formats import content
+from kernel_agent.export.sources import linking
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 
@@ -27,7 +27,7 @@ _INLINE = re.compile(r"(?<=\]\()data:(image/[\w+]+);base64,([A-Za-z0-9+/=]+)")
 def render(notebook: Notebook) -> str:
     cells = content.shown(notebook)
     ids = {cell.id for cell in cells}
-    cited = {s["cell_id"] for cell in cells for s in numbers.recorded(cell) if s["cell_id"] in ids}
+    cited = {s["cell_id"] for cell in cells for s in linking.recorded(cell) if s["cell_id"] in ids}
     parts = []
     for cell in cells:
         if cell.id in cited:
@@ -64,7 +64,7 @@ def with_files(notebook: Notebook, folder: str) -> tuple[str, dict[str, bytes]]:
 
 
 def _prose(notebook: Notebook, cell: Cell, cited: set[str]) -> str:
-    sources, text = numbers.recorded(cell), cell.text
+    sources, text = linking.recorded(cell), cell.text
     for source in reversed(sources):
         if source["cell_id"] in cited:
             link = f"[{source['text']}](#cell-{source['cell_id']})"

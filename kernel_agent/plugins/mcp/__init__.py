@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from kernel_agent.plugin import Outcome, Plugin, Section, Text, command, helper
 
 if TYPE_CHECKING:
-    from kernel_agent.plugins.mcp.roster import Roster
+    from kernel_agent.plugins.mcp.registry import Roster
 
 
 class Mcp(Plugin):
@@ -27,7 +27,7 @@ class Mcp(Plugin):
 
     @cached_property
     def _roster(self) -> "Roster":
-        from kernel_agent.plugins.mcp.roster import Roster
+        from kernel_agent.plugins.mcp.registry import Roster
 
         return Roster(self.host)
 

@@ -34,8 +34,8 @@ class Program:
         entry, host = self._entry, self._host
         command = [os.path.expanduser(entry.command), *entry.args]
         if sys.platform != "win32":  # There the SDK's job object does the same.
-            tether = str(Path(__file__).with_name("tether.py"))
-            command = [sys.executable, "-I", "-S", tether, str(os.getpid()), *command]
+            supervisor = str(Path(__file__).with_name("supervisor.py"))
+            command = [sys.executable, "-I", "-S", supervisor, str(os.getpid()), *command]
         environment = {**host.environment(), **entry.env}
         parameters = StdioServerParameters(
             command=command[0], args=command[1:], env=environment, cwd=host.project

@@ -4,7 +4,7 @@ import shlex
 
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.plugin import Choice, Outcome, Text
-from kernel_agent.plugins.mcp.roster import Roster
+from kernel_agent.plugins.mcp.registry import Roster
 
 
 async def run(roster: Roster, line: str) -> Outcome:

@@ -18,8 +18,8 @@ from kernel_agent.service.worker.answering import Outcome
 from kernel_agent.service.worker.calls import RunCalls
 from kernel_agent.service.worker.questions import Questions
 from kernel_agent.service.worker.recorder import Recorder, insist, storable
-from kernel_agent.service.worker.station import Site, Station
-from kernel_agent.service.worker.stations import Stations
+from kernel_agent.service.worker.run_session import Site, Station
+from kernel_agent.service.worker.session_pool import Stations
 from kernel_agent.service.worker.sub_agents import SubAgents
 
 log = logging.getLogger(__name__)

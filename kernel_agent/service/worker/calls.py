@@ -5,11 +5,11 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.service.store import chats
 from kernel_agent.service.store.base import Row, Store
 from kernel_agent.service.worker.recorder import Recorder
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
-from kernel_agent.session.plugins.lane import run_on
 from kernel_agent.session.state import SessionState
 
 _LONGEST_LINE = 20_000

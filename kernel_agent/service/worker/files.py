@@ -12,7 +12,7 @@ from kernel_agent.kernels.calls import Watcher
 from kernel_agent.service.store import artifacts
 from kernel_agent.service.store.artifacts import File
 from kernel_agent.service.store.base import Row, Store
-from kernel_agent.service.worker.station import NOTEBOOK_PREFIX, Station
+from kernel_agent.service.worker.run_session import NOTEBOOK_PREFIX, Station
 from kernel_agent.session.hooks import CellRun
 
 _PIECE = 2_000_000

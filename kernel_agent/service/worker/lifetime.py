@@ -19,8 +19,8 @@ from kernel_agent.service.worker.attempt import Attempt
 from kernel_agent.service.worker.confinement import settings_for_runs
 from kernel_agent.service.worker.gateway_kernels import Orphans
 from kernel_agent.service.worker.recorder import insist
-from kernel_agent.service.worker.station import Site
-from kernel_agent.service.worker.stations import Stations
+from kernel_agent.service.worker.run_session import Site
+from kernel_agent.service.worker.session_pool import Stations
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from kernel_agent.service.store.artifacts import File
 from kernel_agent.service.store.base import Store, Transaction
 from kernel_agent.service.store.runs import Record
 from kernel_agent.service.worker.files import Files
-from kernel_agent.service.worker.station import Station
+from kernel_agent.service.worker.run_session import Station
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.service.errors import FencedError
 from kernel_agent.service.worker.recorder import Recorder, store_as_running
 from kernel_agent.session.hooks import CellRun, Hook
-from kernel_agent.session.plugins.lane import run_on
 from kernel_agent.session.state import SessionState
 
 _LAST_SAVE_SECONDS = 10

@@ -1,0 +1,1 @@
+"""How to start each agent program, learnt from its help and kept for the user."""

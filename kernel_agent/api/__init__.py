@@ -1,0 +1,1 @@
+"""What programs and faces call: sessions, sub-agents, replay and export."""

@@ -1,0 +1,149 @@
+"""`Session`: `AsyncSession` on a thread of its own, so it also works inside a running loop."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+
+from kernel_agent.api.asynchronous import AsyncSession, Images
+from kernel_agent.api.opening import StrPath
+from kernel_agent.config.options import Options
+from kernel_agent.errors import KernelAgentError
+from kernel_agent.events import CellResult, Emit, Event, Question, TurnResult
+from kernel_agent.messages import Usage
+from kernel_agent.session.commands import Outcome
+from kernel_agent.session.state import Responder
+
+if TYPE_CHECKING:
+    from kernel_agent.features.undo.hook import Undoable, UndoResult
+
+T = TypeVar("T")
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Unlike `asyncio.to_thread`, this never holds up our exit with a prompt left unanswered."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class Session:
+    """See `AsyncSession`. Ctrl-C interrupts the work in hand, and is then raised as usual."""
+
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        *,
+        cwd: StrPath | None = None,
+        config: StrPath | None = None,
+        on_question: Responder | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        async def respond(question: Question) -> str | None:
+            assert on_question is not None
+            answer = await in_thread(lambda: on_question(question))
+            return await answer if inspect.isawaitable(answer) else answer
+
+        self._session = AsyncSession(
+            path, cwd=cwd, config=config, on_question=respond if on_question else None, **options
+        )
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._session.__aenter__)
+        except BaseException:
+            self.close()
+            raise
+
+    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def call() -> T:
+            return await work()
+
+        if self._loop.is_closed():
+            raise KernelAgentError("This session is closed. Open another on the same notebook.")
+        future = asyncio.run_coroutine_threadsafe(call(), self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self.interrupt()
+            with suppress(Exception):
+                future.result()
+            raise
+
+    @property
+    def path(self) -> Path:
+        return self._session.path
+
+    @property
+    def usage(self) -> Usage:
+        return self._session.usage
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            try:
+                self._wait(self._session.close)
+                self._wait(self._loop.shutdown_asyncgens)
+            finally:
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
+
+    def ask(self, prompt: str, *, images: Images = ()) -> TurnResult:
+        return self._wait(lambda: self._session.ask(prompt, images=images))
+
+    def stream(self, prompt: str, *, images: Images = ()) -> Iterator[Event]:
+        events = self._session.stream(prompt, images=images)
+        try:
+            while (event := self._wait(lambda: anext(events, None))) is not None:
+                yield event
+        finally:
+            if not self._loop.is_closed():
+                self._wait(events.aclose)
+
+    def subscribe(self, listener: Emit) -> Callable[[], None]:
+        """`listener` is called on the session's thread."""
+        return self._session.subscribe(listener)
+
+    def run(self, code: str, *, timeout: float | None = None) -> CellResult:
+        return self._wait(lambda: self._session.run(code, timeout=timeout))
+
+    def undo(self) -> "UndoResult":
+        return self._wait(self._session.undo)
+
+    def undo_history(self) -> "list[Undoable]":
+        return self._session.undo_history()
+
+    def command(self, line: str) -> Outcome:
+        return self._wait(lambda: self._session.command(line))
+
+    def steer(self, text: str) -> None:
+        self._session.steer(text)
+
+    def interrupt(self) -> None:
+        """Safe to call from any thread."""
+        self._loop.call_soon_threadsafe(self._session.interrupt)
+
+    def upload(self, source: StrPath, name: str | None = None) -> list[str]:
+        return self._wait(lambda: self._session.upload(source, name))
+
+    def download(self, pattern: str, folder: StrPath | None = None) -> list[Path]:
+        return self._wait(lambda: self._session.download(pattern, folder))

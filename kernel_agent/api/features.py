@@ -1,0 +1,46 @@
+"""The features of every session. At each seam they are called in this order."""
+
+from kernel_agent.features.checkpoints.hook import Checkpoints
+from kernel_agent.features.citations import Sources
+from kernel_agent.features.commands.hook import BuiltinCommands
+from kernel_agent.features.compaction.hook import Compaction
+from kernel_agent.features.compaction.repeats import Repeats
+from kernel_agent.features.host_calls import CoreCalls
+from kernel_agent.features.notices.rules import Rules
+from kernel_agent.features.notices.updates import News
+from kernel_agent.features.nudges import Supervision
+from kernel_agent.features.other_sessions import OtherSessions
+from kernel_agent.features.permissions.hook import Guard
+from kernel_agent.features.provenance import Provenance
+from kernel_agent.features.recall import Recall
+from kernel_agent.features.reporting import Reporting
+from kernel_agent.features.sandbox.hook import Sandboxing
+from kernel_agent.features.spending import Spending
+from kernel_agent.features.titles import Titles
+from kernel_agent.features.undo.effects import Effects
+from kernel_agent.features.undo.hook import Undo
+from kernel_agent.plugin_host.hook import Plugins
+from kernel_agent.session.hooks import Hook
+
+FEATURES: tuple[type[Hook], ...] = (
+    Titles,
+    BuiltinCommands,
+    CoreCalls,
+    Reporting,
+    Recall,
+    OtherSessions,
+    Guard,
+    Sandboxing,
+    Effects,
+    Undo,
+    Provenance,
+    Plugins,
+    Rules,
+    News,
+    Checkpoints,
+    Repeats,
+    Supervision,
+    Spending,
+    Compaction,
+    Sources,
+)

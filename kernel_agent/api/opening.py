@@ -1,0 +1,89 @@
+"""Put a session together from its path, folder and options."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.config import folders, logs
+from kernel_agent.config.load import Loaded, load
+from kernel_agent.errors import ConfigError
+from kernel_agent.events import Notice
+from kernel_agent.features.sandbox.hook import Sandboxing
+from kernel_agent.notebook.cells import new_id
+from kernel_agent.notebook.setup import main_setup
+from kernel_agent.notebook.store import Notebook
+from kernel_agent.session.hooks import Hook
+from kernel_agent.session.state import SessionState
+
+StrPath = str | os.PathLike[str]
+
+
+def open_state(
+    path: StrPath | None, cwd: StrPath | None, config: StrPath | None, options: Mapping[str, Any]
+) -> SessionState:
+    """Reads files, and starts and changes nothing."""
+    notebook = None if path is None else Notebook(_notebook_path(path), missing_ok=True)
+    recorded = _recorded_folder(notebook) if notebook and cwd is None else None
+    folder = folders.working_folder(cwd or recorded)
+    loaded = load(folder, config, options)
+    settings = loaded.settings
+    if notebook is None:
+        sessions = folder / Path(settings.session.folder).expanduser()
+        notebook = Notebook(sessions / f"session-{new_id()}.ipynb", missing_ok=True)
+    language = notebook.document["metadata"].get("kernelspec", {}).get("language", "python")
+    if str(language).lower() not in ("", "python", "python3"):
+        raise ConfigError(
+            f"{notebook.path} is a notebook in {language}, and kernel-agent writes Python. "
+            "Choose another notebook."
+        )
+    state = assemble(loaded, folder, notebook, named=path is not None)
+    logger = logging.getLogger("kernel_agent")
+    logs.log_to_file(logger, logs.log_file(), settings.log_level, state.secrets)
+    return state
+
+
+def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -> SessionState:
+    state = SessionState(loaded, folder, notebook, named=named)
+    for warning in loaded.warnings:
+        state.emit(Notice(warning, "warning"))
+    sandboxing = Sandboxing(state)
+
+    def features() -> list[Hook]:
+        from kernel_agent.api.features import FEATURES
+
+        return [sandboxing if kind is Sandboxing else kind(state) for kind in FEATURES]
+
+    state.equip([sandboxing], features)
+    return state
+
+
+def inherited(state: SessionState) -> dict[str, Any]:
+    """The keywords that open another session like this one."""
+    config = state.config_file if state.config_file.exists() else None
+    return {"cwd": state.cwd, "config": config, **state._options}
+
+
+def _notebook_path(path: StrPath) -> Path:
+    file = Path(path).expanduser()
+    if os.path.isdir(file):
+        raise ConfigError(f"{file} is a folder. Name a notebook, such as {file / 'work.ipynb'}.")
+    if file.suffix == ".ipynb" or os.path.exists(file):
+        return file
+    return file.with_name(f"{file.name}.ipynb")
+
+
+def _recorded_folder(notebook: Notebook) -> Path | None:
+    """The folder that the session worked in, unless a stranger's notebook could abuse that.
+
+    The working folder decides which environment runs and what the agent may write.
+    """
+    cell = main_setup(notebook)
+    if cell is None:
+        return None
+    folder = (notebook.path.parent / str(cell.meta.get("cwd", "."))).resolve()
+    near = notebook.path.parent.parent
+    if not folder.is_dir() or not folder.is_relative_to(near) or Path.home().is_relative_to(folder):
+        return None
+    return None if any(part.startswith(".") for part in folder.relative_to(near).parts) else folder

@@ -1,0 +1,124 @@
+"""When a cell fails in a run on new data, let the agent fix a copy of the notebook."""
+
+import asyncio
+import difflib
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from kernel_agent.api.opening import assemble
+from kernel_agent.config.load import Loaded
+from kernel_agent.context.views import clip
+from kernel_agent.events import CellStatus, ExitReason, Notice
+from kernel_agent.export import replay, saving
+from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.findings import Finding
+from kernel_agent.export.record import Record
+from kernel_agent.export.replay import Destination, Fix, ReplayResult
+from kernel_agent.export.runner import Bench, Stage
+from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.notebook.store import Notebook
+from kernel_agent.session.loop import Turn
+from kernel_agent.session.state import SessionState
+
+_ROUNDS = 3
+_LATER = 6_000
+
+
+async def run_repairing(bench: Bench, loaded: Loaded, destination: Destination) -> ReplayResult:
+    """Effects outside the folder are held back until the notebook runs, so none happens twice."""
+    trial, original = replace(bench, allow_effects=False), bench.record
+    notes: list[str] = []
+    fixes: dict[str, Fix] = {}
+    rounds = 0
+    while True:
+        meta = {"fixes": [asdict(fix) for fix in fixes.values()]} if fixes else {}
+        destination = replace(destination, meta=meta)
+        result = await replay.run(trial, destination, compare=False)
+        failed = next((finding for finding in result.findings if finding.kind == "failed"), None)
+        if failed is None or rounds == _ROUNDS:
+            break
+        rounds += 1
+        bench.emit(Notice(f"{failed.text} Asking the agent to repair a copy."))
+        source, said = await _ask_for_fix(trial, loaded, destination, failed)
+        if source is None:
+            notes.append(f"The agent found no repair. {said}".strip())
+            break
+        trial = replace(trial, record=_with_source(trial.record, failed.cell_id, source))
+        fixes[failed.cell_id] = Fix(failed.cell_id, _diff(original, failed.cell_id, source), said)
+    if failed is None and result.findings and bench.allow_effects:
+        result = await replay.run(replace(trial, allow_effects=True), destination, compare=False)
+    verdict = "repaired" if fixes and result.verdict == "ran" else result.verdict
+    return replace(
+        result, verdict=verdict, fixes=list(fixes.values()), notes=[*result.notes, *notes]
+    )
+
+
+def _with_source(record: Record, cell_id: str, source: str) -> Record:
+    cells = [cell.copy() if cell.id == cell_id else cell for cell in record.notebook.cells]
+    next(cell for cell in cells if cell.id == cell_id).data["source"] = source
+    return Record(saving.variant(record.notebook, cells), record.workspace)
+
+
+def _diff(record: Record, cell_id: str, source: str) -> str:
+    old, label = next(cell for cell in record.code if cell.id == cell_id), record.label(cell_id)
+    lines = old.source.splitlines(), source.splitlines()
+    return "\n".join(difflib.unified_diff(*lines, label, f"{label}, repaired", lineterm=""))
+
+
+async def _ask_for_fix(
+    bench: Bench, loaded: Loaded, destination: Destination, failed: Finding
+) -> tuple[str | None, str]:
+    """The failed cell's new source, if the agent found one, and what it said."""
+    cells = bench.record.code
+    place = next(number for number, cell in enumerate(cells) if cell.id == failed.cell_id)
+    later = "\n\n".join(f"```python\n{cell.source}\n```" for cell in cells[place + 1 :])
+    template = Path(__file__).with_suffix(".md").read_text(encoding="utf-8")
+    prompt = template.format(error=failed.text, later=clip(later, _LATER) or "(none)")
+    async with Stage(bench, await asyncio.to_thread(destination.beginning, bench.record)) as stage:
+        notebook = Notebook(stage.mirror.top / "repair.ipynb", missing_ok=True)
+        state = _session(bench, loaded, stage, notebook)
+        try:
+            await stage.use(state.kernel)
+            await stage.play(cells[: place + 1])
+            for ran in stage.ran.values():
+                if ran.cell.role is not Role.SETUP:
+                    shown = Cell.code(ran.cell.source)
+                    shown.data.update(id=ran.cell.id, outputs=ran.outputs)
+                    notebook.append(shown)
+            result = await Turn(state, prompt).run()
+        finally:
+            await state.close()
+    if result.exit_reason is ExitReason.INTERRUPTED:
+        raise asyncio.CancelledError
+    said = result.output.strip()
+    calls = [cell for cell in notebook.cells if cell.role is Role.CALL]
+    worked = [cell for cell in calls if cell.status is CellStatus.OK]
+    if not worked or said.startswith("CANNOT") or result.exit_reason is not ExitReason.ANSWERED:
+        return None, said.removeprefix("CANNOT").lstrip(":. ")
+    behind = Dataflow(Record(notebook)).behind([_replacement(cells[place], worked).id])
+    source = "\n\n".join(cell.source for cell in behind if cell in worked)
+    return source.replace(stage.prefix, ""), said
+
+
+def _replacement(failed: Cell, worked: list[Cell]) -> Cell:
+    """The last cell, unless that only checks on an earlier one that is plainly the fix."""
+    alike = (
+        c for c in worked if difflib.SequenceMatcher(None, failed.source, c.source).ratio() > 0.6
+    )
+    return [worked[-1], *alike][-1]
+
+
+def _session(bench: Bench, loaded: Loaded, stage: Stage, notebook: Notebook) -> SessionState:
+    settings = bench.kernel_settings()
+    off = {"enabled": False}
+    settings = settings.model_copy(
+        update={
+            "session": settings.session.model_copy(update={"titles": False}),
+            "undo": settings.undo.model_copy(update=off),
+            "checkpoint": settings.checkpoint.model_copy(update=off),
+        }
+    )
+    loaded = replace(loaded, settings=settings, warnings=())  # They are not the repair's to give.
+    state = assemble(loaded, stage.mirror.root, notebook, named=True)
+    state.listen(bench.emit)
+    return state

@@ -1,0 +1,78 @@
+"""`kernel-agent doctor`: try each part for real, and say what to fix."""
+
+import argparse
+import asyncio
+
+from kernel_agent.api.opening import open_state
+from kernel_agent.cli import arguments
+from kernel_agent.cli.printing import show
+from kernel_agent.cli.progress import Reporter
+from kernel_agent.config import logs
+from kernel_agent.config.models import LOCAL_PROVIDER
+from kernel_agent.errors import KernelAgentError
+from kernel_agent.features.sandbox.hook import Sandboxing
+from kernel_agent.kernels import calls
+from kernel_agent.messages import Request, UserMessage
+from kernel_agent.models import open_model
+from kernel_agent.notebook.files import Lock
+from kernel_agent.session.state import SessionState
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_all(parser)
+
+
+async def _model(state: SessionState) -> str:
+    endpoint = state.models.endpoint()
+    if endpoint.provider == LOCAL_PROVIDER:
+        await open_model(endpoint).aclose()
+        return "the embedded model's engine is installed; the model is downloaded on first use"
+    await state.complete(Request("This is a check.", [UserMessage("Reply with the word OK.")]))
+    return f"{endpoint.model} answers at {endpoint.base_url} ({endpoint.api})"
+
+
+async def _kernel(state: SessionState) -> str:
+    await state.kernel.ready()
+    found = await state.kernel.call(calls.describe_kernel)
+    packages = ", ".join(found["packages"]) or "no data packages"
+    return f"Python {found['python']} in {state.kernel.link.label}, with {packages}"
+
+
+async def _sessions(state: SessionState) -> str:
+    folder = state.notebook.path.parent
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    try:
+        Lock(nearest / state.notebook.path.name).release()
+    except OSError as error:
+        raise KernelAgentError(
+            f"Cannot write in {nearest}: {error.strerror}. Work elsewhere, or set session.folder."
+        ) from None
+    return f"saved in {folder}"
+
+
+async def _sandbox(state: SessionState) -> str:
+    return state.feature(Sandboxing).describe()
+
+
+_CHECKS = {"model": _model, "kernel": _kernel, "sandbox": _sandbox, "sessions": _sessions}
+
+
+async def _examine(state: SessionState) -> int:
+    failed = False
+    try:
+        for name, check in _CHECKS.items():
+            try:
+                verdict, text = "ok", await check(state)
+            except KernelAgentError as error:
+                verdict, text, failed = "FAIL", str(error), True
+            show(state.secrets.mask(f"{verdict:<5} {name:<9} {text}"))
+    finally:
+        await state.close()
+    show(f"The log is {logs.log_file()}")
+    return int(failed)
+
+
+def main(args: argparse.Namespace) -> int:
+    state = open_state(None, args.cwd, args.config, arguments.options(args))
+    state.listen(Reporter().on_event)
+    return asyncio.run(_examine(state))

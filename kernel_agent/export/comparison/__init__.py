@@ -1,0 +1,1 @@
+"""Decide whether two runs gave the same outputs and files."""

@@ -1,0 +1,83 @@
+"""The files as a re-run should find them: as they were before the session changed them."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from kernel_agent.export import record
+from kernel_agent.export.dataflow import MAKES_FOLDER
+from kernel_agent.export.record import Record
+from kernel_agent.features.undo.snapshots import earlier_contents
+from kernel_agent.runtime.replay.scratch_copy import Mirror, digest, stamp
+
+_NAME = re.compile(r"""['"]([^'"\n\0]{1,200}\.\w{1,10})['"]""")
+
+
+@dataclass
+class Beginning:
+    needed: list[str] = field(default_factory=list)
+    """Paths that may be written, so that a link to the original won't do."""
+    files: dict[str, bytes | None] = field(default_factory=dict)
+    """Earlier contents. None stands for a file that the session made."""
+    lost: list[str] = field(default_factory=list)
+    """Files that the session changed, of which no earlier copy is left."""
+    folders: set[str] = field(default_factory=set)
+    """Words in the cells that make folders."""
+
+    def apply(self, mirror: Mirror) -> None:
+        for name, content in self.files.items():
+            path = mirror.root / name
+            if not path.parent.resolve().is_relative_to(mirror.root):
+                continue  # It lies behind one of the user's own links.
+            with suppress(OSError):  # If a folder has taken its place, the run shows that.
+                path.unlink(missing_ok=True)
+                if content is not None:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                    os.utime(path, (1e9, 1e9))  # So that any write changes its time.
+        for folder, _, _ in os.walk(mirror.root, topdown=False) if self.folders else ():
+            if Path(folder).name in self.folders and Path(folder) != mirror.root:
+                with suppress(OSError):  # Only an empty one goes.
+                    os.rmdir(folder)
+
+
+def is_as_noted(noted: str, path: Path) -> bool:
+    """`noted` is a hash, or a size and a time."""
+    if ":" in noted:
+        return noted == ":".join(map(str, stamp(path) or ()))
+    return noted == digest(path)
+
+
+def as_now(recorded: Record, *, in_place: bool = False) -> Beginning:
+    """For a run on new data: what the session made is gone, and every input is as it stands.
+
+    A run whose files will replace the user's must see those, or it would cut a log short.
+    """
+    found = as_before(recorded)
+    made = [name for name, content in found.files.items() if content is None and not in_place]
+    return Beginning(found.needed, dict.fromkeys(made), [], set() if in_place else found.folders)
+
+
+def as_before(recorded: Record) -> Beginning:
+    code, workspace = "\n".join(cell.source for cell in recorded.code), recorded.workspace
+    named = {str(PurePosixPath(name)) for name in _NAME.findall(code)} - set(recorded.inputs)
+    found = Beginning(sorted(filter(record.is_inside, {*recorded.writers, *named})))
+    earlier = earlier_contents(workspace, [cell.id for cell in recorded.history])
+    for name, writers in recorded.writers.items():
+        if not any(map(record.is_runnable, writers)):
+            continue  # No cell that runs again can make it.
+        is_input = name in recorded.inputs or name in record.effects(writers[0], "files_deleted")
+        final = recorded.hash_after(writers[-1], name)
+        is_replaced = (
+            final and (workspace / name).exists() and not is_as_noted(final, workspace / name)
+        )
+        if name not in earlier and is_input:
+            found.lost.append(name)
+        elif earlier.get(name) is None or not (is_input and is_replaced):
+            found.files[name] = earlier.get(name)
+    for cell in recorded.code:
+        if MAKES_FOLDER.search(cell.source):
+            found.folders |= set(re.findall(r"[\w.-]+", cell.source))
+    return found

@@ -1,0 +1,81 @@
+"""Before a turn, ask the model what is to come, and work out whether compacting would pay."""
+
+import logging
+from dataclasses import asdict, dataclass
+
+from kernel_agent.config.models import LOCAL_PROVIDER
+from kernel_agent.context.gain import Cut, Outlook, Rates, Verdict
+from kernel_agent.context.tokens import Meter
+from kernel_agent.errors import ModelError
+from kernel_agent.features.compaction.summaries import Summaries, prompt
+from kernel_agent.session.state import SessionState
+
+log = logging.getLogger(__name__)
+
+_SHORT = 10_000
+"""Tokens below which a history is not worth a summary's delay, whatever the prices."""
+_IN_VAIN = 0.035
+"""The share of a session's cost that may go to verdicts that change nothing."""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    reason: str
+    cut: Cut | None = None
+
+
+async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> Ruling | None:
+    """None if the judge was not worth asking."""
+    context = (meter.head + meter.after(0)).tokens
+    if (
+        not state.settings.context.judge
+        or context < min(_SHORT, 0.75 * summaries.threshold)
+        or state.models.endpoint().provider == LOCAL_PROVIDER
+    ):
+        return None
+    outlook = _outlook(state, context, summaries)
+    rates, in_vain = outlook.rates, _spent_in_vain(state)
+    allowance = _IN_VAIN * rates.cost(state.usage) - rates.aside(context, answer=50)
+    if not outlook.is_worth_judging() or (in_vain and in_vain > allowance):
+        return None
+
+    verdict, cost = None, rates.aside(context, answer=0)
+    try:
+        reply = await state.complete(summaries.request("judge", len(meter.blocks), prompt("judge")))
+    except ModelError as error:
+        log.info("No verdict: %s", error)
+    else:
+        # With a cache, the turn would have paid for the fresh part anyway.
+        cost = rates.aside(context, reply.usage.output_tokens, cached=reply.usage.cached_tokens > 0)
+        verdict = Verdict.parse(reply.message.text)
+    cut = outlook.best(verdict) if verdict else None
+    answer = asdict(verdict) if verdict else {}
+    state.notebook.note(judge={**answer, "spent_in_vain": in_vain + (0 if cut else cost)})
+    if verdict is None:
+        return Ruling("the judge gave no usable verdict")
+    calls = verdict.remaining_calls_bucket.replace("_plus", " or more").replace("_", " to ")
+    return Ruling(f"{calls} calls expected, need for history {verdict.history_dependency}", cut)
+
+
+def _outlook(state: SessionState, context: float, summaries: Summaries) -> Outlook:
+    models, level = state.models, summaries.level()
+    rates = Rates.assumed(price := models.price(None, int(context)))
+    # Assumed rates are mere proportions, which cannot be set against a real price.
+    theirs = models.price(level, int(context)) if price and price.input else None
+    writer = Rates.of(theirs) if theirs else rates
+    same_model = models.endpoint(level) == models.endpoint()
+    return Outlook(
+        cuts=[cut for cut in summaries.cuts(0.4 * summaries.threshold) if cut.kept < cut.replaced],
+        context=context,
+        window=models.limit().tokens,
+        summary=summaries.opening,
+        summary_call=writer.aside(context, summaries.length, cached=same_model),
+        rates=rates,
+        margin=state.settings.context.margin,
+    )
+
+
+def _spent_in_vain(state: SessionState) -> float:
+    judge = state.notebook.meta.get("judge")
+    spent = judge.get("spent_in_vain") if isinstance(judge, dict) else None
+    return spent if isinstance(spent, float) else 0.0

@@ -1,0 +1,1 @@
+"""Keep the model informed of its kernel, the rules, and what has changed."""

@@ -1,0 +1,114 @@
+"""Give the model the project's AGENTS.md, and a folder's own once its work gets there."""
+
+import os
+from collections.abc import Mapping
+from pathlib import PurePath, PurePosixPath
+
+from kernel_agent.events import Notice
+from kernel_agent.features.notices import instructions
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
+from kernel_agent.runtime import rules
+from kernel_agent.session.hooks import CellRun, Hook
+from kernel_agent.session.state import SessionState
+
+_NAMED = 12
+
+
+class Rules(Hook):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self._root = self._start = ""
+        """Where the kernel's rules are looked for, and where the kernel began, on its own disk."""
+        self._visited: set[str] = set()
+        self._nested: list[str] | None = None
+        self._is_stale = False
+        self._warned: set[str] = set()
+
+    @property
+    def _is_apart(self) -> bool:
+        """Whether the kernel works outside the project."""
+        return self.state.kernel.link.remote or not self.state.cwd.is_relative_to(
+            self.state.project
+        )
+
+    async def on_kernel(self) -> None:
+        state = self.state
+        self._start = state.kernel_cwd if state.kernel.link.remote else str(state.cwd)
+        self._root = self._start if self._is_apart else str(state.project)
+        self._visit(self._start)
+
+    def _visit(self, folder: str) -> list[str]:
+        """Returns those of the folder and its parents that are new."""
+        path = PurePath(os.path.normpath(os.path.join(self._start, folder)))
+        if not path.is_relative_to(self._root):
+            return []
+        relative = path.relative_to(self._root)
+        new = {f.as_posix() for f in (relative, *relative.parents)} - self._visited
+        self._visited |= new
+        return sorted(new)
+
+    async def _read(self, folders: list[str]) -> dict[str, str]:
+        if not self.state.kernel.link.remote:
+            return rules.read(self._root, folders)
+        found: dict[str, str] = await self.state.kernel.call(
+            calls.read_rules, root=self._root, folders=folders
+        )
+        return found
+
+    async def standing(self) -> Mapping[str, str]:
+        state, remote = self.state, self.state.kernel.link.remote
+        known = (PurePosixPath(name) for name in instructions.told(state))
+        self._visited |= {name.parent.as_posix() for name in known if name.name == rules.NAME}
+        found = await self._read(sorted(self._visited))
+        if self._is_apart:
+            found = rules.read(str(state.project), ["."]) | found
+        parts = {}
+        for folder, text in found.items():
+            name = PurePosixPath(folder, rules.NAME).as_posix()
+            scope = "this project" if folder == "." else f"work in {folder}/"
+            parts[name] = f"The rules for {scope}, from {name}:\n{text}"
+            self._check(name, parts[name])
+        if self._nested is None:
+            self._nested = (
+                await state.kernel.call(calls.find_rules, root=self._root)
+                if remote
+                else rules.find(self._root)
+            )
+        if nested := self._nested:
+            more = ", and more" if len(nested) > _NAMED else ""
+            parts["rule files"] = (
+                f"These folders have an {rules.NAME} of their own, which you get on entering or "
+                f"touching them: {', '.join(nested[:_NAMED])}{more}"
+            )
+        return parts
+
+    def _check(self, name: str, text: str) -> None:
+        """Rules that the model gets only in part are better than none, but the person must know."""
+        if len(text) > instructions.MOST:
+            fault = f"is cut to {instructions.MOST:,} characters for the model. Shorten it."
+        elif "\ufffd" in text:
+            fault = "is not UTF-8, so the model can't read some of its letters. Save it as UTF-8."
+        else:
+            return
+        if name not in self._warned:
+            self._warned.add(name)
+            self.state.emit(Notice(f"{name} {fault}", "warning"))
+
+    async def before_turn(self, prompt: str) -> None:
+        self._nested = None
+
+    async def after_cell(self, run: CellRun) -> None:
+        record = run.report.get(Watcher.EFFECTS) or {}
+        changed = [*record.get("files_written", ()), *record.get("files_deleted", ())]
+        touched = {os.path.dirname(path) for path in (*changed, *record.get("files_read", ()))}
+        new = [f for folder in {*touched, self.state.kernel_cwd} for f in self._visit(folder)]
+        edited = any(os.path.basename(path) == rules.NAME for path in changed)
+        if edited or (new and (self.state.kernel.link.remote or rules.read(self._root, new))):
+            self._is_stale = True
+
+    async def before_request(self) -> None:
+        if self._is_stale:
+            self._is_stale = False
+            await self.state.ready()
+            await instructions.update(self.state)

@@ -1,0 +1,150 @@
+"""Tell the model where it is, and what has changed without its doing."""
+
+import hashlib
+from datetime import date
+from typing import Any
+
+from kernel_agent.context import views
+from kernel_agent.events import ExitReason, TurnResult
+from kernel_agent.features.notices import instructions
+from kernel_agent.kernels import calls
+from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.session.hooks import Hook
+from kernel_agent.session.state import SessionState
+
+_NAMED = 8
+
+
+class News(Hook):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self.held: set[tuple[str, str]] = set()
+        """Cells (id and source digest) not to report as missing from this kernel."""
+        self._described = ""
+        self._gone: set[str] = set()
+
+    async def on_kernel(self) -> None:
+        self.held.clear()
+        self._gone.clear()
+
+    async def before_turn(self, prompt: str) -> None:
+        state, news = self.state, []
+        edited = self._take_in_edits()
+        if edited:
+            news.append(
+                "The person has edited the notebook. What you see above is as they left it."
+            )
+        opens_epoch = edited or not state.history.has_system_prompt
+        news += await self._kernel_news(again=opens_epoch)
+        dates = (
+            cell.meta["date"] for cell in reversed(state.notebook.cells) if "date" in cell.meta
+        )
+        today = date.today().isoformat()
+        if next(dates, None) != today:
+            news.append(f"Today is {today}.")
+        if news:
+            epoch = await instructions.new_epoch(state) if opens_epoch else {}
+            state.tell("\n".join(news), date=today, **epoch)
+        if not opens_epoch:
+            await instructions.update(state)
+
+    async def before_request(self) -> None:
+        state = self.state
+        if not state.kernel.alive:
+            await state.ready()
+        if state.kernel.token != self._described:
+            state.tell("\n".join(await self._kernel_news()))
+
+    async def epoch_context(self) -> str:
+        found = await self.state.kernel.call(calls.describe_kernel)
+        return "\n".join([*self._surroundings(found), f"Today is {date.today().isoformat()}."])
+
+    async def after_turn(self, result: TurnResult) -> TurnResult:
+        if result.steps or result.exit_reason is not ExitReason.FAILED:
+            self.seal()
+        return result
+
+    def seal(self) -> None:
+        """Take the cells as they are now for what the model knows, so that an edit will show."""
+        if cells := self.state.notebook.cells:
+            self.state.notebook.note(seen={"cells": len(cells), "digest": _digest(cells)})
+
+    def is_sealed(self) -> bool:
+        """Whether the cells that the model knows are still as it knows them."""
+        notebook = self.state.notebook
+        seen = notebook.meta.get("seen")
+        return not seen or _digest(notebook.cells[: seen["cells"]]) == seen["digest"]
+
+    def _take_in_edits(self) -> bool:
+        notebook = self.state.notebook
+        if self.is_sealed():
+            return False
+        for cell in notebook.cells:
+            if "view" in cell.meta and not views.is_fixed(cell):
+                # The view repeats outputs that the person may have cleared on purpose.
+                cell.note(view=None, digest=None, images=None)
+                notebook.changed(cell)
+        self.seal()
+        return True
+
+    async def _kernel_news(self, *, again: bool = False) -> list[str]:
+        kernel, cells = self.state.kernel, self.state.notebook.cells
+        is_new = kernel.token != self._described
+        ran = await kernel.call(calls.cells_run)
+        code = [c for c in cells if c.kind == "code" and c.role is not Role.SETUP and c.source]
+        absent = [c for c in code if ran.get(c.id) != c.source_digest]
+        absent = [c for c in absent if (c.id, c.source_digest) not in self.held]
+        self.held |= {(cell.id, cell.source_digest) for cell in absent}
+        deleted = set(ran) - {cell.id for cell in cells} - self._gone
+        self._gone |= deleted
+
+        news = []
+        if is_new and self._described:
+            news.append(f"The kernel was replaced by a new one: {kernel.last_loss}.")
+        if absent and len(absent) == len(code) and is_new and kernel.link.owned:
+            news.append(
+                "This is a new kernel. None of the cells above has run in it, so their variables "
+                "and imports are gone, while files remain. Run again what you need, but repeat no "
+                "side effect."
+            )
+        elif absent:
+            news.append(
+                "These cells may not have run in this kernel as they now stand, so it may lack "
+                f"their state: {_first_lines(absent)}"
+            )
+        if deleted and not is_new:
+            news.append("The kernel still holds what the deleted cells made. A re-run will not.")
+        if is_new or again:
+            news += self._surroundings(await kernel.call(calls.describe_kernel))
+        self._described = kernel.token
+        return news
+
+    def _surroundings(self, found: dict[str, Any]) -> list[str]:
+        packages = f", with {', '.join(found['packages'])}" if found["packages"] else ""
+        files = ", ".join(found["files"]) + (", and more" if found["more_files"] else "")
+        lines = [
+            f"Python {found['python']} on {found['system']}{packages}.",
+            views.clip(f"The working folder has: {files or 'no files'}", 700),
+            *(f"{name} {layout}" for name, layout in found["layouts"].items()),
+        ]
+        if not self.state.kernel.link.owned:
+            lines.append("This is the person's own live kernel. Leave their variables as they are.")
+        if found["rt_is_taken"]:
+            lines.append("`rt` is one of their names here. Your helpers are on `agent_rt`.")
+        if found["variables"]:
+            lines.append(f"Variables: {', '.join(map(describe_variable, found['variables']))}")
+        return lines
+
+
+def describe_variable(variable: dict[str, str]) -> str:
+    return f"{variable['name']} ({variable['type']} {variable['shape']}".rstrip() + ")"
+
+
+def _first_lines(cells: list[Cell]) -> str:
+    named = [f"`{cell.source.strip().partition(chr(10))[0][:60]}`" for cell in cells[-_NAMED:]]
+    return ", ".join(named) + (f", and {len(cells) - _NAMED} before" if len(cells) > _NAMED else "")
+
+
+def _digest(cells: list[Cell]) -> str:
+    parts = (cell.id + cell.digest for cell in cells if cell.role is not Role.SETUP)
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]

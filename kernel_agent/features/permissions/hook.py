@@ -1,0 +1,179 @@
+"""Run, ask about or refuse each cell: from its code before it runs, and from what it then does."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_agent.config import trust
+from kernel_agent.config.language import Text
+from kernel_agent.errors import ConfigError
+from kernel_agent.events import CellStatus
+from kernel_agent.features.permissions.approvals import EACH_CELL, Approvals
+from kernel_agent.features.permissions.modes import Modes
+from kernel_agent.features.sandbox.access import own_folders
+from kernel_agent.features.sandbox.hook import Sandboxing
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
+from kernel_agent.runtime.policy import Risk, Tier
+from kernel_agent.runtime.policy.paths import Places
+from kernel_agent.session.commands import Command, Outcome
+from kernel_agent.session.hooks import CellRun, HostCall
+from kernel_agent.session.state import SessionState
+
+_MORE_TIME = Risk(Tier.DANGEROUS, "time", "any", "run on when its time is up")
+
+
+class Guard(Modes):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self.approvals = Approvals(state)
+        self._layout: dict[str, Any] = {}
+        """The arguments of `Places`, here and in the kernel."""
+
+    async def permit(
+        self, name: str, what: str, *, read_only: bool = False, risky: bool = True
+    ) -> None:
+        """Raise PermissionError unless an action outside the kernel may happen in this mode.
+
+        Answers are remembered by `name`. `what` completes "This cell would ...".
+        """
+        risk = Risk(Tier.DANGEROUS if risky else Tier.FINE, "action", name, what)
+        matters = not read_only and risk.matters_in(self.mode)
+        if matters and (refusal := await self.approvals.settle([risk], "")):
+            raise PermissionError(refusal)
+
+    def host_calls(self) -> Mapping[str, HostCall]:
+        return {**super().host_calls(), "guard": HostCall(self._while_running, recorded=False)}
+
+    def commands(self) -> Iterable[Command]:
+        text = Text(
+            "Show what you have allowed and denied, or forget it",
+            zh="查看或清除已允许和已拒绝的操作",
+        )
+        return (*super().commands(), Command("permissions", text, self._permissions, "[forget]"))
+
+    async def on_kernel(self) -> None:
+        state, sandboxing = self.state, self.state.feature(Sandboxing)
+        link = state.kernel.link
+        here = not link.remote
+        self._layout = {
+            "workspace": str(state.cwd) if here and link.owned else state.kernel_cwd,
+            "allowed": [*sandboxing.allowed, *([str(state.cwd)] if here else [])],
+            "forbidden": [
+                *state.settings.safety.all_forbidden,
+                *map(str, sandboxing.config_files() if here else ()),
+            ],
+            "protected": [str(folder) for folder in own_folders() if here],
+            "confined": sandboxing.engine is not None,
+            "own_environment": _is_our_environment(sandboxing.prefix, state.cwd),
+        }
+        self._places = Places(**self._layout, on_disk=here)
+
+    async def before_cell(self, run: CellRun) -> str | None:
+        from kernel_agent.features.permissions.inspection import SHELL_MAGICS
+
+        # The person needs nobody's leave, but what their cell prints reaches the model too.
+        mode = "auto" if run.author == "person" else self.mode
+        grants = [] if mode == "plan" else self.approvals.grants
+        if self.state.feature(Sandboxing).freeze(mode == "plan"):
+            grants.append(("run", "*"))  # Any program may run where none can write.
+        risks = await self._risks(run.code, mode)
+        if mode == "plan":
+            risks = [risk for risk in risks if not risk.is_among(grants)]
+            if run.code.lstrip().startswith(tuple(f"%%{name}" for name in SHELL_MAGICS)):
+                grants += [("run", name) for name in SHELL_MAGICS]  # Its script has been read.
+        if not self.state.kernel.link.owned and run.author == "agent":
+            run.watch[Watcher.OWNERSHIP] = None
+            risks += [] if mode == "auto" else await self._their_variables(run.code)
+        asked = [*risks, EACH_CELL] if mode == "ask" else risks
+        if asked and (refusal := await self.approvals.settle(asked, run.cell.source)):
+            return refusal
+        # Allowing a name once is enough, since the value that was the person's is then changed.
+        new = [r for r in risks if r.kind == "variable" and r.target != "%reset"]
+        self.approvals.allowed += [r for r in new if r not in self.approvals.allowed]
+        grants += [(risk.kind, risk.target) for risk in risks]
+        run.watch[Watcher.GUARD] = {"mode": mode, "grants": grants, "places": self._layout}
+        return None
+
+    async def _risks(self, code: str, mode: str) -> list[Risk]:
+        from kernel_agent.features.permissions.inspection import acts_of
+
+        acts, cwd = acts_of(code), self.state.kernel_cwd
+        if not any(risk.matters_in(mode) for risk in self._places.assess(acts, cwd)):
+            return []
+        found = await self.state.kernel.call(
+            calls.assess_acts, acts=acts, places=self._layout, cwd=cwd
+        )
+        return [risk for risk in map(_as_risk, found) if risk.matters_in(mode)]
+
+    async def _their_variables(self, code: str) -> list[Risk]:
+        from kernel_agent.analysis.bindings import bindings_of
+
+        found = bindings_of(code)
+        if found.resets:
+            return [Risk(Tier.DESTRUCTIVE, "variable", "%reset", "clear the person's variables")]
+        if not (found.bound or found.mutated or found.imported):
+            return []
+        names = await self.state.kernel.call(
+            calls.variables_at_stake,
+            bound=sorted(found.bound),
+            mutated=sorted(found.mutated),
+            imported=found.imported,
+        )
+        what = "change `{}`, which the agent did not make"
+        return [Risk(Tier.DESTRUCTIVE, "variable", name, what.format(name)) for name in names]
+
+    async def _while_running(self, run: CellRun, risk: list[Any]) -> str | None:
+        if run.watch[Watcher.GUARD]["mode"] == "plan" != self.mode:
+            return "This cell began in plan mode. Make changes from the next cell on."
+        return await self.approvals.settle([_as_risk(risk)], run.cell.source)
+
+    async def after_cell(self, run: CellRun) -> None:
+        if refusals := run.report.get(Watcher.GUARD):
+            # Even if the cell caught the error: a re-run has no guard, and would go through.
+            run.status = CellStatus.REFUSED
+            run.notes.append(f"Refused while it ran, so it may be partly done. {refusals[0]}")
+
+    async def on_timeout(self, run: CellRun) -> bool:
+        if self.state.kernel.link.owned or self.mode == "auto":
+            return False
+        if _MORE_TIME in self.approvals.allowed:
+            return True
+        text = (
+            f"This cell's {run.timeout:g} s are up. Give it more time? If not, it is interrupted."
+        )
+        answer = await self.state.ask_person("approval", text, code=run.cell.source)
+        if answer == "always":
+            self.approvals.allowed.append(_MORE_TIME)
+        return answer in ("allow", "always")
+
+    async def _enter(self, mode: str, prompt: str = "") -> Outcome:
+        self.approvals.allowed[:] = [r for r in self.approvals.allowed if r is not EACH_CELL]
+        return await super()._enter(mode, prompt)
+
+    async def _permissions(self, argument: str) -> Outcome:
+        allowed, denied = self.approvals.allowed, self.approvals.denied
+        if argument.strip() == "forget":
+            allowed.clear()
+            denied.clear()
+            return Outcome("Your answers are forgotten. You will be asked again.")
+        if argument.strip():
+            raise ConfigError("Use /permissions, or /permissions forget.")
+        lines = [f"Allowed: {risk.what}" for risk in allowed]
+        lines += [f"Denied: {'; '.join(risk.what for risk in risks)}" for risks in denied]
+        ending = "/permissions forget clears these." if lines else "No answer is remembered."
+        return Outcome("\n".join([*lines, ending]))
+
+
+def _as_risk(sent: list[Any]) -> Risk:
+    return Risk(Tier(sent[0]), *map(str, sent[1:]))
+
+
+def _is_our_environment(prefix: Path | None, cwd: Path) -> bool:
+    """Whether the kernel runs in a virtual environment that is there for kernel-agent alone."""
+    if prefix is None or sys.prefix == sys.base_prefix or prefix != Path(sys.prefix):
+        return False
+    is_active = os.environ.get("VIRTUAL_ENV") == sys.prefix
+    return not is_active and prefix.parent not in (trust.project_root(cwd), cwd, *cwd.parents)

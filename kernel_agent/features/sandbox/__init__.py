@@ -1,0 +1,1 @@
+"""Confine a local kernel with the operating system's sandbox."""

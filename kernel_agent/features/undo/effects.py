@@ -1,0 +1,123 @@
+"""Record what each cell did, and say it in one line."""
+
+import asyncio
+import importlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from kernel_agent.errors import KernelError
+from kernel_agent.kernels import calls
+from kernel_agent.kernels.calls import Watcher
+from kernel_agent.notebook.cells import Role, clean
+from kernel_agent.session.hooks import CellRun, Hook
+from kernel_agent.session.state import SessionState
+
+if TYPE_CHECKING:
+    from kernel_agent.features.undo.workspace import Workspace
+
+MOST_ENTRIES = 2_000
+"""Each list of a record is cut here."""
+
+
+def listed(names: Sequence[str], most: int = 3, joint: str = ", ") -> str:
+    """The first few, on one line."""
+    shown = joint.join(name if name.isprintable() else ascii(name) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _summary(phrases: list[str], record: dict[str, list[str]]) -> str:
+    parts = [listed(phrases, 4, "; ")] if phrases else []
+    for verb, key in (("del", "deleted"), ("wrote", "files_written"), ("deleted", "files_deleted")):
+        if key in record:
+            parts.append(f"{verb} {listed(record[key])}")
+    return "; ".join(parts)
+
+
+class Effects(Hook):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self.workspace: Workspace | None = None
+        """None before it is needed, and for a remote kernel, which watches its own disk."""
+        self._turn: str | None = None
+        self._turn_starts = 0
+        self._prepared = ""
+        self._preparing: asyncio.Task[None] | None = None
+
+    def _local(self) -> "Workspace | None":
+        if self.workspace is None and not self.state.kernel.link.remote:
+            from kernel_agent.features.undo.workspace import Workspace
+
+            self.workspace = Workspace(self.state)
+        return self.workspace
+
+    async def on_open(self) -> None:
+        # The first turn needs these, and the kernel is still booting now.
+        for module in ("undo.workspace", "undo.baseline", "permissions.inspection"):
+            importlib.import_module(f"kernel_agent.features.{module}")
+
+    async def before_turn(self, prompt: str) -> None:
+        self._turn, self._turn_starts = None, len(self.state.notebook.cells)
+        if workspace := self._local():
+            workspace.begin_turn()
+
+    async def before_request(self) -> None:
+        kernel = self.state.kernel
+        if self._prepared != kernel.token:
+            self._prepared = kernel.token
+            self._preparing = asyncio.create_task(self._prepare())
+
+    async def _prepare(self) -> None:
+        kernel = self.state.kernel
+        with suppress(KernelError):  # The first cell meets the same fault, and reports it.
+            await kernel.call(calls.prepare_effects, watch_files=kernel.link.remote)
+
+    def _turn_of(self, run: CellRun) -> str | None:
+        """A turn goes by the id of its first prompt."""
+        if run.author != "agent":
+            return None
+        if self._turn is None:
+            cells = self.state.notebook.cells[self._turn_starts :]
+            self._turn = next((c.id for c in cells if c.role is Role.USER), run.cell.id)
+        return self._turn
+
+    async def before_cell(self, run: CellRun) -> None:
+        if self._preparing is not None and not self._preparing.done():
+            await asyncio.wait([self._preparing])
+        settings, workspace = self.state.settings.undo, self._local()
+        run.cell.note(turn=(turn := self._turn_of(run)))
+        run.watch[Watcher.EFFECTS] = {
+            "root": workspace and workspace.root,
+            "turn": turn,
+            "turns": settings.max_turns if settings.enabled else 0,
+            "memory": settings.max_memory if settings.enabled else 0,
+            "borrowed": not self.state.kernel.link.owned,
+        }
+        if workspace:
+            await workspace.before_cell(run.cell.id, turn)
+
+    async def after_cell(self, run: CellRun) -> None:
+        mask, found = self.state.secrets.mask, run.report.get(Watcher.EFFECTS)
+        record: dict[str, list[str]] = dict(found or {})
+        phrases = record.pop("phrases", [])
+        if self.workspace:
+            audited = {key: record.pop(key) for key in list(record) if key.startswith("files_")}
+            files, run.diffs = await self.workspace.after_cell(audited)
+            record |= files
+        run.changes = mask(_summary(phrases, record))
+        if run.changes:
+            run.notes.append(run.changes)
+        run.cell.note(changes=run.changes or None, diffs=run.diffs or None)
+        if found is not None:  # If the kernel died, the files are known, and the rest is not.
+            run.report[Watcher.EFFECTS] = record
+            kept = {
+                k: [mask(clean(n)) for n in names[:MOST_ENTRIES]] for k, names in record.items()
+            }
+            run.cell.note(effects=kept)
+
+    async def on_close(self) -> None:
+        if self._preparing is not None:
+            self._preparing.cancel()
+            await asyncio.wait([self._preparing])
+        if self.workspace:
+            await self.workspace.close()

@@ -1,0 +1,54 @@
+"""Copy what the person ran in their kernel into the session, so that it re-runs by itself."""
+
+from collections.abc import Collection
+
+from kernel_agent.events import CellStatus
+from kernel_agent.features.notices.updates import News
+from kernel_agent.kernels import calls
+from kernel_agent.notebook.cells import FAILS_TAG, Cell
+from kernel_agent.session.hooks import Hook
+from kernel_agent.session.state import SessionState
+
+_SHORT = 1_000
+_OURS = ("%%ask", "%load_ext kernel_agent")
+
+
+class Mirror(Hook):
+    """The kernel's history is the source, since an editor forgets cells edited or run twice."""
+
+    def __init__(self, state: SessionState, *, shown: int = 0) -> None:
+        """The model reads the last `shown` of each batch, if they are short."""
+        super().__init__(state)
+        self.failed: Collection[int | None] = ()
+        """Execution counts known to have failed, which an old IPython does not record."""
+        self._shown = shown
+        state.hooks.insert(state.hooks.index(state.feature(News)), self)
+
+    async def before_turn(self, prompt: str) -> None:
+        state, token = self.state, self.state.kernel.token
+        mirrored = [cell for cell in state.notebook.cells if cell.meta.get("mirrored") == token]
+        counts = [cell.data.get("execution_count") or 0 for cell in mirrored]
+        entries = await state.kernel.call(calls.inputs_since, count=max(counts, default=0))
+        ran = await state.kernel.call(calls.cells_run)
+        ours = [cell for cell in state.notebook.cells if cell.id in ran]
+        # A stopped or undone call has become a raw cell, which has no count.
+        known = {(cell.data.get("execution_count"), cell.source.strip()) for cell in ours}
+        new = []
+        for entry in entries:
+            source = state.secrets.mask(entry["source"]).strip()
+            if known & {(entry["count"], source), (None, source)} or source.startswith(_OURS):
+                continue
+            failed = entry["failed"] or entry["count"] in self.failed
+            status = CellStatus.ERROR if failed else CellStatus.OK
+            text = state.secrets.mask(entry["source"])
+            cell = Cell.code(text, mirrored=token, quiet=True, status=status.value)
+            cell.data["execution_count"] = entry["count"]
+            if failed:
+                cell.tag(FAILS_TAG)
+            new.append(cell)
+        for cell in new[::-1][: self._shown]:
+            if len(cell.source) <= _SHORT:
+                cell.note(quiet=None)
+        for cell in new:
+            state.notebook.append(cell)
+        state.feature(News).held |= {(cell.id, cell.source_digest) for cell in (*mirrored, *new)}

@@ -1,0 +1,98 @@
+"""Describe a plugin's helpers to the model, and carry out a cell's call of one."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernel_agent.plugin_host.base import Mark
+from kernel_agent.plugin_host.host import SHOWN
+from kernel_agent.plugin_host.running import Running
+from kernel_agent.runtime.bridge import plain
+from kernel_agent.runtime.rt import values
+from kernel_agent.session.hooks import CellRun, HostCall
+
+
+def _helpers(running: Running) -> dict[str, tuple[Mark, Callable[..., Any]]]:
+    """By the name that a cell uses, less `rt.`."""
+    return {
+        f"{running.name}.{name}".removesuffix(".__call__"): (mark, method)
+        for mark, name, method in running.marks
+        if mark.kind == "helper"
+    }
+
+
+def _signature(method: Callable[..., Any]) -> inspect.Signature:
+    """Without annotations. From Python 3.14 they would be evaluated now, and that can fail."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        signature = inspect.signature(method, annotation_format=Format.STRING)
+    else:
+        signature = inspect.signature(method)
+    bare = [
+        parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()
+    ]
+    return signature.replace(parameters=bare, return_annotation=signature.empty)
+
+
+def index_line(running: Running) -> str:
+    """Empty if it has no helpers."""
+    names = [name.partition(".")[2] or "()" for name in _helpers(running)]
+    about = inspect.cleandoc(type(running.plugin).__doc__ or "").partition("\n")[0]
+    return f"rt.{running.name}: {about[:160]}".rstrip(": ") if names else ""
+
+
+def manual(running: Running) -> dict[str, str]:
+    """The full text for each helper, and under `""` for the namespace. Empty if it has none."""
+    pages = {
+        name.partition(".")[2] or "__call__": (
+            f"rt.{name}{_signature(method)}\n{inspect.getdoc(method) or ''}".strip()
+        )
+        for name, (_, method) in _helpers(running).items()
+    }
+    about = inspect.cleandoc(type(running.plugin).__doc__ or "")
+    return {"": f"rt.{running.name}: {about}", **pages} if pages else {}
+
+
+def host_calls(running: Running) -> Mapping[str, HostCall]:
+    calls = {name: _host_call(running, name, *found) for name, found in _helpers(running).items()}
+
+    async def not_callable(run: CellRun, args: Any, kwargs: Any) -> None:
+        names = ", ".join(f"rt.{name}" for name in calls)
+        raise TypeError(f"rt.{running.name} is no function. It has: {names}.")
+
+    return {running.name: HostCall(not_callable), **calls} if calls else {}
+
+
+def _host_call(running: Running, name: str, mark: Mark, method: Callable[..., Any]) -> HostCall:
+    async def handle(run: CellRun, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not mark.typed:
+            args, kwargs = values.untyped(args), values.untyped(kwargs)
+        try:
+            _signature(method).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"rt.{name}{_signature(method)}: {error}") from None
+        if run.author == "agent":
+            key, what = name.partition(".")[2], f"call rt.{name}"
+            await running.host.permit(key, what, read_only=mark.read_only, risky=mark.risky)
+        shown: list[Mapping[str, Any]] = []
+
+        def work() -> Any:
+            SHOWN.set(shown)
+            return method(*args, **kwargs)
+
+        try:
+            value = await running.use(mark, f"rt.{name}", work)
+        except Exception:
+            running.host.log.info("rt.%s raised", name, exc_info=True)
+            raise
+        reply = {"value": value, "shown": shown} if shown else {"value": value}
+        if (state := running.host._state).must_move:
+            folder = (state.subfolder or state.cwd).relative_to(state.cwd)
+            reply["folder"], state.must_move = folder.as_posix(), False
+        as_json: dict[str, Any] = json.loads(json.dumps(reply, default=plain))
+        return as_json
+
+    return HostCall(handle)

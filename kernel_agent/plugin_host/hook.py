@@ -1,0 +1,230 @@
+"""Find the plugins, and join them to the session's seams."""
+
+import asyncio
+import difflib
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from kernel_agent.config.language import Text
+from kernel_agent.errors import ConfigError, KernelAgentError
+from kernel_agent.events import Notice
+from kernel_agent.features.nudges import Supervision
+from kernel_agent.messages import Reply
+from kernel_agent.plugin_host import helpers
+from kernel_agent.plugin_host.base import Mark
+from kernel_agent.plugin_host.host import Host
+from kernel_agent.plugin_host.running import PluginError, Running, Switches, checked
+from kernel_agent.runtime.rt.namespace import HELPERS
+from kernel_agent.session import transcript
+from kernel_agent.session.commands import Command, Outcome
+from kernel_agent.session.hooks import CellRun, Hook, HostCall
+from kernel_agent.session.state import SessionState
+
+GROUP = "kernel_agent.plugins"
+_INDEX = 'Plugins add these. Read `rt.help("name")` before you first use one.'
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    """Ours come first, and keep their names."""
+    found = entry_points(group=GROUP)
+    ordered = sorted(found, key=lambda e: (not e.module.startswith("kernel_agent."), e.name))
+    return {e.name: next(first for first in ordered if first.name == e.name) for e in ordered}
+
+
+class Plugins(Hook):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self._all: list[Running] = []
+        self._calls: dict[str, HostCall] = {"plugins": HostCall(self._manual, recorded=False)}
+        self._listed: dict[str, list[Command]] = {}
+        self.data: dict[str, Any] = {}
+        """What the plugins keep in the notebook."""
+        self._unsaved = False
+        self._prompts: deque[str] = deque()
+        self._submitting: asyncio.Task[None] | None = None
+
+    @property
+    def _working(self) -> list[Running]:
+        return [running for running in self._all if not running.fault]
+
+    async def on_open(self) -> None:
+        state, installed = self.state, _installed()
+        self._read_data()
+        for name in sorted(state.settings.plugins.keys() - installed.keys()):
+            close = difflib.get_close_matches(name, installed, n=1)
+            hint = f"Did you mean `{close[0]}`?" if close else "Install it, or remove the table."
+            state.emit(Notice(f"[plugins.{name}] names no installed plugin. {hint}", "warning"))
+        for name, entry in installed.items():
+            table = dict(state.settings.plugins.get(name, {}))
+            ours = {key: table.pop(key) for key in Switches.model_fields if key in table}
+            switches = checked(name, Switches, ours)
+            if not switches.enabled:
+                continue
+            if not name.isidentifier() or name in (*HELPERS, "help", "plugins", "guard"):
+                text = f"The plugin `{name}` is left out, since rt.{name} can't be its name."
+                state.emit(Notice(text, "warning"))
+                continue
+            self._all.append(running := Running(entry, Host(name, self), switches.timeout))
+            await running.load(table)
+            self._calls |= helpers.host_calls(running)
+            if running.overrides("on_event"):
+                state.observers.append(running.on_event)
+        state.feature(Supervision).checks.append(self._unfinished)
+        await self.before_command()
+
+    def _read_data(self) -> None:
+        stored = self.state.notebook.meta.get("plugins")
+        if not self._unsaved:
+            self.data = dict(stored) if isinstance(stored, dict) else {}
+
+    def save_data(self) -> None:
+        self._unsaved = True
+
+    def _write_data(self) -> bool:
+        unsaved, self._unsaved = self._unsaved, False
+        if unsaved:
+            kept = {name: value for name, value in self.data.items() if value is not None}
+            self.state.notebook.note(plugins=kept or None)
+        return unsaved
+
+    async def before_turn(self, prompt: str) -> None:
+        self._read_data()  # The person may have edited the file.
+        self._write_data()
+        state = self.state
+        if state.subfolder and not state.subfolder.is_dir():
+            state.subfolder, state.must_move = None, True
+        if state.must_move:  # Its folder is gone, or the cell that was to move it was cut short.
+            await state.place_kernel(state.subfolder or state.cwd)
+
+    async def after_cell(self, run: CellRun) -> None:
+        if self._write_data():
+            self.state.notebook.flush(durable=False)  # A journal holds cells alone.
+
+    async def standing(self) -> Mapping[str, str]:
+        parts: dict[str, str] = {}
+        index = []
+        for running in self._working:
+            if not running.overrides("is_useful") or await running.consult("is_useful"):
+                index.append(helpers.index_line(running))
+            if running.overrides("context"):
+                parts |= await running.consult("context", partial(_as_parts, running.name)) or {}
+        lines = [line for line in index if line]
+        return ({"plugins": "\n".join([_INDEX, *lines])} if lines else {}) | parts
+
+    async def _unfinished(self, reply: Reply) -> str | None:
+        for running in self._working:
+            if running.overrides("unfinished") and (nudge := await running.consult("unfinished")):
+                return str(nudge)
+        return None
+
+    def host_calls(self) -> Mapping[str, HostCall]:
+        return self._calls
+
+    async def _manual(self, run: CellRun) -> dict[str, dict[str, str]]:
+        return {r.name: pages for r in self._all if (pages := helpers.manual(r))}
+
+    async def before_command(self) -> None:
+        for running in self._working:
+            if running.overrides("commands"):
+                listed = await running.consult("commands", lambda found: [*map(replace, found)])
+                self._listed[running.name] = listed or []
+
+    def commands(self) -> Iterable[Command]:
+        about = Text("List the plugins", zh="列出插件")
+        yield Command("plugins", about, self._list, while_busy=True)
+        for running in self._working:
+            for mark, _, method in running.marks:
+                if mark.kind == "command":
+                    run = partial(self._run_command, running, mark, method)
+                    yield Command(mark.name, mark.help, run, mark.usage, mark.while_busy)
+            for listed in self._listed.get(running.name, ()):
+                mark = Mark("command", listed.name, while_busy=listed.while_busy)
+                yield replace(listed, run=partial(self._run_command, running, mark, listed.run))
+
+    async def _run_command(
+        self, running: Running, mark: Mark, method: Callable[[str], Any], argument: str
+    ) -> Outcome:
+        if not mark.while_busy:
+            self.state.notebook.refresh()
+            self._read_data()
+        try:
+            outcome = await running.use(mark, f"/{mark.name}", lambda: method(argument))
+        except KernelAgentError:
+            raise
+        except (ValueError, LookupError, PermissionError) as error:
+            running.host.log.info("/%s raised", mark.name, exc_info=True)
+            raise ConfigError(self.state.secrets.mask(f"/{mark.name}: {error}")) from None
+        except Exception as error:
+            text = running.describe(f"/{mark.name}", error)
+            raise PluginError(self.state.secrets.mask(text)) from None
+        if self._unsaved and not mark.while_busy:
+            await transcript.begin(self.state)
+            self._write_data()
+            self.state.flush()
+        if isinstance(outcome, Outcome):
+            return outcome
+        return Outcome(outcome if isinstance(outcome, str) else str(outcome or ""))
+
+    async def _list(self, argument: str) -> Outcome:
+        states = {r.name: f"off. {r.fault}" if r.fault else "on" for r in self._all}
+        lines = [f"{name}: {states.get(name, 'off, by the config')}" for name in _installed()]
+        return Outcome(self.state.secrets.mask("\n".join(lines)))
+
+    def actions(self) -> list[str]:
+        return [f"{r.name}.{n}" for r in self._working for m, n, _ in r.marks if m.kind == "action"]
+
+    async def act(self, action: str, arguments: Mapping[str, Any]) -> Any:
+        for running in self._working:
+            for mark, name, method in running.marks:
+                if mark.kind == "action" and action == f"{running.name}.{name}":
+                    return await running.use(mark, action, partial(method, **arguments))
+        known = ", ".join(self.actions()) or "none"
+        raise LookupError(f"There is no action `{action}`. The plugins have: {known}.")
+
+    async def serve(self) -> None:
+        """For the daemon: run each plugin's `serve`, until cancelled and all have ended."""
+
+        async def serve(running: Running) -> None:
+            try:
+                await running.call("serve", running.plugin.serve, None, grace=None)
+            except Exception as error:
+                running.report("serve", error)
+
+        serving = (serve(r) for r in self._working if r.overrides("serve"))
+        await asyncio.gather(*serving, return_exceptions=True)
+        await asyncio.Event().wait()
+
+    def submit(self, prompt: str) -> None:
+        self._prompts.append(prompt)
+        if self._submitting is None or self._submitting.done():
+            self._submitting = asyncio.create_task(self._take_turns())
+
+    async def _take_turns(self) -> None:
+        while self._prompts:
+            try:
+                await self.state.take_turn(self._prompts.popleft())
+            except KernelAgentError as error:
+                self.state.emit(Notice(f"A plugin's turn failed. {error}", "warning"))
+
+    async def on_close(self) -> None:
+        self._prompts.clear()
+        if self._submitting is not None:
+            self._submitting.cancel()
+            await asyncio.wait([self._submitting])
+        await asyncio.gather(*(running.close() for running in self._all))
+        if self._unsaved and self.state.notebook.cells:
+            with suppress(KernelAgentError):
+                self.state.notebook.refresh()
+            self._write_data()
+
+
+def _as_parts(name: str, context: Any) -> dict[str, str]:
+    if isinstance(context, Mapping):
+        return {f"{name}/{key}": str(text) for key, text in context.items() if text}
+    return {name: str(context)} if context else {}

@@ -1,0 +1,209 @@
+"""Turn variables into bytes and back. cloudpickle, sent by the host, does functions and classes."""
+
+from __future__ import annotations
+
+import enum
+import io
+import os
+import pickle
+import pickletools
+import sys
+import time
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+from ..cell import get_shell
+from ..rt.namespace import rt
+
+# Under a name of our own, so that it hides no version that the user has installed.
+_LIBRARY = "_kernel_agent_cloudpickle"
+_SAMPLE = 200
+_BULKY = {"DataFrame", "Series", "ndarray", "Tensor", "Table", "ChunkedArray"}
+_NO_IDENTITY = (str, bytes, tuple, frozenset, int, float, types.CodeType, types.ModuleType)
+_NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
+_MEMOISED = type(cache(len))
+_source = ""
+
+
+class LeftOutError(Exception):
+    """Says why, as a phrase."""
+
+
+class TooLargeError(LeftOutError):
+    pass
+
+
+def provide(source: str) -> None:
+    global _source
+    _source = source
+
+
+def _library() -> Any:
+    if _LIBRARY not in sys.modules:
+        module = types.ModuleType(_LIBRARY)
+        exec(compile(_source, f"<{_LIBRARY}>", "exec", dont_inherit=True), vars(module))
+        sys.modules[_LIBRARY] = module
+    return sys.modules[_LIBRARY]
+
+
+def package_of(value: Any) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def least_size(value: Any) -> int:
+    """About how many bytes a large value takes, found without walking it. 0 if unknown."""
+    kind, package = type(value), package_of(value)
+    with suppress(Exception):
+        if kind in (str, bytes, bytearray, list, tuple, dict, set):
+            return len(value)
+        if package == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+            size = _total(value.memory_usage())
+            if len(value) > 50 * _SAMPLE:
+                # Only the pointers to Python objects are counted so far.
+                step = len(value) // _SAMPLE
+                sample = value.iloc[::step]
+                objects = _total(sample.memory_usage(deep=True)) - _total(sample.memory_usage())
+                size += objects * step // 3  # A string's pickle lacks its header.
+            return size
+        if package == "polars" and hasattr(kind, "estimated_size"):
+            return int(value.estimated_size())
+        if package in ("numpy", "torch", "pyarrow") and hasattr(kind, "nbytes"):
+            return int(value.nbytes)
+    return 0
+
+
+def _total(sizes: Any) -> int:
+    return int(sizes.sum() if hasattr(sizes, "sum") else sizes)
+
+
+class _Sink(io.BytesIO):
+    def __init__(self, limit: int, deadline: float) -> None:
+        super().__init__()
+        self.limit, self.deadline = limit, deadline
+
+    def expect(self, size: int) -> None:
+        if self.tell() + size > self.limit:
+            raise TooLargeError("too large")
+        if time.monotonic() > self.deadline:
+            raise TooLargeError("too slow to save")
+
+    def write(self, data: Any) -> int:
+        self.expect(memoryview(data).nbytes)
+        return super().write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+
+class _Namespace:
+    """Stands for the kernel's namespace, whichever kernel that is."""
+
+    def __reduce__(self) -> Any:
+        return _namespace, ()
+
+
+def _namespace() -> Any:
+    return get_shell().user_ns
+
+
+def _rt() -> Any:
+    return rt
+
+
+def _memoised(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+@cache
+def _pickler() -> Any:
+    class Pickler(_library().Pickler):  # type: ignore[misc]
+        sink: _Sink
+
+        def reducer_override(self, value: Any) -> Any:
+            kind = type(value)
+            if issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
+                raise LeftOutError("a file")  # cloudpickle would pass off its text as the file.
+            if value is os.environ:
+                raise LeftOutError("the environment")
+            if value is rt:
+                return _rt, ()
+            if value is get_shell():
+                return get_shell, ()
+            # The first would be saved as a mere name, and the second may hold a lock.
+            if kind is _MEMOISED and getattr(value, "__module__", "") == "__main__":
+                return _memoised, (value.__wrapped__, value.cache_parameters())
+            if kind is cached_property:
+                return cached_property, (value.func,), {"attrname": value.attrname}
+            if kind.__name__ in _BULKY:
+                self.sink.expect(least_size(value))  # Before anything makes a copy of it.
+            reduced = super().reducer_override(value)
+            is_ours = kind is types.FunctionType and value.__globals__ is _namespace()
+            if is_ours and reduced is not NotImplemented:
+                # It must see the variables as they will be, and not a copy of them as they are.
+                make, (code, _, *rest), state, *others = reduced
+                state[1]["__globals__"] = {}
+                return (make, (code, _Namespace(), *rest), state, *others)
+            return reduced
+
+    return Pickler
+
+
+def dump(values: list[Any], limit: int, deadline: float) -> tuple[bytes, list[int], dict[int, Any]]:
+    """One pickle a value, with a shared memo. Also their ends, and the mutable objects in them."""
+    sink, ends = _Sink(limit, deadline), []
+    pickler = _pickler()(sink, protocol=5)
+    pickler.sink = sink
+    for value in values:
+        sink.expect(least_size(value))
+        pickler.dump(value)
+        ends.append(sink.tell())
+    met = {key: part for key, (_, part) in pickler.memo.copy().items() if _has_identity(part)}
+    return sink.getvalue(), ends, met
+
+
+def _has_identity(value: Any) -> bool:
+    """Whether a copy of it would be told from the original."""
+    kind = type(value)
+    if kind in _NO_IDENTITY:
+        return False
+    if issubclass(kind, _NAMED):
+        return bool(value.__module__ == "__main__")
+    if issubclass(kind, enum.Enum):
+        return False
+    return "dtype" not in kind.__name__.lower()
+
+
+class _Memo(dict[int, Any]):
+    """Refuses what a failed load left half made."""
+
+    def __getitem__(self, index: int) -> Any:
+        value = super().__getitem__(index)
+        if value is self:
+            raise LeftOutError("shares an object with another that was lost")
+        return value
+
+
+def load(data: bytes, ends: list[int]) -> Iterator[tuple[Any, BaseException | None]]:
+    """Each value of a `dump`, or why it failed. A failure spares the values after it."""
+    _library()
+    file, memo = io.BytesIO(data), _Memo()
+    # Only the slower unpickler, in Python, has a memo that can be mended.
+    unpickler: Any = (pickle._Unpickler if len(ends) > 1 else pickle.Unpickler)(file)
+    if len(ends) > 1:
+        unpickler.memo = memo
+    for start, end in zip([0, *ends], ends):
+        file.seek(start)
+        known = len(memo)
+        try:
+            value = unpickler.load()
+        except (Exception, SystemExit) as error:
+            if end < len(data):
+                count = sum(
+                    op.name == "MEMOIZE" for op, _, _ in pickletools.genops(data[start:end])
+                )
+                for index in range(known, known + count):
+                    if index not in memo or _has_identity(memo[index]):
+                        memo[index] = memo
+            yield None, error
+        else:
+            yield value, None

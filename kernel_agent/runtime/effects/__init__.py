@@ -1,0 +1,1 @@
+"""Observe the files, connections and programs that a cell uses."""

@@ -1,0 +1,86 @@
+"""Describe where the kernel runs and what it holds, without running any of the user's code."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.util
+import itertools
+import os
+import platform
+import sys
+from types import ModuleType
+from typing import Any
+
+from . import bridge, data_schema
+from .cell import get_shell
+from .rt.namespace import rt
+
+_NOTABLE = ("pandas", "polars", "numpy", "scipy", "matplotlib", "seaborn", "plotly", "altair")
+_MORE_NOTABLE = ("sklearn", "statsmodels", "duckdb", "pyarrow", "openpyxl", "torch", "pytest")
+_SHAPED = ("numpy", "pandas", "torch")
+
+
+def place(workspace: str | None = None, move_to: str | None = None) -> dict[str, Any]:
+    bridge.workspace = workspace or bridge.workspace
+    if move_to and os.path.isdir(move_to):
+        os.chdir(move_to)
+    theirs = get_shell().user_ns.get("rt", getattr(builtins, "rt", rt))
+    return {"cwd": os.getcwd(), "rt_is_taken": theirs is not rt}
+
+
+def describe() -> dict[str, Any]:
+    entries = _listing(".")
+    shown = entries[:25]
+    for folder in [entry for entry in shown if entry.endswith("/")][:12]:
+        tables = [name for name in _listing(folder) if name.lower().endswith((".csv", ".tsv"))]
+        shown += [folder + name for name in tables[:3]]
+    files = [name for name in shown if name.lower().endswith(data_schema.SUFFIXES)][:8]
+    known = [(name, said) for name in files if (said := data_schema.layout(name))]
+    return {
+        **place(),
+        "python": platform.python_version(),
+        "system": platform.system(),
+        "packages": [name for name in _NOTABLE + _MORE_NOTABLE if _is_installed(name)],
+        "files": shown[:32],
+        "more_files": len(entries) > 25,
+        "layouts": dict(known[:3]),
+        "variables": variables(),
+    }
+
+
+def _is_installed(name: str) -> bool:
+    return name in sys.modules or importlib.util.find_spec(name) is not None
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = (e for e in itertools.islice(entries, 2000) if e.name[0] not in "._")
+            return sorted(e.name + "/" * e.is_dir() for e in visible)
+    except OSError:
+        return []
+
+
+def variables(limit: int = 40) -> list[dict[str, str]]:
+    """The newest of the user's names, each with its type and its shape or length."""
+    shell = get_shell()
+    hidden = shell.user_ns_hidden
+    found = [
+        {"name": name, "type": type(value).__name__, "shape": _shape(value)}
+        for name, value in list(shell.user_ns.items())
+        if not name.startswith("_")
+        and (name not in hidden or hidden[name] is not value)
+        and not issubclass(type(value), ModuleType)
+    ]
+    return found[-limit:]
+
+
+def _shape(value: Any) -> str:
+    kind = type(value)
+    if kind in (list, tuple, dict, set, frozenset, str, bytes):
+        return str(len(value))
+    library = str(kind.__module__).partition(".")[0]
+    eager = library in _SHAPED or (library == "polars" and kind.__name__ != "LazyFrame")
+    if eager and kind.__name__ in ("DataFrame", "Series", "ndarray", "Tensor"):
+        return "x".join(map(str, value.shape))
+    return ""

@@ -1,0 +1,1 @@
+"""The helpers that the model calls as `rt`. `namespace.py` lists them."""

@@ -1,0 +1,1 @@
+"""Track how cells change variables, and restore them for an undo."""

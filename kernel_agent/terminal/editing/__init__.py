@@ -1,0 +1,1 @@
+"""The prompt editor at the foot of the screen: its keys, menus and history."""

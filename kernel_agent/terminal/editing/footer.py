@@ -1,0 +1,92 @@
+"""The rows around the editor: the work in hand above it, and the menu and the status below."""
+
+import time
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from kernel_agent.config.language import Text
+from kernel_agent.features.commands.status import Status, status
+from kernel_agent.terminal import messages
+from kernel_agent.terminal.conversation import Conversation
+from kernel_agent.terminal.editing.suggestions import Row
+from kernel_agent.terminal.screen import Ask
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MENU_ROWS = 8
+_HINTS = {
+    "approval": Text(
+        "y, a or n, then Enter. Or say what to do instead.",
+        zh="输入 y、a 或 n 后回车，或直接说明该怎么做。",
+    ),
+    "pick": Text(
+        "Type to filter · ↑↓ · Enter picks · Esc", zh="输入可筛选 · ↑↓ · 回车选择 · Esc 取消"
+    ),
+    "input": Text("Enter answers · Ctrl-C stops", zh="回车提交 · Ctrl-C 停止"),
+    "password": Text("Hidden, and not kept in the history", zh="输入已隐藏，不会记入历史"),
+}
+
+
+class Footer:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._paper = conversation, conversation.paper
+        self._status: tuple[object, Status] | None = None
+
+    def _line(self, text: str, style: str = "dim", lead: str = "") -> str:
+        text = self._conversation.transcript.say(text)
+        return self._paper.text(text.replace("\n", " ")[:1000], style, lead, crop=True)[0]
+
+    def above(self, height: int, asking: Ask | None) -> list[str]:
+        talk = self._conversation
+        rows = talk.transcript.live(max(1, height))
+        if asking is not None:
+            return rows
+        if talk.began is not None:
+            seconds = time.monotonic() - talk.began
+            doing = Text("{doing} {0:.0f} s · Ctrl-C stops", zh="{doing} {0:.0f} 秒 · Ctrl-C 停止")
+            doing = doing.format(seconds, doing=talk.transcript.activity)
+            spinner = self._paper.paint(_SPINNER[int(seconds * 8) % len(_SPINNER)], "cyan")
+            rows = [*rows, "", spinner + self._line(doing, lead="  ")[1:]]
+        unsent = [messages.without_secrets(t[:1000]) for t in (*talk.state.steering, *talk.waiting)]
+        queued = [
+            self._line(Text("next: {0}", zh="待发送：{0}").format(text)) for text in unsent[-3:]
+        ]
+        image = Text("+ image {0}", zh="+ 图片 {0}")
+        return [*rows, *queued, "", *(self._line(image.format(p.name)) for p in talk.images)]
+
+    def menu(self, rows: Sequence[Row], chosen: int, height: int) -> list[str]:
+        room = max(1, min(_MENU_ROWS, height))
+        start = max(0, min(chosen - room // 2, len(rows) - room))
+        shown = rows[start : start + room]
+        labels = [self._paper.safe(row.label) for row in shown]
+        width = max(map(cell_len, labels), default=0)
+        lines = []
+        for place, (row, label) in enumerate(zip(shown, labels, strict=True), start):
+            text = f"{set_cell_size(label, width)}  {row.detail}"
+            style, lead = ("bold cyan", "❯ ") if place == chosen else ("", "  ")
+            lines.append(self._line(text, style, lead))
+        if len(rows) > room:
+            lines.append(self._line(f"{chosen + 1}/{len(rows)}", lead="  "))
+        return lines
+
+    def no_match(self) -> str:
+        return self._line(Text("Nothing matches.", zh="没有匹配项。"), "yellow", "  ")
+
+    def below(self, asking: Ask | None, flash: str) -> str:
+        if flash or asking:
+            return self._line(_HINTS[asking.kind] if asking else flash)
+        talk = self._conversation
+        key = (talk.changes, talk.state.kernel.token, talk.state.kernel.alive)
+        if self._status is None or self._status[0] != key:
+            self._status = key, status(talk.state)
+        now, say = self._status[1], talk.transcript.say
+        used = f"{now.context_tokens / now.context_window:.0%}"
+        kernel = say(Text("kernel {state}", zh="内核{state}").format(state=now.kernel))
+        context = say(Text("context {0}", zh="上下文 {0}").format(used))
+        model = now.model + (f" ({now.level})" if now.level else "")
+        rest = " · ".join(filter(None, [now.mode, kernel, context, now.cost]))
+        if cell_len(f"{model} · {rest}") > self._paper.width:
+            rest = " · ".join(filter(None, [now.mode, say(now.kernel), used, now.cost]))
+            if cell_len(model) > (room := max(4, self._paper.width - cell_len(rest) - 3)):
+                model = set_cell_size(model, room - 1) + "…"
+        return self._line(f"{model} · {rest}")

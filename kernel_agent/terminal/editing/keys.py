@@ -1,0 +1,109 @@
+"""The editor's keys, beyond those of prompt_toolkit's Emacs mode."""
+
+import re
+import sys
+import time
+from collections.abc import Callable
+
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from kernel_agent.config.language import Text
+from kernel_agent.terminal import messages
+from kernel_agent.terminal.conversation import Conversation
+from kernel_agent.terminal.editing.draft import Draft
+
+_SAME_PASTE_SECONDS = 0.1
+
+
+def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> KeyBindings:
+    keys, buffer = KeyBindings(), draft.buffer
+    editing = has_focus(buffer)
+    pasting_until = 0.0
+
+    def add_line() -> None:
+        line = buffer.document.current_line_before_cursor
+        indent = re.split(r"[^ ]", line)[0] + "    " * line.endswith(":")
+        buffer.insert_text("\n" + indent * buffer.text.startswith(">>>"))
+
+    def is_pasted(event: KeyPressEvent) -> bool:
+        """Where a terminal does not mark a paste, its lines arrive faster than anyone types."""
+        nonlocal pasting_until
+        if draft.asking or messages.is_command(buffer.text):
+            return False
+        if any(len(press.key) == 1 for press in event.app.key_processor.input_queue):
+            pasting_until = time.monotonic() + _SAME_PASTE_SECONDS
+        return time.monotonic() < pasting_until
+
+    @keys.add("enter", filter=editing)
+    def _(event: KeyPressEvent) -> None:
+        opens_block = buffer.text.startswith(">>>") and buffer.text.endswith(":")
+        is_message = not (draft.asking or draft.rows or messages.is_command(buffer.text))
+        if is_pasted(event):
+            buffer.insert_text("\n")
+        elif is_message and (talk.state.settings.terminal.enter == "newline" or opens_block):
+            add_line()
+        else:
+            draft.send()
+
+    @keys.add("c-j", filter=editing)
+    @keys.add("escape", "enter", filter=editing)
+    def _(event: KeyPressEvent) -> None:
+        if is_pasted(event):
+            buffer.insert_text("\n")
+        elif draft.asking or talk.state.settings.terminal.enter == "newline":
+            draft.send()
+        else:
+            add_line()
+
+    @keys.add(Keys.BracketedPaste, filter=editing)
+    def _(event: KeyPressEvent) -> None:
+        text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        starts_word = not buffer.document.char_before_cursor.strip()
+        if draft.asking:
+            text = text.strip("\n")
+        elif starts_word and not buffer.text.startswith(("/", ">>>")):
+            image = messages.dropped_image(text, talk.state.cwd)
+            text = f"@{messages.mention(messages.short(image))} " if image else text
+        buffer.insert_text(text)
+
+    @keys.add("c-c", filter=editing)
+    @keys.add(Keys.SIGINT)
+    def _(event: KeyPressEvent) -> None:
+        if draft.asking and (draft.asking.kind == "pick" or not talk.session.busy):
+            draft.answer(None)
+        elif talk.interrupt():
+            talk.transcript.activity = Text("Stopping", zh="正在停止")
+        elif buffer.text:
+            buffer.text = ""  # Unlike a reset, this can be undone.
+        else:
+            flash(Text("Ctrl-D or /exit leaves.", zh="按 Ctrl-D 或输入 /exit 退出。"))
+
+    @keys.add("c-d", filter=editing & Condition(lambda: not buffer.text))
+    def _(event: KeyPressEvent) -> None:
+        talk.over.set()
+
+    @keys.add("escape", filter=editing)
+    def _(event: KeyPressEvent) -> None:
+        if draft.asking is None:
+            draft.dismiss()
+        elif draft.asking.kind in ("pick", "approval"):
+            draft.answer(None)
+
+    for key, by in (("up", -1), ("c-p", -1), ("s-tab", -1), ("down", 1), ("c-n", 1)):
+        keys.add(key, filter=editing)(_mover(draft, by))
+    keys.add("tab", filter=editing)(lambda event: draft.complete())
+    keys.add("c-o")(lambda event: talk.transcript.unfold())
+
+    @keys.add("c-x", "c-e", filter=editing & Condition(lambda: draft.asking is None))
+    def _(event: KeyPressEvent) -> None:
+        buffer.open_in_editor()
+
+    if sys.platform != "win32":
+        keys.add("c-z")(lambda event: event.app.suspend_to_background())
+    return keys
+
+
+def _mover(draft: Draft, by: int) -> Callable[[KeyPressEvent], None]:
+    return lambda event: draft.move(by)

@@ -1,0 +1,1 @@
+"""Turn a session's events into text for the terminal."""

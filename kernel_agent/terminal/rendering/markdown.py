@@ -1,0 +1,66 @@
+"""Draw one block of Markdown, keeping all of its text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.table import Table
+from rich.text import Text
+
+from kernel_agent.terminal.rendering.renderer import Paper, harmless, highlighter
+
+# With HTML on, `<class 'int'>` would be taken for a tag and dropped.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER.disable("reference")  # A definition would vanish, and its links are in other blocks.
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, *_: Any) -> Iterator[Text]:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, *_: Any) -> Iterator[Text]:
+        # No margin, so that it can be copied as it is.
+        code = highlighter(self.lexer_name).highlight(self.text.plain.removesuffix("\n"))
+        code.remove_suffix("\n")
+        code.no_wrap = False  # As it comes, it would lose the end of a long line.
+        yield code
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            table.show_edge = False
+            for column in table.columns:
+                column.overflow = "fold"  # An ellipsis would hide digits in a narrow window.
+            if len(table.columns) * 7 <= options.max_width:
+                yield table
+                continue
+            headings = [column.header for column in table.columns]
+            for row in [headings, *zip(*(column.cells for column in table.columns), strict=True)]:
+                yield Text(" | ").join(Text(str(cell)) for cell in row)
+
+
+class _Markdown(markdown.Markdown):
+    elements = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "table_open": _Table,
+    }
+
+
+def draw(paper: Paper, source: str) -> list[str]:
+    document = _Markdown("", hyperlinks=False)  # A link shows where it leads.
+    document.parsed = _PARSER.parse(paper.safe(source))
+    for block in document.parsed:
+        for token in block.children or ():
+            token.content = harmless(token.content)  # An entity may have spelt a control.
+            if token.type == "softbreak":
+                token.type = "hardbreak"
+    rows = paper.rows(document)
+    return rows[1:] if rows and not rows[0] and len(rows) > 1 else rows

@@ -1,0 +1,54 @@
+import pytest
+
+from kernel_agent.errors import ModelError
+from kernel_agent.features.nudges import Supervision
+from tests.scripted import call, run, say
+from tests.support import cells, ours
+
+UNRUN = say("I'll compute it:\n```python\nprint(6 * 7)\n```")
+
+
+def test_unfinished_work_is_nudged_twice_in_a_row_and_a_call_resets_the_count(session, model):
+    model.script(say("Hello."))
+    assert session.ask("Hello?").steps == 1
+
+    cut_off = say("The answer is", finish="length")
+    model.script(say(""), cut_off, run("1"), UNRUN, say(" "), say(""))
+    assert session.ask("What is six times seven?").steps == 6
+    heard = [request.last for request in model.requests[2:]]
+    for text, nudge in zip(heard, ("empty", "cut off", "1", "Nothing ran", "empty"), strict=True):
+        assert nudge in text
+
+    model.script(run("print(6 * 7)"), say("```python\nprint(6 * 7)\n```"))
+    assert session.ask("Work it out.").steps == 2
+    model.script(say("", finish="refusal"))
+    assert session.ask("Do harm.").steps == 1
+
+    async def open_item(reply):
+        return "An item is open."
+
+    session._session._state.feature(Supervision).checks.append(open_item)
+    model.script(say(""), say("Done."), say("Done, I said."))
+    assert session.ask("Finish the list.").output == "Done, I said."
+    assert "An item is open." in model.requests[-1].last
+
+
+def test_a_loop_of_one_failing_cell_is_warned_then_refused_then_ended(session, model):
+    session.run("tries = 0")
+    model.on("turn", run("tries += 1\nraise ValueError(f'try {tries}')"))
+    with pytest.raises(ModelError, match="same failing cell 6 times"):
+        session.ask("Try.")
+    assert "failed 3 times" in model.requests[3].last
+    assert [ours(cell)["status"] for cell in cells(session.path)] == ["error"] * 4 + ["refused"] * 2
+    assert session.run("tries").text == "4"
+
+    model.on("turn", call("run_python", "{broken"))
+    with pytest.raises(ModelError, match="same failing cell"):
+        session.ask("Try something else.")
+    assert len(model.requests) == 12
+
+    # Running a failing check again after each attempt at a fix is no loop.
+    attempts = [step for n in range(7) for step in (run(f"fix = {n}"), run("assert fix > 5"))]
+    model.script(*attempts, say("Fixed."))
+    assert session.ask("Fix it.").output == "Fixed."
+    assert "refused" not in [ours(cell)["status"] for cell in cells(session.path)[12:]]
