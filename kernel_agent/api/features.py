@@ -1,14 +1,14 @@
 """The features of every session. At each seam they are called in this order."""
 
 from kernel_agent.features.checkpoints.hook import Checkpoints
-from kernel_agent.features.citations import Sources
+from kernel_agent.features.citations import Citations
 from kernel_agent.features.commands.hook import BuiltinCommands
 from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.features.compaction.repeats import Repeats
 from kernel_agent.features.host_calls import CoreCalls
 from kernel_agent.features.notices.rules import Rules
-from kernel_agent.features.notices.updates import News
-from kernel_agent.features.nudges import Supervision
+from kernel_agent.features.notices.updates import Updates
+from kernel_agent.features.nudges import Nudges
 from kernel_agent.features.other_sessions import OtherSessions
 from kernel_agent.features.permissions.hook import Guard
 from kernel_agent.features.provenance import Provenance
@@ -36,11 +36,11 @@ FEATURES: tuple[type[Hook], ...] = (
     Provenance,
     Plugins,
     Rules,
-    News,
+    Updates,
     Checkpoints,
     Repeats,
-    Supervision,
+    Nudges,
     Spending,
     Compaction,
-    Sources,
+    Citations,
 )

@@ -12,9 +12,9 @@ from kernel_agent.events import CellStatus, ExitReason, Notice
 from kernel_agent.export import replay, saving
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
-from kernel_agent.export.record import Record
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, Fix, ReplayResult
-from kernel_agent.export.runner import Bench, Stage
+from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.loop import Turn
@@ -24,7 +24,9 @@ _ROUNDS = 3
 _LATER = 6_000
 
 
-async def run_repairing(bench: Bench, loaded: Loaded, destination: Destination) -> ReplayResult:
+async def run_repairing(
+    bench: ReplayConfig, loaded: Loaded, destination: Destination
+) -> ReplayResult:
     """Effects outside the folder are held back until the notebook runs, so none happens twice."""
     trial, original = replace(bench, allow_effects=False), bench.record
     notes: list[str] = []
@@ -53,20 +55,20 @@ async def run_repairing(bench: Bench, loaded: Loaded, destination: Destination) 
     )
 
 
-def _with_source(record: Record, cell_id: str, source: str) -> Record:
+def _with_source(record: RecordedSession, cell_id: str, source: str) -> RecordedSession:
     cells = [cell.copy() if cell.id == cell_id else cell for cell in record.notebook.cells]
     next(cell for cell in cells if cell.id == cell_id).data["source"] = source
-    return Record(saving.variant(record.notebook, cells), record.workspace)
+    return RecordedSession(saving.variant(record.notebook, cells), record.workspace)
 
 
-def _diff(record: Record, cell_id: str, source: str) -> str:
+def _diff(record: RecordedSession, cell_id: str, source: str) -> str:
     old, label = next(cell for cell in record.code if cell.id == cell_id), record.label(cell_id)
     lines = old.source.splitlines(), source.splitlines()
     return "\n".join(difflib.unified_diff(*lines, label, f"{label}, repaired", lineterm=""))
 
 
 async def _ask_for_fix(
-    bench: Bench, loaded: Loaded, destination: Destination, failed: Finding
+    bench: ReplayConfig, loaded: Loaded, destination: Destination, failed: Finding
 ) -> tuple[str | None, str]:
     """The failed cell's new source, if the agent found one, and what it said."""
     cells = bench.record.code
@@ -74,7 +76,9 @@ async def _ask_for_fix(
     later = "\n\n".join(f"```python\n{cell.source}\n```" for cell in cells[place + 1 :])
     template = Path(__file__).with_suffix(".md").read_text(encoding="utf-8")
     prompt = template.format(error=failed.text, later=clip(later, _LATER) or "(none)")
-    async with Stage(bench, await asyncio.to_thread(destination.beginning, bench.record)) as stage:
+    async with ReplayRunner(
+        bench, await asyncio.to_thread(destination.beginning, bench.record)
+    ) as stage:
         notebook = Notebook(stage.mirror.top / "repair.ipynb", missing_ok=True)
         state = _session(bench, loaded, stage, notebook)
         try:
@@ -95,7 +99,7 @@ async def _ask_for_fix(
     worked = [cell for cell in calls if cell.status is CellStatus.OK]
     if not worked or said.startswith("CANNOT") or result.exit_reason is not ExitReason.ANSWERED:
         return None, said.removeprefix("CANNOT").lstrip(":. ")
-    behind = Dataflow(Record(notebook)).behind([_replacement(cells[place], worked).id])
+    behind = Dataflow(RecordedSession(notebook)).behind([_replacement(cells[place], worked).id])
     source = "\n\n".join(cell.source for cell in behind if cell in worked)
     return source.replace(stage.prefix, ""), said
 
@@ -108,7 +112,9 @@ def _replacement(failed: Cell, worked: list[Cell]) -> Cell:
     return [worked[-1], *alike][-1]
 
 
-def _session(bench: Bench, loaded: Loaded, stage: Stage, notebook: Notebook) -> SessionState:
+def _session(
+    bench: ReplayConfig, loaded: Loaded, stage: ReplayRunner, notebook: Notebook
+) -> SessionState:
     settings = bench.kernel_settings()
     off = {"enabled": False}
     settings = settings.model_copy(

@@ -19,9 +19,9 @@ from kernel_agent.export import clean, formats, saving
 from kernel_agent.export import replay as replaying
 from kernel_agent.export.clean import ExportResult
 from kernel_agent.export.parameters import inject
-from kernel_agent.export.record import Record
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, ReplayResult
-from kernel_agent.export.runner import Bench
+from kernel_agent.export.runner import ReplayConfig
 from kernel_agent.features.provenance import FORMATS
 from kernel_agent.features.sandbox import hook as sandboxing
 from kernel_agent.kernels.link import Launch
@@ -32,21 +32,23 @@ StrPath = str | os.PathLike[str]
 T = TypeVar("T")
 
 
-def bench_for(path: Path, workspace: Path, settings: Settings, emit: Emit) -> Bench:
-    return _bench(Record(Notebook(path), workspace), settings, emit)
+def replay_config(path: Path, workspace: Path, settings: Settings, emit: Emit) -> ReplayConfig:
+    return _bench(RecordedSession(Notebook(path), workspace), settings, emit)
 
 
-def _bench(record: Record, settings: Settings, emit: Emit) -> Bench:
+def _bench(record: RecordedSession, settings: Settings, emit: Emit) -> ReplayConfig:
     def confine(launch: Launch, scratch: Path) -> Launch:
         return sandboxing.wrap(launch, settings.safety, scratch, record.workspace)
 
-    return Bench(record, settings, confine, emit)
+    return ReplayConfig(record, settings, confine, emit)
 
 
 def _open(
     path: StrPath, cwd: StrPath | None, config: StrPath | None, emit: Emit | None, options: Options
-) -> tuple[Bench, Loaded]:
-    record = Record(Notebook(Path(path)), None if cwd is None else folders.working_folder(cwd))
+) -> tuple[ReplayConfig, Loaded]:
+    record = RecordedSession(
+        Notebook(Path(path)), None if cwd is None else folders.working_folder(cwd)
+    )
     folder = record.workspace if record.workspace.is_dir() else record.notebook.path.parent
     loaded, emit = load(folder, config, options), emit or (lambda event: None)
     for warning in loaded.warnings:
@@ -83,7 +85,7 @@ async def replay_async(
     if parameters:
         cells = [cell.copy() for cell in source.cells]
         inject(cells, parameters)
-        record = Record(saving.variant(source, cells), record.workspace)
+        record = RecordedSession(saving.variant(source, cells), record.workspace)
     bench = replace(bench, record=record, allow_effects=allow_effects, uploads=uploads)
     compare = compare and not parameters and not repair
     if output is None and not compare:
@@ -119,7 +121,7 @@ async def export_async(
     return await export_from(replace(bench, allow_effects=allow_effects), to, output)
 
 
-async def export_from(bench: Bench, to: str, output: StrPath | None) -> ExportResult:
+async def export_from(bench: ReplayConfig, to: str, output: StrPath | None) -> ExportResult:
     record, source = bench.record, bench.record.notebook
     if to not in FORMATS:
         raise ConfigError(f"There is no format `{to}`. The formats are: {', '.join(FORMATS)}.")

@@ -9,7 +9,7 @@ from kernel_agent.events import CellStatus
 from kernel_agent.export import record
 from kernel_agent.export.dataflow import LISTS_FILES, Dataflow
 from kernel_agent.export.initial_files import is_as_noted
-from kernel_agent.export.runner import Stage
+from kernel_agent.export.runner import ReplayRunner
 from kernel_agent.notebook.cells import Cell, Role
 
 _ALWAYS_RANDOM = r"SystemRandom|secrets\.(choice|randb\w+)|urandom"
@@ -23,12 +23,12 @@ _SOURCES_OF_CHANGE = {
 }
 
 
-def likely(stage: Stage, flow: Dataflow, cell_id: str) -> list[str]:
+def likely(stage: ReplayRunner, flow: Dataflow, cell_id: str) -> list[str]:
     """The likeliest first."""
     return list(dict.fromkeys(_causes(stage, flow.behind([cell_id]))))[:3]
 
 
-def _causes(stage: Stage, behind: Sequence[Cell]) -> Iterator[str]:
+def _causes(stage: ReplayRunner, behind: Sequence[Cell]) -> Iterator[str]:
     recorded = stage.bench.record
     yield from changed_inputs(stage, behind)
     for cell in behind:
@@ -65,11 +65,11 @@ def _causes(stage: Stage, behind: Sequence[Cell]) -> Iterator[str]:
         yield "the execution counts show that cells ran in another order, or are missing"
 
 
-def _met(stage: Stage, cell: Cell, key: str) -> bool:
+def _met(stage: ReplayRunner, cell: Cell, key: str) -> bool:
     return cell.id in stage.ran and bool(stage.ran[cell.id].met.get(key))
 
 
-def changed_inputs(stage: Stage, cells: Sequence[Cell]) -> Iterator[str]:
+def changed_inputs(stage: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     recorded = stage.bench.record
     ids = {cell.id for cell in cells}
     for name, reader in recorded.inputs.items():
@@ -90,7 +90,7 @@ def changed_inputs(stage: Stage, cells: Sequence[Cell]) -> Iterator[str]:
             yield f"the input {name} has changed (its hash was {noted[:12]}, and is now {now[:12]})"
 
 
-def unseeded(stage: Stage, cells: Sequence[Cell]) -> Iterator[str]:
+def unseeded(stage: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     for cell in cells:
         without_seed = (
             _SEEDABLE.search(name)
@@ -121,7 +121,7 @@ def makes_sets(cell: Cell) -> bool:
     return False
 
 
-def caveats(stage: Stage, cells: Sequence[Cell]) -> Iterator[str]:
+def caveats(stage: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     """What a verified result rests on besides its inputs and packages."""
     if any(_met(stage, cell, "fetched") for cell in cells):
         yield "It fetches data from a server, which may answer differently another day."

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from kernel_agent.errors import ConfigError
 from kernel_agent.export import causes, composing, record, replay, saving
 from kernel_agent.export.findings import Finding
-from kernel_agent.export.proof import Attempt, Proof
-from kernel_agent.export.runner import Bench
+from kernel_agent.export.proof import Proof, ProofAttempt
+from kernel_agent.export.runner import ReplayConfig
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
@@ -56,7 +56,7 @@ class ExportResult:
         return {"ok": self.ok, **asdict(self)}
 
 
-async def export(bench: Bench, path: Path) -> ExportResult:
+async def export(bench: ReplayConfig, path: Path) -> ExportResult:
     recorded, proof = bench.record, Proof(bench, path)
     if not proof.needed:
         raise ConfigError(
@@ -105,7 +105,7 @@ def _number(cell: Cell, count: int | None) -> None:
             output["execution_count"] = count
 
 
-def _inputs(attempt: Attempt) -> dict[str, str]:
+def _inputs(attempt: ProofAttempt) -> dict[str, str]:
     """The hash of each file that the proof read and had not made."""
     stage, found = attempt.stage, {}
     recorded, earlier = stage.bench.record, stage.beginning.files

@@ -8,8 +8,8 @@ from pathlib import Path
 from kernel_agent.analysis import syntax
 from kernel_agent.export import parameters, record, selection
 from kernel_agent.export.dataflow import OUT
-from kernel_agent.export.record import Record
-from kernel_agent.export.selection import Turn
+from kernel_agent.export.record import RecordedSession
+from kernel_agent.export.selection import RecordedTurn
 from kernel_agent.export.sources import linking
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import FAILS_TAG, KEY, Cell, Role
@@ -52,7 +52,7 @@ def uses_rt(cells: Sequence[Cell]) -> bool:
     return uses == {ast.Load} or any(map(_IMPORTS_RT.search, sources))
 
 
-def code(recorded: Record, kept: Sequence[Cell], path: Path) -> list[Cell]:
+def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Cell]:
     """The code cells, exactly as they will be saved at `path`. They keep their ids."""
     cells = list(_start(recorded, kept, path))
     counts: dict[str, int] = {}
@@ -84,7 +84,7 @@ def code(recorded: Record, kept: Sequence[Cell], path: Path) -> list[Cell]:
     return cells
 
 
-def _start(recorded: Record, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
+def _start(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
     folder = setup.relative(recorded.workspace, path)
     listed = (cell.meta.get("replies") for cell in kept)
     replies = [r for each in listed if isinstance(each, list) for r in each if _is_reply(r)]
@@ -107,7 +107,7 @@ def _is_reply(reply: object) -> bool:
     return isinstance(reply, dict) and "call" in reply and "key" in reply
 
 
-def document(recorded: Record, cells: Sequence[Cell]) -> list[Cell]:
+def document(recorded: RecordedSession, cells: Sequence[Cell]) -> list[Cell]:
     """`cells` come from `code`, and the prose goes around them."""
     by_id = {cell.id: cell for cell in cells}
     opening, *turns = selection.turns(recorded.notebook.cells)
@@ -137,7 +137,9 @@ def _question(prompt: Cell) -> Cell:
     return cell
 
 
-def _conclusion(answer: Cell, label: str, recorded: Record, by_id: Mapping[str, Cell]) -> Cell:
+def _conclusion(
+    answer: Cell, label: str, recorded: RecordedSession, by_id: Mapping[str, Cell]
+) -> Cell:
     """Its figures link to cells that stay. A re-run proves nothing about one that none printed."""
     before = recorded.notebook.cells[: recorded.notebook.place(answer)]
     staying = [cell for cell in before if cell.id in by_id or cell.role is Role.USER]
@@ -182,7 +184,7 @@ def _remark(text: str, *, follows_a_gap: bool) -> str:
 
 
 def _body(
-    recorded: Record, turn: Turn, by_id: Mapping[str, Cell], is_only: bool = False
+    recorded: RecordedSession, turn: RecordedTurn, by_id: Mapping[str, Cell], is_only: bool = False
 ) -> Iterator[Cell]:
     answer, follows_a_gap = turn.answer, False
     replies = {cell.meta.get("reply") for cell in turn.calls if cell.id in by_id}

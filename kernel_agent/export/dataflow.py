@@ -11,7 +11,7 @@ from kernel_agent.analysis.names import SETTINGS, Flow, Names
 from kernel_agent.analysis.statements import read_code
 from kernel_agent.context.views import plain
 from kernel_agent.export import external_effects, record
-from kernel_agent.export.record import Record, effects
+from kernel_agent.export.record import RecordedSession, effects
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
@@ -35,7 +35,7 @@ def saves_files(cell: Cell) -> bool:
 
 
 class Dataflow:
-    def __init__(self, recorded: Record) -> None:
+    def __init__(self, recorded: RecordedSession) -> None:
         setup = main_setup(recorded.notebook)
         self.cells = [cell for cell in recorded.history if cell is not setup]
         self._names = Names()
@@ -145,4 +145,4 @@ def _completed(cell: Cell, body: Sequence[ast.stmt]) -> Sequence[ast.stmt]:
 
 def behind(notebook: Notebook, cell_id: str) -> list[str]:
     """The ids of the cells that one depends on, in order, itself last. Nothing is run."""
-    return [cell.id for cell in Dataflow(Record(notebook)).behind([cell_id])]
+    return [cell.id for cell in Dataflow(RecordedSession(notebook)).behind([cell_id])]

@@ -12,7 +12,7 @@ from kernel_agent.export.comparison.timings import Clocks
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.initial_files import is_as_noted
 from kernel_agent.export.parameters import has_tag
-from kernel_agent.export.runner import Ran, Stage
+from kernel_agent.export.runner import CellOutcome, ReplayRunner
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.runtime.replay.scratch_copy import digest
 
@@ -48,7 +48,9 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def find(stage: Stage, cells: Sequence[Cell], flow: Dataflow, *, compare: bool) -> list[Finding]:
+def find(
+    stage: ReplayRunner, cells: Sequence[Cell], flow: Dataflow, *, compare: bool
+) -> list[Finding]:
     """In the cells' order, and then the files. Without `compare`, only failures count."""
     recorded = stage.bench.record
     comparison, clocks = Comparison(stage.bench.settings.replay), Clocks()
@@ -89,13 +91,13 @@ def find(stage: Stage, cells: Sequence[Cell], flow: Dataflow, *, compare: bool) 
     return [excused(finding) for finding in found]
 
 
-def is_failure(ran: Ran) -> bool:
+def is_failure(ran: CellOutcome) -> bool:
     may_fail = has_tag(ran.cell, FAILS_TAG) and not record.has_outputs(ran.cell)
     expected = ran.status is CellStatus.ERROR and (may_fail or record.has_failed(ran.cell))
     return ran.status is not CellStatus.OK and not expected and not ran.held
 
 
-def _files(stage: Stage, comparison: Comparison, held: set[str]) -> list[Finding]:
+def _files(stage: ReplayRunner, comparison: Comparison, held: set[str]) -> list[Finding]:
     recorded, found = stage.bench.record, []
     unknown = [r.cell for r in stage.ran.values() if not record.has_effects(r.cell)]
     for name in sorted({*recorded.writers, *stage.changes}):
@@ -112,7 +114,9 @@ def _files(stage: Stage, comparison: Comparison, held: set[str]) -> list[Finding
     return found
 
 
-def _file(stage: Stage, name: str, writer: Cell | None, comparison: Comparison) -> Mismatch | None:
+def _file(
+    stage: ReplayRunner, name: str, writer: Cell | None, comparison: Comparison
+) -> Mismatch | None:
     recorded, copy = stage.bench.record, stage.mirror.root / name
     if name in stage.changes:
         now = stage.changes[name]

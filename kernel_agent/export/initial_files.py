@@ -8,15 +8,15 @@ from pathlib import Path, PurePosixPath
 
 from kernel_agent.export import record
 from kernel_agent.export.dataflow import MAKES_FOLDER
-from kernel_agent.export.record import Record
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.features.undo.snapshots import earlier_contents
-from kernel_agent.runtime.replay.scratch_copy import Mirror, digest, stamp
+from kernel_agent.runtime.replay.scratch_copy import ScratchCopy, digest, stamp
 
 _NAME = re.compile(r"""['"]([^'"\n\0]{1,200}\.\w{1,10})['"]""")
 
 
 @dataclass
-class Beginning:
+class InitialFiles:
     needed: list[str] = field(default_factory=list)
     """Paths that may be written, so that a link to the original won't do."""
     files: dict[str, bytes | None] = field(default_factory=dict)
@@ -26,7 +26,7 @@ class Beginning:
     folders: set[str] = field(default_factory=set)
     """Words in the cells that make folders."""
 
-    def apply(self, mirror: Mirror) -> None:
+    def apply(self, mirror: ScratchCopy) -> None:
         for name, content in self.files.items():
             path = mirror.root / name
             if not path.parent.resolve().is_relative_to(mirror.root):
@@ -50,20 +50,20 @@ def is_as_noted(noted: str, path: Path) -> bool:
     return noted == digest(path)
 
 
-def as_now(recorded: Record, *, in_place: bool = False) -> Beginning:
+def as_now(recorded: RecordedSession, *, in_place: bool = False) -> InitialFiles:
     """For a run on new data: what the session made is gone, and every input is as it stands.
 
     A run whose files will replace the user's must see those, or it would cut a log short.
     """
     found = as_before(recorded)
     made = [name for name, content in found.files.items() if content is None and not in_place]
-    return Beginning(found.needed, dict.fromkeys(made), [], set() if in_place else found.folders)
+    return InitialFiles(found.needed, dict.fromkeys(made), [], set() if in_place else found.folders)
 
 
-def as_before(recorded: Record) -> Beginning:
+def as_before(recorded: RecordedSession) -> InitialFiles:
     code, workspace = "\n".join(cell.source for cell in recorded.code), recorded.workspace
     named = {str(PurePosixPath(name)) for name in _NAME.findall(code)} - set(recorded.inputs)
-    found = Beginning(sorted(filter(record.is_inside, {*recorded.writers, *named})))
+    found = InitialFiles(sorted(filter(record.is_inside, {*recorded.writers, *named})))
     earlier = earlier_contents(workspace, [cell.id for cell in recorded.history])
     for name, writers in recorded.writers.items():
         if not any(map(record.is_runnable, writers)):

@@ -17,7 +17,7 @@ from kernel_agent.export import (
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import explained
-from kernel_agent.export.runner import Bench, Stage
+from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.notebook.cells import Cell, Role
 
 _RUNS_WITH_SETS = 3
@@ -25,12 +25,12 @@ _RUNS_WITH_SETS = 3
 
 
 @dataclass
-class Attempt:
+class ProofAttempt:
     kept: list[Cell]
     """The session's cells."""
     cells: list[Cell]
     """The same, as they will be saved."""
-    stage: Stage
+    stage: ReplayRunner
     findings: list[Finding]
 
     @property
@@ -43,13 +43,13 @@ class Attempt:
 
 
 class Proof:
-    def __init__(self, bench: Bench, path: Path) -> None:
+    def __init__(self, bench: ReplayConfig, path: Path) -> None:
         self._bench, self._path, self._record = bench, path, bench.record
         self.flow = Dataflow(bench.record)
         self.runs = 0
         self._targets = selection.results(bench.record)
         self.needed = self._closed(wide=False)
-        self._beginning: initial_files.Beginning | None = None
+        self._beginning: initial_files.InitialFiles | None = None
 
     def _closed(self, *, wide: bool) -> set[str]:
         targets = set(self._targets)
@@ -59,7 +59,7 @@ class Proof:
                 return {cell.id for cell in kept if record.is_runnable(cell)}
             targets |= more
 
-    async def search(self) -> tuple[Attempt, str]:
+    async def search(self) -> tuple[ProofAttempt, str]:
         """The best attempt, and why it is unverified, if it is."""
         best = await self._attempt(self.needed)
         is_hopeless = any(finding.kind == "held" for finding in best.findings) or any(
@@ -73,8 +73,8 @@ class Proof:
         return best, await self._doubt(best)
 
     async def _attempt(
-        self, ids: set[str], expected: Stage | None = None, *, effects: bool = True
-    ) -> Attempt:
+        self, ids: set[str], expected: ReplayRunner | None = None, *, effects: bool = True
+    ) -> ProofAttempt:
         recorded, bench = self._record, self._bench
         kept = [cell for cell in self.flow.cells if cell.id in ids]
         cells = composing.code(recorded, kept, self._path)
@@ -85,12 +85,12 @@ class Proof:
             self._beginning = await asyncio.to_thread(initial_files.as_before, recorded)
         self.runs += 1
         bench = bench if effects else replace(bench, allow_effects=False)
-        async with Stage(bench, self._beginning, self._path.parent) as stage:
+        async with ReplayRunner(bench, self._beginning, self._path.parent) as stage:
             await stage.play(cells)
             await stage.finish()
             found = await asyncio.to_thread(findings.find, stage, cells, self.flow, compare=True)
             found = await asyncio.to_thread(explained, stage, self.flow, found)
-        return Attempt(kept, cells, stage, found)
+        return ProofAttempt(kept, cells, stage, found)
 
     def _wider(self) -> Iterator[set[str]]:
         cells = [cell for cell in self.flow.cells if record.is_runnable(cell)]
@@ -102,7 +102,7 @@ class Proof:
         # A person may have added cells to the notebook without ever running them.
         yield {c.id for c in cells if record.has_outputs(c) or c.meta} & everything
 
-    async def _put_back(self) -> Attempt | None:
+    async def _put_back(self) -> ProofAttempt | None:
         tried = [self.needed]
         for ids in self._wider():
             if ids in tried or not self._targets <= ids:
@@ -118,7 +118,7 @@ class Proof:
                 return await self._trimmed(attempt)
         return None
 
-    async def _trimmed(self, best: Attempt) -> Attempt:
+    async def _trimmed(self, best: ProofAttempt) -> ProofAttempt:
         """Take out again what was put back for nothing, by halves, while runs are left."""
         extra = [cell.id for cell in best.kept if cell.id not in self.needed]
         pieces = _halves(extra)
@@ -132,7 +132,7 @@ class Proof:
                 pieces += _halves(piece)
         return best
 
-    async def _doubt(self, attempt: Attempt) -> str:
+    async def _doubt(self, attempt: ProofAttempt) -> str:
         """Why a run that matched is still no proof."""
         recorded, stage = self._record, attempt.stage
         if chance := next(causes.unseeded(stage, attempt.kept), None):
@@ -152,7 +152,7 @@ class Proof:
                 return f"It matched once, but not again. {_reason(found[0])}"
         return ""
 
-    def left_out(self, attempt: Attempt) -> Iterator[str]:
+    def left_out(self, attempt: ProofAttempt) -> Iterator[str]:
         dropped = [cell for cell in self._record.code if cell.id not in attempt.ids]
         sent = (
             c

@@ -94,7 +94,7 @@ def is_runnable(cell: Cell) -> bool:
     return cell.kind == "code" and bool(cell.source.strip()) and not unrun
 
 
-class Record:
+class RecordedSession:
     def __init__(self, notebook: Notebook, workspace: Path | None = None) -> None:
         self.notebook = notebook
         self.code = [cell for cell in notebook.cells if is_runnable(cell)]

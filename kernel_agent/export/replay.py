@@ -9,8 +9,8 @@ from typing import Any, Literal
 from kernel_agent.export import causes, composing, findings, initial_files, record, saving
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
-from kernel_agent.export.record import Record
-from kernel_agent.export.runner import Bench, Stage
+from kernel_agent.export.record import RecordedSession
+from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
@@ -89,7 +89,7 @@ def describe(found: Sequence[Finding]) -> list[str]:
     return lines + [f"And {len(found) - _LISTED} more."] * (len(found) > _LISTED)
 
 
-def explained(stage: Stage, flow: Dataflow, found: list[Finding]) -> list[Finding]:
+def explained(stage: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
     """With true differences first, and the causes of the first."""
     found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
     if found and found[0].kind in ("differs", "failed"):
@@ -100,11 +100,11 @@ def explained(stage: Stage, flow: Dataflow, found: list[Finding]) -> list[Findin
     return found
 
 
-def tolerance(bench: Bench) -> dict[str, float]:
+def tolerance(bench: ReplayConfig) -> dict[str, float]:
     return {"relative": bench.settings.replay.rel_tol, "absolute": bench.settings.replay.abs_tol}
 
 
-def how_to_allow(stage: Stage) -> list[str]:
+def how_to_allow(stage: ReplayRunner) -> list[str]:
     held = any(ran.held and "scratch copy" not in ran.held for ran in stage.ran.values())
     return ["Pass --allow-effects to repeat effects outside the working folder."] * held
 
@@ -115,21 +115,21 @@ class Destination:
     files: Path | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
 
-    def is_in_place(self, recorded: Record) -> bool:
+    def is_in_place(self, recorded: RecordedSession) -> bool:
         return self.files is not None and self.files.resolve() == recorded.workspace
 
-    def beginning(self, recorded: Record) -> initial_files.Beginning:
+    def beginning(self, recorded: RecordedSession) -> initial_files.InitialFiles:
         return initial_files.as_now(recorded, in_place=self.is_in_place(recorded))
 
 
-async def run(bench: Bench, destination: Destination, *, compare: bool) -> ReplayResult:
+async def run(bench: ReplayConfig, destination: Destination, *, compare: bool) -> ReplayResult:
     recorded = bench.record
     cells, flow = recorded.code, Dataflow(recorded)
     if compare:
         start = await asyncio.to_thread(initial_files.as_before, recorded)
     else:
         start = await asyncio.to_thread(destination.beginning, recorded)
-    async with Stage(bench, start) as stage:
+    async with ReplayRunner(bench, start) as stage:
         # On new data, what follows a failure would work on stale state.
         await stage.play(
             cells, as_session=True, stop=lambda r: not compare and findings.is_failure(r)
@@ -171,7 +171,7 @@ def _verdict(found: list[Finding], compare: bool, is_known: bool) -> Verdict:
     return "reproduced" if compare else "ran"
 
 
-def _save(stage: Stage, path: Path, meta: dict[str, Any]) -> None:
+def _save(stage: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
     recorded, cells = stage.bench.record, []
     for original in recorded.notebook.cells:
         cell = original.copy()

@@ -15,8 +15,8 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.events import CellStatus, Emit, Output, Progress
 from kernel_agent.export import external_effects, record
 from kernel_agent.export.dataflow import OUT
-from kernel_agent.export.initial_files import Beginning
-from kernel_agent.export.record import Record
+from kernel_agent.export.initial_files import InitialFiles
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replies import Replies
 from kernel_agent.kernels import calls, environments, open_kernel, transfer
 from kernel_agent.kernels.calls import Watcher
@@ -25,17 +25,17 @@ from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.kernels.link import Launch
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import Collector
-from kernel_agent.runtime.replay.scratch_copy import Mirror, digest
+from kernel_agent.runtime.replay.scratch_copy import ScratchCopy, digest
 
 _GATEWAY_STREAM = 900_000
 _LOOKS_UP = re.compile(r"\.\.[/\\'\"]|\.parents?\b|dirname|pardir|(cd|ls) \.\.")
 
 
 @dataclass(frozen=True)
-class Bench:
+class ReplayConfig:
     """What every run of one notebook shares."""
 
-    record: Record
+    record: RecordedSession
     settings: Settings
     confine: Callable[[Launch, Path], Launch]
     """Puts a kernel in the sandbox, given the folder that it may write."""
@@ -53,7 +53,7 @@ class Bench:
 
 
 @dataclass
-class Ran:
+class CellOutcome:
     """What came of one cell."""
 
     cell: Cell
@@ -72,14 +72,16 @@ class Ran:
         return "" if self.status is CellStatus.OK else told
 
 
-class Stage:
+class ReplayRunner:
     """`folder` is where the notebook will be kept. Unset, the cells start in the working folder."""
 
-    def __init__(self, bench: Bench, beginning: Beginning, folder: Path | None = None) -> None:
+    def __init__(
+        self, bench: ReplayConfig, beginning: InitialFiles, folder: Path | None = None
+    ) -> None:
         self.bench, self.beginning = bench, beginning
         self.remote = bool(bench.settings.gateway.url)
         self._folder = None if self.remote else folder
-        self.ran: dict[str, Ran] = {}
+        self.ran: dict[str, CellOutcome] = {}
         self.packages: dict[str, str] = {}
         self.changes: dict[str, str | None] = {}
         """After `finish`: the hash of each file written, and None for each deleted."""
@@ -93,7 +95,7 @@ class Stage:
 
     async def __aenter__(self) -> Self:
         top = Path(tempfile.mkdtemp(prefix="replay-")).resolve()
-        self.mirror = Mirror(self.bench.record.workspace, top)
+        self.mirror = ScratchCopy(self.bench.record.workspace, top)
         building = asyncio.ensure_future(asyncio.to_thread(self._build))
         try:
             await asyncio.shield(building)
@@ -169,7 +171,7 @@ class Stage:
         cells: Sequence[Cell],
         *,
         as_session: bool = False,
-        stop: Callable[[Ran], bool] = lambda ran: False,
+        stop: Callable[[CellOutcome], bool] = lambda ran: False,
     ) -> None:
         """`as_session` keeps the session's changes of kernel and its execution counts."""
         bench = self.bench
@@ -185,7 +187,7 @@ class Stage:
             has_state |= record.has_outputs(cell)
             if numbered and isinstance(count := cell.data.get("execution_count"), int):
                 await kernel.call(calls.set_execution_count, count=count)
-            ran = self.ran[cell.id] = Ran(cell)
+            ran = self.ran[cell.id] = CellOutcome(cell)
             if cell.id in unstoppable and not bench.allow_effects:
                 ran.held = unstoppable[cell.id]
                 continue
@@ -196,7 +198,7 @@ class Stage:
                 break
         bench.emit(Progress("Running", len(cells), len(cells)))
 
-    async def _execute(self, kernel: Kernel, ran: Ran) -> None:
+    async def _execute(self, kernel: Kernel, ran: CellOutcome) -> None:
         cell, settings = ran.cell, self.bench.settings
         limits, collector = (
             settings.limits,

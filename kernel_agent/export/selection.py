@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernel_agent.events import CellStatus
 from kernel_agent.export import parameters, record
 from kernel_agent.export.dataflow import saves_files
-from kernel_agent.export.record import Record
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.sources.linking import Printed
 from kernel_agent.notebook.cells import Cell, Role
 
@@ -14,7 +14,7 @@ _CHARTS = ("image/", "application/vnd.plotly", "application/vnd.vega", "applicat
 
 
 @dataclass
-class Turn:
+class RecordedTurn:
     """The first has no prompt, and holds whatever comes before one."""
 
     prompt: Cell | None
@@ -36,11 +36,11 @@ class Turn:
         return said[-1] if is_answer and not self.is_undone else None
 
 
-def turns(cells: Sequence[Cell]) -> list[Turn]:
-    found = [Turn(None)]
+def turns(cells: Sequence[Cell]) -> list[RecordedTurn]:
+    found = [RecordedTurn(None)]
     for cell in cells:
         if cell.role is Role.USER:
-            found.append(Turn(cell))
+            found.append(RecordedTurn(cell))
         else:
             found[-1].cells.append(cell)
     return found
@@ -55,7 +55,7 @@ def shows_figure(cell: Cell) -> bool:
     )
 
 
-def results(recorded: Record) -> set[str]:
+def results(recorded: RecordedSession) -> set[str]:
     """The ids of the cells that stay for their own sake."""
     all_turns = turns(recorded.notebook.cells)
     worked = [c for c in recorded.code if not record.has_failed(c) and c.role is not Role.SETUP]
@@ -75,7 +75,7 @@ def results(recorded: Record) -> set[str]:
     return ids | set(_quoted(recorded, all_turns, ids))
 
 
-def _writers(recorded: Record) -> Iterator[Cell]:
+def _writers(recorded: RecordedSession) -> Iterator[Cell]:
     for name, writers in recorded.writers.items():
         is_gone = name in record.effects(writers[-1], "files_deleted")
         was_made_here = name in record.effects(writers[0], "files_written")
@@ -87,7 +87,9 @@ def _writers(recorded: Record) -> Iterator[Cell]:
             yield cell
 
 
-def _quoted(recorded: Record, all_turns: list[Turn], kept: set[str]) -> Iterator[str]:
+def _quoted(
+    recorded: RecordedSession, all_turns: list[RecordedTurn], kept: set[str]
+) -> Iterator[str]:
     """The cells that printed an answer's numbers, where no cell that stays anyway did."""
     printed, notebook = Printed(), recorded.notebook
     for answer in filter(None, (turn.answer for turn in all_turns)):
@@ -99,7 +101,7 @@ def _quoted(recorded: Record, all_turns: list[Turn], kept: set[str]) -> Iterator
                 yield source["cell_id"]
 
 
-def cleaners(recorded: Record, kept: Sequence[Cell]) -> set[str]:
+def cleaners(recorded: RecordedSession, kept: Sequence[Cell]) -> set[str]:
     """The cells that delete or replace a file that a kept cell writes."""
     names = {name for cell in kept for name in record.touched(cell) if name in recorded.writers}
     return {recorded.writers[name][-1].id for name in names}

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kernel_agent.export.sources.linking import Printed
 
 
-class Sources(Hook):
+class Citations(Hook):
     _printed: "Printed | None" = None
 
     async def after_turn(self, result: TurnResult) -> TurnResult:

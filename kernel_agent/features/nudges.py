@@ -25,7 +25,7 @@ def _wording(name: str, count: int = 0) -> str:
     return str(tomllib.loads(text)[name]).format(count=count)
 
 
-class Supervision(Hook):
+class Nudges(Hook):
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.checks: list[Check] = [_is_broken_off, self._left_code_unrun]

@@ -107,7 +107,7 @@ class Provenance(Hook):
             raise ConfigError("The session is empty, so there is nothing to export.")
         state.notebook.refresh()
         state.flush()
-        bench = reproduce.bench_for(state.notebook.path, state.cwd, state.settings, state.emit)
+        bench = reproduce.replay_config(state.notebook.path, state.cwd, state.settings, state.emit)
         link, settings = state.kernel.link, state.settings
         if to == "clean" and not link.owned and not link.remote:
             await state.kernel_started()

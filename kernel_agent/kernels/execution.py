@@ -44,7 +44,7 @@ class Execution:
     """Whether the connection dropped, so that outputs may be missing."""
 
 
-class Run:
+class CellExecutor:
     def __init__(self, exchange: Exchange, execution: Execution, grace: float) -> None:
         self._exchange, self._link, self._execution = exchange, exchange.link, execution
         self._grace = grace

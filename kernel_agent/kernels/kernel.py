@@ -12,7 +12,7 @@ from kernel_agent.errors import KernelError
 from kernel_agent.events import Emit, Notice
 from kernel_agent.kernels import calls, protocol
 from kernel_agent.kernels.exchange import Exchange, KernelLostError
-from kernel_agent.kernels.execution import Execution, Run
+from kernel_agent.kernels.execution import CellExecutor, Execution
 from kernel_agent.kernels.link import Link
 
 P = ParamSpec("P")
@@ -113,7 +113,7 @@ class Kernel:
 
     async def execute(self, execution: Execution) -> None:
         """Run a cell, after `ready`. If cancelled, this interrupts the cell and waits for it."""
-        await Run(self._exchange, execution, self._settings.interrupt_grace).to_end()
+        await CellExecutor(self._exchange, execution, self._settings.interrupt_grace).to_end()
 
     async def restart(self) -> None:
         """End our own kernel at once, and start another."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_agent.context import views
 from kernel_agent.features.notices.updates import describe_variable
-from kernel_agent.features.nudges import Check, Supervision
+from kernel_agent.features.nudges import Check, Nudges
 from kernel_agent.kernels import calls
 from kernel_agent.lab.bodies import Editor, EditorCell
 from kernel_agent.messages import Reply
@@ -29,7 +29,7 @@ class Briefing(Hook):
         self._told: dict[str, str] = {}
         """The last thing said on each subject."""
         state.hooks.append(self)
-        checks = state.feature(Supervision).checks
+        checks = state.feature(Nudges).checks
         checks[:] = [partial(self._unless_showing_code, check) for check in checks]
 
     async def _unless_showing_code(self, check: Check, reply: Reply) -> str | None:

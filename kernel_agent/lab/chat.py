@@ -19,7 +19,7 @@ from kernel_agent.lab.fixes import Fixes
 from kernel_agent.lab.link import BorrowedLink
 from kernel_agent.lab.root import Root
 from kernel_agent.lab.timeline import Timeline
-from kernel_agent.lab.user_cells import Mirror
+from kernel_agent.lab.user_cells import UserCells
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.commands import Outcome, registry, run_command, split_line
 
@@ -43,7 +43,7 @@ class Chat(LiveSession):
         self._root = root
         self._timeline = Timeline(state.notebook)
         self._timeline.catch_up()
-        self._mirror = Mirror(state) if notebook is not None else None
+        self._mirror = UserCells(state) if notebook is not None else None
         self._briefing, self.fixes = Briefing(state), Fixes(state)
         self._draft = {"text": "", "reasoning": ""}
         self._last: Prompt | None = None

@@ -19,7 +19,7 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.lab.inline import InlineLink, Job
 from kernel_agent.lab.showing import Display
-from kernel_agent.lab.user_cells import Mirror
+from kernel_agent.lab.user_cells import UserCells
 
 _APPROVALS = {"y": "allow", "yes": "allow", "a": "always", "always": "always"}
 _SHOWN_CELLS = 10
@@ -67,7 +67,7 @@ class AskMagic:
         self._link = InlineLink(self.shell, self._jobs)
         self._link.on_interrupt = self._interrupt
         state.kernel = Kernel(self._link, state.settings.kernel, state.emit)
-        Mirror(state, shown=_SHOWN_CELLS)
+        UserCells(state, shown=_SHOWN_CELLS)
         return session
 
     def _turn(self, session: AsyncSession, prompt: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from kernel_agent.events import CellStatus
-from kernel_agent.features.notices.updates import News
+from kernel_agent.features.notices.updates import Updates
 from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.session.hooks import Hook
@@ -13,7 +13,7 @@ _SHORT = 1_000
 _OURS = ("%%ask", "%load_ext kernel_agent")
 
 
-class Mirror(Hook):
+class UserCells(Hook):
     """The kernel's history is the source, since an editor forgets cells edited or run twice."""
 
     def __init__(self, state: SessionState, *, shown: int = 0) -> None:
@@ -22,7 +22,7 @@ class Mirror(Hook):
         self.failed: Collection[int | None] = ()
         """Execution counts known to have failed, which an old IPython does not record."""
         self._shown = shown
-        state.hooks.insert(state.hooks.index(state.feature(News)), self)
+        state.hooks.insert(state.hooks.index(state.feature(Updates)), self)
 
     async def before_turn(self, prompt: str) -> None:
         state, token = self.state, self.state.kernel.token
@@ -51,4 +51,4 @@ class Mirror(Hook):
                 cell.note(quiet=None)
         for cell in new:
             state.notebook.append(cell)
-        state.feature(News).held |= {(cell.id, cell.source_digest) for cell in (*mirrored, *new)}
+        state.feature(Updates).held |= {(cell.id, cell.source_digest) for cell in (*mirrored, *new)}

@@ -8,13 +8,13 @@ from typing import Any
 
 from kernel_agent.plugin_host.base import Mark
 from kernel_agent.plugin_host.host import SHOWN
-from kernel_agent.plugin_host.running import Running
+from kernel_agent.plugin_host.running import RunningPlugin
 from kernel_agent.runtime.bridge import plain
 from kernel_agent.runtime.rt import values
 from kernel_agent.session.hooks import CellRun, HostCall
 
 
-def _helpers(running: Running) -> dict[str, tuple[Mark, Callable[..., Any]]]:
+def _helpers(running: RunningPlugin) -> dict[str, tuple[Mark, Callable[..., Any]]]:
     """By the name that a cell uses, less `rt.`."""
     return {
         f"{running.name}.{name}".removesuffix(".__call__"): (mark, method)
@@ -37,14 +37,14 @@ def _signature(method: Callable[..., Any]) -> inspect.Signature:
     return signature.replace(parameters=bare, return_annotation=signature.empty)
 
 
-def index_line(running: Running) -> str:
+def index_line(running: RunningPlugin) -> str:
     """Empty if it has no helpers."""
     names = [name.partition(".")[2] or "()" for name in _helpers(running)]
     about = inspect.cleandoc(type(running.plugin).__doc__ or "").partition("\n")[0]
     return f"rt.{running.name}: {about[:160]}".rstrip(": ") if names else ""
 
 
-def manual(running: Running) -> dict[str, str]:
+def manual(running: RunningPlugin) -> dict[str, str]:
     """The full text for each helper, and under `""` for the namespace. Empty if it has none."""
     pages = {
         name.partition(".")[2] or "__call__": (
@@ -56,7 +56,7 @@ def manual(running: Running) -> dict[str, str]:
     return {"": f"rt.{running.name}: {about}", **pages} if pages else {}
 
 
-def host_calls(running: Running) -> Mapping[str, HostCall]:
+def host_calls(running: RunningPlugin) -> Mapping[str, HostCall]:
     calls = {name: _host_call(running, name, *found) for name, found in _helpers(running).items()}
 
     async def not_callable(run: CellRun, args: Any, kwargs: Any) -> None:
@@ -66,7 +66,9 @@ def host_calls(running: Running) -> Mapping[str, HostCall]:
     return {running.name: HostCall(not_callable), **calls} if calls else {}
 
 
-def _host_call(running: Running, name: str, mark: Mark, method: Callable[..., Any]) -> HostCall:
+def _host_call(
+    running: RunningPlugin, name: str, mark: Mark, method: Callable[..., Any]
+) -> HostCall:
     async def handle(run: CellRun, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not mark.typed:
             args, kwargs = values.untyped(args), values.untyped(kwargs)

@@ -13,12 +13,12 @@ from typing import Any
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import Notice
-from kernel_agent.features.nudges import Supervision
+from kernel_agent.features.nudges import Nudges
 from kernel_agent.messages import Reply
 from kernel_agent.plugin_host import helpers
 from kernel_agent.plugin_host.base import Mark
 from kernel_agent.plugin_host.host import Host
-from kernel_agent.plugin_host.running import PluginError, Running, Switches, checked
+from kernel_agent.plugin_host.running import PluginError, RunningPlugin, Switches, checked
 from kernel_agent.runtime.rt.namespace import HELPERS
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
@@ -40,7 +40,7 @@ def _installed() -> dict[str, EntryPoint]:
 class Plugins(Hook):
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self._all: list[Running] = []
+        self._all: list[RunningPlugin] = []
         self._calls: dict[str, HostCall] = {"plugins": HostCall(self._manual, recorded=False)}
         self._listed: dict[str, list[Command]] = {}
         self.data: dict[str, Any] = {}
@@ -50,7 +50,7 @@ class Plugins(Hook):
         self._submitting: asyncio.Task[None] | None = None
 
     @property
-    def _working(self) -> list[Running]:
+    def _working(self) -> list[RunningPlugin]:
         return [running for running in self._all if not running.fault]
 
     async def on_open(self) -> None:
@@ -70,12 +70,12 @@ class Plugins(Hook):
                 text = f"The plugin `{name}` is left out, since rt.{name} can't be its name."
                 state.emit(Notice(text, "warning"))
                 continue
-            self._all.append(running := Running(entry, Host(name, self), switches.timeout))
+            self._all.append(running := RunningPlugin(entry, Host(name, self), switches.timeout))
             await running.load(table)
             self._calls |= helpers.host_calls(running)
             if running.overrides("on_event"):
                 state.observers.append(running.on_event)
-        state.feature(Supervision).checks.append(self._unfinished)
+        state.feature(Nudges).checks.append(self._unfinished)
         await self.before_command()
 
     def _read_data(self) -> None:
@@ -148,7 +148,7 @@ class Plugins(Hook):
                 yield replace(listed, run=partial(self._run_command, running, mark, listed.run))
 
     async def _run_command(
-        self, running: Running, mark: Mark, method: Callable[[str], Any], argument: str
+        self, running: RunningPlugin, mark: Mark, method: Callable[[str], Any], argument: str
     ) -> Outcome:
         if not mark.while_busy:
             self.state.notebook.refresh()
@@ -190,7 +190,7 @@ class Plugins(Hook):
     async def serve(self) -> None:
         """For the daemon: run each plugin's `serve`, until cancelled and all have ended."""
 
-        async def serve(running: Running) -> None:
+        async def serve(running: RunningPlugin) -> None:
             try:
                 await running.call("serve", running.plugin.serve, None, grace=None)
             except Exception as error:

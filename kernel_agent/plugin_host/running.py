@@ -16,7 +16,7 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import Event
 from kernel_agent.plugin_host.base import Mark, Plugin, marked
 from kernel_agent.plugin_host.host import Host
-from kernel_agent.plugin_host.thread import Lane, run_on
+from kernel_agent.plugin_host.thread import PluginThread, run_on
 
 _QUICK = 10
 """Seconds for the calls that hold up a whole session: loading, `context`, `stop` and the like."""
@@ -47,7 +47,7 @@ def checked(name: str, model: Any, table: Mapping[str, Any]) -> Any:
         raise ConfigError(f"Bad setting `{key}`: {why}.") from None
 
 
-class Running:
+class RunningPlugin:
     def __init__(self, entry: EntryPoint, host: Host, timeout: float) -> None:
         self.name, self.host = entry.name, host
         self.plugin = Plugin(host)
@@ -55,7 +55,7 @@ class Running:
         self.fault = ""
         """Why it is switched off, if it is."""
         self._entry, self._timeout = entry, timeout
-        self._lane = Lane(entry.name, shared=entry.module.startswith("kernel_agent."))
+        self._lane = PluginThread(entry.name, shared=entry.module.startswith("kernel_agent."))
         self._faults = 0
         self._events: deque[Event] = deque(maxlen=_BACKLOG)
         self._delivery: asyncio.Task[None] | None = None

@@ -67,7 +67,7 @@ async def _answers(loop: asyncio.AbstractEventLoop) -> bool:
     return True
 
 
-class Lane:
+class PluginThread:
     """Our own plugins never block, so they are spared the thread and share the session's loop."""
 
     def __init__(self, name: str, *, shared: bool) -> None:

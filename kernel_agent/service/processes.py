@@ -19,7 +19,7 @@ from kernel_agent.service.deployment import DSN_VARIABLE, Deployment
 from kernel_agent.service.shutdown import Shutdown
 
 if TYPE_CHECKING:
-    from kernel_agent.service.store.base import Store
+    from kernel_agent.service.store.base import RunStore
     from kernel_agent.service.store.postgres import PostgresStore
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ def postgres_store(deployment: Deployment) -> "PostgresStore":
 
 
 @asynccontextmanager
-async def _opened(deployment: Deployment) -> AsyncIterator["Store"]:
-    store: Store
+async def _opened(deployment: Deployment) -> AsyncIterator["RunStore"]:
+    store: RunStore
     if deployment.dsn is None:
         from kernel_agent.service.store.sqlite import SqliteStore
 

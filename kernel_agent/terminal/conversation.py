@@ -21,7 +21,7 @@ from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages, notify
 from kernel_agent.terminal.lab import Lab
 from kernel_agent.terminal.own_commands import OwnCommands
-from kernel_agent.terminal.rendering.renderer import Paper
+from kernel_agent.terminal.rendering.renderer import TextRenderer
 from kernel_agent.terminal.rendering.transcript import THINKING, Transcript
 from kernel_agent.terminal.screen import APPROVALS, Ask, Screen
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Conversation:
-    def __init__(self, session: AsyncSession, screen: Screen, paper: Paper) -> None:
+    def __init__(self, session: AsyncSession, screen: Screen, paper: TextRenderer) -> None:
         self.screen, self.paper, self.lab = screen, paper, Lab()
         self.images: list[Path] = []
         """Attached to the next message."""

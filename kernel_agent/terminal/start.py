@@ -28,12 +28,12 @@ async def _run(session: AsyncSession, images: list[Path]) -> int:
     async with session:  # The kernel boots while the libraries below are imported.
         from kernel_agent.terminal.conversation import Conversation
         from kernel_agent.terminal.rendering import pictures
-        from kernel_agent.terminal.rendering.renderer import Paper
+        from kernel_agent.terminal.rendering.renderer import TextRenderer
 
         is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
         is_full = sys.stdin.isatty() and sys.stdout.isatty() and not is_dumb
         screen = _screen(is_full)
-        conversation = Conversation(session, screen, Paper(styled=is_full))
+        conversation = Conversation(session, screen, TextRenderer(styled=is_full))
         conversation.images = images
         screen.attach(conversation)
         loop, signals = asyncio.get_running_loop(), []

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_agent.errors import ModelError
-from kernel_agent.features.nudges import Supervision
+from kernel_agent.features.nudges import Nudges
 from tests.scripted import call, run, say
 from tests.support import cells, ours
 
@@ -27,7 +27,7 @@ def test_unfinished_work_is_nudged_twice_in_a_row_and_a_call_resets_the_count(se
     async def open_item(reply):
         return "An item is open."
 
-    session._session._state.feature(Supervision).checks.append(open_item)
+    session._session._state.feature(Nudges).checks.append(open_item)
     model.script(say(""), say("Done."), say("Done, I said."))
     assert session.ask("Finish the list.").output == "Done, I said."
     assert "An item is open." in model.requests[-1].last

@@ -8,8 +8,8 @@ import pytest
 from kernel_agent import Session
 from kernel_agent.errors import ConfigError
 from kernel_agent.plugins.scheduler import timing
-from kernel_agent.plugins.scheduler.jobs import Run
-from kernel_agent.plugins.scheduler.store import Store
+from kernel_agent.plugins.scheduler.jobs import JobRun
+from kernel_agent.plugins.scheduler.store import JobStore
 from tests.scripted import run, say
 
 
@@ -72,13 +72,15 @@ def test_a_frequent_job_keeps_its_pace_through_a_change_of_clocks(zone, start):
 
 def test_a_run_is_claimed_once_even_after_its_record_is_pruned(tmp_path):
     def claim(number):
-        return Store(tmp_path).claim("job", Run(number=number, due=0, started=0, status="running"))
+        return JobStore(tmp_path).claim(
+            "job", JobRun(number=number, due=0, started=0, status="running")
+        )
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(claim, [1] * 8)) == 1
     assert all(map(claim, range(2, 103)))
     assert not claim(1)
-    assert len(Store(tmp_path).runs("job", 1000)) == 100
+    assert len(JobStore(tmp_path).runs("job", 1000)) == 100
 
 
 def test_jobs_are_added_listed_paused_and_removed_and_bad_ones_refused(work, model, home):

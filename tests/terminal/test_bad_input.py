@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kernel_agent.terminal import messages
 from kernel_agent.terminal.rendering import markdown
 from kernel_agent.terminal.rendering.blocks import Blocks
-from kernel_agent.terminal.rendering.renderer import Paper
+from kernel_agent.terminal.rendering.renderer import TextRenderer
 from tests.scripted import run, say, stall
 from tests.support import cli
 from tests.terminal.driver import CTRL_C, ENTER
@@ -97,7 +97,7 @@ LINES = st.sampled_from(
 def test_each_word_of_a_stream_is_drawn_once_and_in_order(runs, size):
     lines = [line for line, count in runs for _ in range(count)]
     text = "\n".join(line.replace("W", f"w{n}w") for n, line in enumerate(lines))
-    blocks, paper = Blocks(), Paper(styled=True)
+    blocks, paper = Blocks(), TextRenderer(styled=True)
     cut = [b for at in range(0, len(text), size) for b in blocks.feed(text[at : at + size])]
     rows = [row for block in (*cut, *blocks.finish()) for row in markdown.draw(paper, block.source)]
     assert re.findall(r"w\d+w", "\n".join(rows)) == re.findall(r"w\d+w", text)
@@ -107,13 +107,13 @@ def test_each_word_of_a_stream_is_drawn_once_and_in_order(runs, size):
 def test_a_table_keeps_every_digit_in_a_narrow_window(monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", "40")
     table = "\n".join("|" + f"{cell}|" * columns for cell in ("name", "---", "7" * 30))
-    assert "".join(markdown.draw(Paper(styled=True), table)).count("7") == 30 * columns
+    assert "".join(markdown.draw(TextRenderer(styled=True), table)).count("7") == 30 * columns
 
 
 @pytest.mark.parametrize("form", ["```python\n{}\n```", "    {}", "- a\n  ```\n  {}", "> `{}`"])
 def test_a_long_line_of_code_keeps_its_end(monkeypatch, form):
     monkeypatch.setenv("COLUMNS", "40")
-    rows = markdown.draw(Paper(styled=True), form.format("7" * 50 + " + 7" * 20))
+    rows = markdown.draw(TextRenderer(styled=True), form.format("7" * 50 + " + 7" * 20))
     assert "".join(rows).count("7") == 70
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from kernel_agent.agents.contract import Agent, AgentResult
 from kernel_agent.agents.conversation import as_cells, read_messages
 from kernel_agent.agents.evaluation import scoring
-from kernel_agent.agents.evaluation.results import Attempt
+from kernel_agent.agents.evaluation.results import TaskAttempt
 from kernel_agent.agents.evaluation.tasks import Task
 from kernel_agent.agents.sandbox import Sandbox
 from kernel_agent.config.secrets import Secrets
@@ -18,7 +18,7 @@ _FINISHED = (None, ExitReason.ANSWERED, ExitReason.SUBMITTED)
 
 
 async def make_attempt(
-    attempt: Attempt, task: Task, source: Path, sandbox: Sandbox, agent: Agent | None
+    attempt: TaskAttempt, task: Task, source: Path, sandbox: Sandbox, agent: Agent | None
 ) -> None:
     """Fills in `attempt`. With no agent, the task's own solution is tried."""
     settings = sandbox.loaded.settings

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import NormalDist, fmean
 from typing import Any
 
-from kernel_agent.agents.evaluation.results import Attempt
+from kernel_agent.agents.evaluation.results import TaskAttempt
 from kernel_agent.messages import Usage
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -20,9 +20,9 @@ def interval(rate: float, tasks: int) -> tuple[float, float]:
     return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
 
 
-def summarise(attempts: Sequence[Attempt], folder: Path) -> dict[str, Any]:
+def summarise(attempts: Sequence[TaskAttempt], folder: Path) -> dict[str, Any]:
     """Attempts that could not be scored count as not passed, and are also counted apart."""
-    by_task: dict[str, list[Attempt]] = {}
+    by_task: dict[str, list[TaskAttempt]] = {}
     for attempt in attempts:
         by_task.setdefault(attempt.id, []).append(attempt)
     rate = fmean(fmean(a.passed for a in made) for made in by_task.values())
@@ -50,12 +50,12 @@ def summarise(attempts: Sequence[Attempt], folder: Path) -> dict[str, Any]:
     }
 
 
-def _attempt(attempt: Attempt, folder: Path) -> dict[str, Any]:
+def _attempt(attempt: TaskAttempt, folder: Path) -> dict[str, Any]:
     row = {name: value for name, value in asdict(attempt).items() if name not in ("id", "digest")}
     return row | {"notebook": attempt.notebook and str(folder / attempt.notebook)}
 
 
-def _spent(attempts: Sequence[Attempt]) -> dict[str, Any]:
+def _spent(attempts: Sequence[TaskAttempt]) -> dict[str, Any]:
     usage = Usage()
     for attempt in attempts:
         # An agent that names no cost has an unknown one.

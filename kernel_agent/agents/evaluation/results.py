@@ -17,7 +17,7 @@ FORMAT = 1
 
 
 @dataclass
-class Attempt:
+class TaskAttempt:
     id: str
     repeat: int
     digest: str
@@ -43,7 +43,7 @@ class Results:
         self.folder = folder.resolve()
         self._subject = {"format": FORMAT, **json.loads(json.dumps(subject))}
         self._file = self.folder / "results.jsonl"
-        self.attempts: dict[tuple[str, int], Attempt] = {}
+        self.attempts: dict[tuple[str, int], TaskAttempt] = {}
 
     @contextmanager
     def claimed(self, *, fresh: bool) -> Iterator[None]:
@@ -85,12 +85,12 @@ class Results:
         data = self._file.read_bytes() if self._file.exists() else b""
         for line in data.splitlines():
             with suppress(ValueError, TypeError):  # A crash may have cut a line short.
-                attempt = Attempt(**json.loads(line))
+                attempt = TaskAttempt(**json.loads(line))
                 self.attempts[attempt.id, attempt.repeat] = attempt
         if data and not data.endswith(b"\n"):
             self._append("")
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: TaskAttempt) -> None:
         self.attempts[attempt.id, attempt.repeat] = attempt
         self._append(json.dumps(asdict(attempt), default=str))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kernel_agent.agents.contract import Agent
 from kernel_agent.agents.evaluation.attempt import make_attempt
-from kernel_agent.agents.evaluation.results import Attempt, Results
+from kernel_agent.agents.evaluation.results import Results, TaskAttempt
 from kernel_agent.agents.evaluation.tasks import STARTER, Task, TaskSet
 from kernel_agent.agents.sandbox import Sandbox
 from kernel_agent.config import folders
@@ -32,7 +32,7 @@ _OUTAGE = 3
 
 
 @dataclass
-class Run:
+class EvalRun:
     tasks: TaskSet
     agent: Agent | None
     """None tries the tasks' own solutions."""
@@ -42,7 +42,7 @@ class Run:
     hidden: Sequence[Path] = ()
     _failures: int = field(default=0, init=False)
 
-    def attempts(self) -> Iterator[tuple[Task, int, Attempt | None]]:
+    def attempts(self) -> Iterator[tuple[Task, int, TaskAttempt | None]]:
         """Each attempt of the run, if it has been made at the task as it now stands."""
         for repeat in range(1, self.repeats + 1):
             for task in self.tasks.tasks:
@@ -53,7 +53,7 @@ class Run:
     def missing(self) -> list[tuple[Task, int]]:
         return [(task, n) for task, n, made in self.attempts() if not (made and made.scored)]
 
-    async def complete(self, jobs: int, on_attempt: Callable[[Attempt], None]) -> None:
+    async def complete(self, jobs: int, on_attempt: Callable[[TaskAttempt], None]) -> None:
         waiting = deque(self.missing())
 
         async def work(slot: Path, hidden: list[Path]) -> None:
@@ -101,8 +101,10 @@ class Run:
                 raise ConfigError(f"{path} can't be hidden, since attempts work in {root}.")
         return [path.resolve() for path in paths if path.is_file() or path.is_dir()]
 
-    async def _attempt(self, task: Task, repeat: int, slot: Path, hidden: list[Path]) -> Attempt:
-        attempt = Attempt(task.id, repeat, self.tasks.digests[task.id])
+    async def _attempt(
+        self, task: Task, repeat: int, slot: Path, hidden: list[Path]
+    ) -> TaskAttempt:
+        attempt = TaskAttempt(task.id, repeat, self.tasks.digests[task.id])
         name = slug(task.id, words=20) + (f"-r{repeat}" if repeat > 1 else "")
         place, started = Path(tempfile.mkdtemp(prefix="", dir=slot)), time.monotonic()
         sandbox = self._sandbox(place, hidden)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from kernel_agent.agents.external.adapters import adapter_store
 from kernel_agent.agents.external.report import AgentEvent
-from kernel_agent.agents.external.run import Place, Run
+from kernel_agent.agents.external.run import AgentRun, Place
 from kernel_agent.api.children import FOLDER
 from kernel_agent.api.opening import inherited
 from kernel_agent.config.load import load
@@ -80,7 +80,7 @@ async def run(
         on_event=tell,
         ask=ask if state.responder else None,
     )
-    result = await Run(place, agent, prompt, transport=transport, failover=failover).go()
+    result = await AgentRun(place, agent, prompt, transport=transport, failover=failover).go()
     shown = os.path.relpath(path, host.cwd)
     if result.exit_reason not in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
         why = result.error or f"It stopped early ({result.exit_reason})."

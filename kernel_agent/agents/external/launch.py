@@ -22,7 +22,7 @@ RESTRICTING = ("plan", "ask")
 
 
 @dataclass(frozen=True)
-class Launch:
+class AgentLaunch:
     account: Account
     transport: str
     cwd: Path

@@ -17,7 +17,7 @@ from kernel_agent.session.transcript import now
 _IN_FOOTER = 600
 
 
-class Record:
+class EventRecorder:
     def __init__(self, notebook: Notebook, cwd: Path, limits: LimitSettings) -> None:
         self.notebook, self._cwd, self._limits = notebook, cwd, limits
         self._calls: dict[str, Cell] = {}

@@ -12,12 +12,12 @@ from kernel_agent.agents.external.adapters.accounts import Account, line_up
 from kernel_agent.agents.external.adapters.adapter import Mode
 from kernel_agent.agents.external.launch import (
     TRANSPORTS,
+    AgentLaunch,
     Ask,
-    Launch,
     choose_transport,
     mode_flags,
 )
-from kernel_agent.agents.external.record import Record
+from kernel_agent.agents.external.record import EventRecorder
 from kernel_agent.agents.external.report import AgentEvent, Label, Report
 from kernel_agent.agents.external.resumption import Bookmark
 from kernel_agent.config.secrets import Secrets
@@ -61,7 +61,7 @@ class RunResult:
     error: str | None = None
 
 
-class Run:
+class AgentRun:
     """Making one checks the request, and changes nothing. `result` is current however it ends."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Run:
         self._place, self._require = place, require
         self._prompt = place.secrets.mask(clean(prompt.strip()))
         self._request: Cell | None = None
-        self._record = Record(place.notebook, place.cwd, place.settings.limits)
+        self._record = EventRecorder(place.notebook, place.cwd, place.settings.limits)
         self._accounts = line_up(agent, failover, place.settings.agents)
         self._wanted, self._was_attended = transport, False
         self._first = self._check(self._accounts[0], transport, has_prompt=bool(self._prompt))
@@ -235,6 +235,6 @@ class Run:
         env = account.environment(place.secrets.kernel_environment())
         where = place.cwd, env, place.mode
         await module.run(
-            Launch(account, transport, *where, prompt, session, place.ask, place.has_terminal),
+            AgentLaunch(account, transport, *where, prompt, session, place.ask, place.has_terminal),
             report,
         )

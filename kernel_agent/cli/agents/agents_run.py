@@ -21,7 +21,7 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.events import ExitReason
 
 if TYPE_CHECKING:
-    from kernel_agent.agents.external.run import Run
+    from kernel_agent.agents.external.run import AgentRun
     from kernel_agent.cli.progress import Reporter
 
 _EXIT_CODES = {"answered": 0, "submitted": 0, "failed": 1, "interrupted": 130}
@@ -105,8 +105,8 @@ def main(args: argparse.Namespace) -> int:
 
 def _prepare(
     args: argparse.Namespace, prompt: str, progress: _Progress, person: "Reporter | None"
-) -> "Run":
-    from kernel_agent.agents.external.run import Place, Run
+) -> "AgentRun":
+    from kernel_agent.agents.external.run import AgentRun, Place
     from kernel_agent.api.asynchronous import AsyncSession
     from kernel_agent.api.opening import _notebook_path, _recorded_folder
     from kernel_agent.features.titles import slug
@@ -132,10 +132,10 @@ def _prepare(
     mode = settings.safety.mode
     place = Place(notebook, cwd, settings, secrets, mode, ours, progress, ask, person is not None)
     how = {"transport": args.transport, "failover": args.failover, "require": args.require}
-    return Run(place, args.name, prompt, **how)
+    return AgentRun(place, args.name, prompt, **how)
 
 
-async def _work(run: "Run") -> None:
+async def _work(run: "AgentRun") -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     numbers = [n for name in ("SIGINT", "SIGTERM", "SIGHUP") if (n := getattr(signal, name, None))]

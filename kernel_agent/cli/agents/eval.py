@@ -13,8 +13,8 @@ from typing import Any
 
 from kernel_agent.agents.config import AgentConfig
 from kernel_agent.agents.evaluation.report import summarise
-from kernel_agent.agents.evaluation.results import Attempt, Results
-from kernel_agent.agents.evaluation.run import DEFAULT_FOLDER, Run
+from kernel_agent.agents.evaluation.results import Results, TaskAttempt
+from kernel_agent.agents.evaluation.run import DEFAULT_FOLDER, EvalRun
 from kernel_agent.agents.evaluation.subject import describe, exposure
 from kernel_agent.agents.evaluation.tasks import TaskSet
 from kernel_agent.agents.registry import create_agent
@@ -72,7 +72,7 @@ def main(args: argparse.Namespace) -> int:
     subject = describe(agent, loaded.settings)
     digest = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:8]
     results = Results(out or cwd / DEFAULT_FOLDER / f"{tasks.name}-{digest}", subject)
-    run = Run(tasks, agent, place, results, args.repeats, hidden)
+    run = EvalRun(tasks, agent, place, results, args.repeats, hidden)
     with results.claimed(fresh=args.fresh):
         try:
             asyncio.run(_complete(run, args.jobs))
@@ -121,7 +121,7 @@ def _agent_config(args: argparse.Namespace) -> AgentConfig:
     return config.with_endpoint(args.base_url or variable("BASE_URL"), variable("API_KEY"), name)
 
 
-async def _complete(run: Run, jobs: int) -> None:
+async def _complete(run: EvalRun, jobs: int) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -132,7 +132,7 @@ async def _complete(run: Run, jobs: int) -> None:
         where = short_path(run.results.folder)
         warn(f"{done} of {total} attempts are in {where} already. --fresh starts again.")
 
-    def on_attempt(attempt: Attempt) -> None:
+    def on_attempt(attempt: TaskAttempt) -> None:
         nonlocal done
         done += 1
         verdict = "pass" if attempt.passed else "FAIL" if attempt.scored else "ERROR"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_agent.errors import KernelError
 from kernel_agent.events import Notice, TurnResult
-from kernel_agent.features.notices.updates import News
+from kernel_agent.features.notices.updates import Updates
 from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import CellRun, Hook
@@ -75,7 +75,7 @@ class Checkpoints(Hook):
         from kernel_agent.features.checkpoints import transfer
 
         state = self.state
-        store = checkpoint_store.Store(state.notebook, state.cwd)
+        store = checkpoint_store.CheckpointStore(state.notebook, state.cwd)
         manifest = store.manifest()
         if manifest is None or not (manifest.groups or manifest.modules or manifest.lost):
             return
@@ -89,7 +89,7 @@ class Checkpoints(Hook):
         else:
             self._restored, self._saved = manifest, manifest.cells
             self._touched, self._has_pickler = set(), True
-            state.feature(News).held |= manifest.cells.items()
+            state.feature(Updates).held |= manifest.cells.items()
             self._news = _describe(manifest, state.kernel_cwd)
             return
         self._news = f"The checkpoint of the variables was not loaded: {why}."
@@ -189,7 +189,7 @@ class Checkpoints(Hook):
         manifest = checkpoint_store.Manifest.model_validate(found | self._context(found, standing))
         if sum(group.size for group in manifest.groups) > settings.max_session:
             raise ValueError("the kernel offered more than checkpoint.max_session")
-        store = checkpoint_store.Store(state.notebook, state.cwd)
+        store = checkpoint_store.CheckpointStore(state.notebook, state.cwd)
         store.manifest()  # This follows a notebook that was renamed.
         await transfer.fetch(state.kernel, manifest, found["enclosed"], store, state.secrets)
         store.write(manifest)

@@ -67,7 +67,7 @@ def _read(folder: Path) -> Manifest | None:
     return None
 
 
-class Store:
+class CheckpointStore:
     """Anyone can copy a notebook's id, so a checkpoint also belongs to its file and folder."""
 
     def __init__(self, notebook: Notebook, cwd: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import KernelError
-from kernel_agent.features.checkpoints.store import Group, Manifest, Store
+from kernel_agent.features.checkpoints.store import CheckpointStore, Group, Manifest
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 
@@ -25,7 +25,11 @@ async def send_pickler(kernel: Kernel) -> None:
 
 
 async def fetch(
-    kernel: Kernel, manifest: Manifest, enclosed: dict[str, str], store: Store, secrets: Secrets
+    kernel: Kernel,
+    manifest: Manifest,
+    enclosed: dict[str, str],
+    store: CheckpointStore,
+    secrets: Secrets,
 ) -> None:
     """Store the groups that are new. Those that can't be kept move to `manifest.lost`."""
 
@@ -53,7 +57,9 @@ async def fetch(
     await kernel.call(calls.release_checkpoint, stored=[group.digest for group in manifest.groups])
 
 
-async def restore(kernel: Kernel, manifest: Manifest, store: Store, seconds: float) -> bool:
+async def restore(
+    kernel: Kernel, manifest: Manifest, store: CheckpointStore, seconds: float
+) -> bool:
     """Load all that will load, and add the rest to `manifest.lost`. False in another Python.
 
     What hangs the kernel or ends it is dropped from the stored checkpoint, and the kernel is

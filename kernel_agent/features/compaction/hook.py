@@ -29,7 +29,7 @@ _MAX_OVERFLOWS = 6
 
 
 @dataclass(frozen=True)
-class Status:
+class ContextStatus:
     context_tokens: int
     """The estimated size of the next request or, during a turn, of the latest."""
     context_window: int
@@ -50,7 +50,7 @@ class Compaction(Hook):
         self._overflows = 0
         self._retry_at = 0.0
 
-    def status(self) -> Status:
+    def status(self) -> ContextStatus:
         state, cost = self.state, session_cost(self.state)
         try:
             window = state.models.limit().tokens
@@ -62,7 +62,7 @@ class Compaction(Hook):
             window, cost = UNKNOWN_WINDOW, None
         decision = "".join(filter(str.isprintable, str(state.notebook.meta.get("decision", ""))))
         currency = state.settings.context.currency
-        return Status(round(self._size.tokens), int(window), cost, currency, decision[:200])
+        return ContextStatus(round(self._size.tokens), int(window), cost, currency, decision[:200])
 
     def commands(self) -> Iterable[Command]:
         about = Text(

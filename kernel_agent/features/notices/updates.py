@@ -15,7 +15,7 @@ from kernel_agent.session.state import SessionState
 _NAMED = 8
 
 
-class News(Hook):
+class Updates(Hook):
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.held: set[tuple[str, str]] = set()

@@ -17,7 +17,7 @@ from kernel_agent.features.sandbox.hook import Sandboxing
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime.policy import Risk, Tier
-from kernel_agent.runtime.policy.paths import Places
+from kernel_agent.runtime.policy.paths import PathPolicy
 from kernel_agent.session.commands import Command, Outcome
 from kernel_agent.session.hooks import CellRun, HostCall
 from kernel_agent.session.state import SessionState
@@ -69,7 +69,7 @@ class Guard(Modes):
             "confined": sandboxing.engine is not None,
             "own_environment": _is_our_environment(sandboxing.prefix, state.cwd),
         }
-        self._places = Places(**self._layout, on_disk=here)
+        self._places = PathPolicy(**self._layout, on_disk=here)
 
     async def before_cell(self, run: CellRun) -> str | None:
         from kernel_agent.features.permissions.inspection import SHELL_MAGICS

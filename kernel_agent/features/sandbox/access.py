@@ -16,7 +16,7 @@ _USUAL = (".cache", ".ipython", ".config/matplotlib", ".cache/matplotlib")
 
 
 @dataclass(frozen=True)
-class Walls:
+class SandboxRules:
     """All are real paths that exist."""
 
     work: Sequence[str]
@@ -56,7 +56,7 @@ def walls_for(
     allowed: Sequence[str],
     hidden: Iterable[Path],
     network: bool,
-) -> Walls:
+) -> SandboxRules:
     home = os.path.realpath(Path.home())
     ahead = [env[name] for name in _MADE_AHEAD if os.path.isabs(env.get(name, ""))]
     for folder in (*own_folders(), *map(Path, ahead), *(Path(home, name) for name in _USUAL)):
@@ -66,7 +66,7 @@ def walls_for(
     environment = [p for p in _real([prefix]) if p != "/usr" and not within(home, [p])]
     work = _outermost(_real([cwd, *allowed, *environment, *_git_folders(cwd)]))
     startup = Path(env.get("IPYTHONDIR") or Path(home, ".ipython"), "profile_default", "startup")
-    return Walls(
+    return SandboxRules(
         work=work,
         temp=_outermost(_real([*temp_folders(env), "/dev/shm", sockets])),
         caches=_outermost(_real(cache_folders(env, home))),

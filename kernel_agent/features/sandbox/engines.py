@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_agent.config import folders
-from kernel_agent.features.sandbox.access import Walls
+from kernel_agent.features.sandbox.access import SandboxRules
 from kernel_agent.runtime.policy.paths import within
 
 _SEATBELT = "/usr/bin/sandbox-exec"
@@ -34,7 +34,7 @@ def available(engine: str, *, network: bool = True) -> bool:
     return _bubblewrap_works()
 
 
-def command(engine: str, walls: Walls, argv: list[str]) -> list[str]:
+def command(engine: str, walls: SandboxRules, argv: list[str]) -> list[str]:
     build = {"bubblewrap": _bubblewrap, "landlock": _landlock, "seatbelt": _seatbelt}[engine]
     return [*build(walls), *argv]
 
@@ -54,7 +54,7 @@ def _bubblewrap_works() -> bool:
     with suppress(OSError, ValueError):
         if record.read_text() == key:
             return True
-    trial = [*_bubblewrap(Walls((), (), (), (), (), network=True)), "/bin/sh", "-c", ":"]
+    trial = [*_bubblewrap(SandboxRules((), (), (), (), (), network=True)), "/bin/sh", "-c", ":"]
     try:
         subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError):
@@ -69,7 +69,7 @@ def _devices(patterns: tuple[str, ...]) -> list[str]:
     return [device for pattern in patterns for device in glob.glob(f"/dev/{pattern}")]
 
 
-def _mounts(walls: Walls) -> dict[str, bool]:
+def _mounts(walls: SandboxRules) -> dict[str, bool]:
     """Each mount point, outermost first, and whether it is writable."""
     found = dict.fromkeys(walls.writable, True)
     for path in (*walls.protected, *walls.hidden):
@@ -82,7 +82,7 @@ def _mounts(walls: Walls) -> dict[str, bool]:
     return dict(sorted(found.items(), key=lambda mount: len(mount[0])))
 
 
-def _bubblewrap(walls: Walls) -> list[str]:
+def _bubblewrap(walls: SandboxRules) -> list[str]:
     # No PID namespace: the supervisor ends all children, and process ids stay true. The kernel
     # still can't read the host's /proc/PID/environ, having fewer rights than the host.
     argv = [shutil.which("bwrap") or "bwrap", "--ro-bind", "/", "/"]
@@ -110,7 +110,7 @@ def _bubblewrap(walls: Walls) -> list[str]:
     return [*argv, *([] if walls.network else ["--unshare-net"]), "--"]
 
 
-def remount(walls: Walls, sockets: Path, *, read_only: bool) -> str:
+def remount(walls: SandboxRules, sockets: Path, *, read_only: bool) -> str:
     """Switch a running bubblewrap's work folders. Returns what went wrong, if anything did."""
     scratch = [p for p in (*walls.temp, *walls.caches) if p not in walls.work]
     scratch = [p for p in scratch if within(p, walls.work)]
@@ -137,7 +137,7 @@ def _all_but(folder: str, spared: list[str]) -> Iterator[str]:
                     yield from _all_but(entry.path, spared)
 
 
-def _landlock(walls: Walls) -> list[str]:
+def _landlock(walls: SandboxRules) -> list[str]:
     # Nothing new could be made in a folder with an exception, so only caches get one.
     whole = [*walls.work, *walls.temp]
     spared = [path for path in walls.protected if not path.endswith("startup")]
@@ -154,7 +154,7 @@ def _landlock(walls: Walls) -> list[str]:
     return [*_script("landlock.py"), json.dumps(rules)]
 
 
-def _seatbelt(walls: Walls) -> list[str]:
+def _seatbelt(walls: SandboxRules) -> list[str]:
     """Paths travel as parameters, so that no name is read as part of the profile."""
     rules, argv = ["(version 1)", "(allow default)", "(deny file-write*)"], [_SEATBELT]
     for rule, paths in (

@@ -10,7 +10,7 @@ from kernel_agent.config.safety import SafetySettings
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Notice, TurnResult
 from kernel_agent.features.sandbox import engines
-from kernel_agent.features.sandbox.access import Walls, allowed_paths, walls_for
+from kernel_agent.features.sandbox.access import SandboxRules, allowed_paths, walls_for
 from kernel_agent.kernels.link import Launch
 from kernel_agent.runtime.policy.paths import within
 from kernel_agent.session.hooks import CellRun, Hook
@@ -63,7 +63,7 @@ def _hidden(settings: SafetySettings, cwd: Path, configs: list[Path]) -> list[Pa
 
 def _walls(
     launch: Launch, settings: SafetySettings, cwd: Path, allowed: list[str], configs: list[Path]
-) -> Walls:
+) -> SandboxRules:
     return walls_for(
         cwd,
         launch.prefix,
@@ -86,7 +86,7 @@ class Sandboxing(Hook):
         self.engine, self._why_none = _choose(settings, is_ours=link.owned and not link.remote)
         self.prefix: Path | None = None
         """The environment of our local kernel."""
-        self._launched: tuple[Walls, Path] | None = None
+        self._launched: tuple[SandboxRules, Path] | None = None
         self._frozen = self._remount_failed = False
 
     def describe(self) -> str:

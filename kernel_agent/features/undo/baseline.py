@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from kernel_agent.config.undo import UndoSettings
 from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version, prune_workspaces
 from kernel_agent.runtime.effects.watching import Changes, Stamp, Tree, is_folder
-from kernel_agent.runtime.policy.paths import Places
+from kernel_agent.runtime.policy.paths import PathPolicy
 
 _AT_ONCE = 2_000_000
 """Bytes of a cell's files that are copied before it is reported. The rest wait for the model."""
@@ -20,7 +20,7 @@ class Baseline:
         self.turn: str | None = None
         """The turn that pruning spares."""
         self._root, self._settings = tree.root, settings
-        self._places = Places(tree.root, forbidden=forbidden)
+        self._places = PathPolicy(tree.root, forbidden=forbidden)
         self._copied: dict[str, tuple[str, int]] = {}
         """The digest and size of each file whose copy is current."""
         self._pending: dict[str, Stamp] = {}

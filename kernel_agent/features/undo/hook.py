@@ -9,7 +9,7 @@ from kernel_agent.config.language import Text
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellStatus
-from kernel_agent.features.notices.updates import News
+from kernel_agent.features.notices.updates import Updates
 from kernel_agent.features.undo.effects import Effects, listed
 from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
@@ -247,7 +247,7 @@ class Undo(Hook):
         return tuple(done["restored"]), {name: _WHY_LOST[key] for name, key in done["lost"].items()}
 
     def _mark(self, turn: _Turn, result: UndoResult) -> None:
-        state, news = self.state, self.state.feature(News)
+        state, news = self.state, self.state.feature(Updates)
         was_sealed = news.is_sealed()  # Sealing must not hide a person's edit.
         for cell in turn.cells:
             view = cell.meta["view"] if views.is_fixed(cell) else None

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from kernel_agent.plugin import Outcome, Plugin, Section, Text, command, helper
 
 if TYPE_CHECKING:
-    from kernel_agent.plugins.mcp.registry import Roster
+    from kernel_agent.plugins.mcp.registry import ServerRegistry
 
 
 class Mcp(Plugin):
@@ -26,10 +26,10 @@ class Mcp(Plugin):
         """Of one result. A gateway drops messages past 10 MB."""
 
     @cached_property
-    def _roster(self) -> "Roster":
-        from kernel_agent.plugins.mcp.registry import Roster
+    def _roster(self) -> "ServerRegistry":
+        from kernel_agent.plugins.mcp.registry import ServerRegistry
 
-        return Roster(self.host)
+        return ServerRegistry(self.host)
 
     def _names(self) -> list[str]:
         host = self.host

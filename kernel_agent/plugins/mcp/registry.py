@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 FILE = ".mcp.json"
 
 
-class Roster:
+class ServerRegistry:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._source: object = None

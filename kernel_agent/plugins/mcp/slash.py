@@ -4,10 +4,10 @@ import shlex
 
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.plugin import Choice, Outcome, Text
-from kernel_agent.plugins.mcp.registry import Roster
+from kernel_agent.plugins.mcp.registry import ServerRegistry
 
 
-async def run(roster: Roster, line: str) -> Outcome:
+async def run(roster: ServerRegistry, line: str) -> Outcome:
     words = [line] if line in roster.read() else shlex.split(line)
     try:
         match words:
@@ -27,7 +27,7 @@ async def run(roster: Roster, line: str) -> Outcome:
     raise ValueError("use /mcp SERVER, /mcp SERVER stop or /mcp SERVER prompt NAME KEY=VALUE.")
 
 
-def _overview(roster: Roster) -> Outcome:
+def _overview(roster: ServerRegistry) -> Outcome:
     labels = {
         name: f"{name} ({entry.transport}): {'running' if roster.is_running(name) else 'idle'}"
         for name, entry in roster.read().items()
@@ -42,7 +42,7 @@ def _overview(roster: Roster) -> Outcome:
     )
 
 
-async def _contents(roster: Roster, name: str) -> Outcome:
+async def _contents(roster: ServerRegistry, name: str) -> Outcome:
     server = await roster.server(name)
     lines = [
         f"tool {tool['name']}({tool['arguments']})  {tool['description']}"

@@ -8,14 +8,14 @@ from typing import Any
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.scheduler import timing
 from kernel_agent.plugins.scheduler.jobs import check_mode, new_job
-from kernel_agent.plugins.scheduler.store import Store
+from kernel_agent.plugins.scheduler.store import JobStore
 
 Row = dict[str, Any]
 
 
 class Agenda:
     def __init__(self, host: Host) -> None:
-        self._host, self._store = host, Store(host.folder)
+        self._host, self._store = host, JobStore(host.folder)
 
     def add(self, asked: Mapping[str, Any]) -> str:
         job = new_job(asked, self._host, self._store.names())

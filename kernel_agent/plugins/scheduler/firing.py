@@ -9,8 +9,8 @@ from pathlib import Path
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.scheduler import work
-from kernel_agent.plugins.scheduler.jobs import Job, Run, brief
-from kernel_agent.plugins.scheduler.store import Store
+from kernel_agent.plugins.scheduler.jobs import Job, JobRun, brief
+from kernel_agent.plugins.scheduler.store import JobStore
 
 _POLL_SECONDS = 1.0
 _UNKNOWN = "Its daemon died or froze, so some or all of the work may be done."
@@ -18,7 +18,7 @@ _UNKNOWN = "Its daemon died or froze, so some or all of the work may be done."
 
 class Firing:
     def __init__(self, host: Host) -> None:
-        self._host, self._store = host, Store(host.folder)
+        self._host, self._store = host, JobStore(host.folder)
         self._running: dict[str, asyncio.Task[None]] = {}
         self._faults: dict[str, str] = {}
 
@@ -75,7 +75,7 @@ class Firing:
 
     async def _fire(self, job: Job, due: float, number: int) -> None:
         host, now = self._host, time.time()
-        run = Run(number=number, due=due, started=max(now, due), status="missed")
+        run = JobRun(number=number, due=due, started=max(now, due), status="missed")
         if job.missed == "once" or now - due <= host.settings.grace:
             # With a part that no cell can foresee, and so can't plant a link at.
             name = f"{job.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.ipynb"
@@ -92,7 +92,7 @@ class Firing:
         except OSError as error:
             self._report(job.name, error)
 
-    async def _work(self, job: Job, run: Run) -> tuple[str, str]:
+    async def _work(self, job: Job, run: JobRun) -> tuple[str, str]:
         limit = self._host.settings.run_timeout
         try:
             async with asyncio.timeout(limit):
@@ -107,7 +107,7 @@ class Firing:
             is_expected = isinstance(error, KernelAgentError | ValueError)
             return "failed", str(error) if is_expected else f"{type(error).__name__}: {error}"
 
-    def _end(self, job: Job, run: Run, status: str, detail: str) -> Run:
+    def _end(self, job: Job, run: JobRun, status: str, detail: str) -> JobRun:
         notebook, detail = "", brief(detail.encode(errors="replace").decode(), 300)
         with suppress(OSError):
             if work.leave_note(Path(run.notebook), f"{job.name}: {status}. {detail}"):

@@ -15,7 +15,7 @@ Mode = Literal["plan", "ask", "build", "auto"]
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
-class Run(Section):
+class JobRun(Section):
     format: Literal[1] = 1
     number: int
     due: float
@@ -46,7 +46,7 @@ class Job(Section):
     action: str | None = None
     arguments: dict[str, Any] = {}
 
-    def due(self, last: Run | None) -> float | None:
+    def due(self, last: JobRun | None) -> float | None:
         """One run stands for all the times up to its start."""
         if self.at is not None:
             return None if last and last.due == self.at else self.at

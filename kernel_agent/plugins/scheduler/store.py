@@ -8,12 +8,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_agent.plugins.scheduler.jobs import NAME, Job, Run
+from kernel_agent.plugins.scheduler.jobs import NAME, Job, JobRun
 
 _KEPT_RUNS = 100
 
 
-def _write(file: Path, record: Job | Run, *, new: bool) -> None:
+def _write(file: Path, record: Job | JobRun, *, new: bool) -> None:
     """Whole or not at all, and on disk. If it must be `new`, this may raise FileExistsError."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, suffix=".draft")
@@ -33,7 +33,7 @@ def _write(file: Path, record: Job | Run, *, new: bool) -> None:
             os.close(folder)
 
 
-class Store:
+class JobStore:
     """Its methods block."""
 
     def __init__(self, folder: Path) -> None:
@@ -77,23 +77,23 @@ class Store:
         stems = (file.stem for file in (self._runs / name).glob("*.json"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def runs(self, name: str, most: int) -> list[Run]:
+    def runs(self, name: str, most: int) -> list[JobRun]:
         """The latest first."""
         return [self._run(name, number) for number in self._numbers(name)[::-1][:most]]
 
-    def _run(self, name: str, number: int) -> Run:
+    def _run(self, name: str, number: int) -> JobRun:
         file = self._runs / name / f"{number}.json"
         try:
-            return Run.model_validate_json(file.read_bytes())
+            return JobRun.model_validate_json(file.read_bytes())
         except ValueError:
             made = file.stat().st_mtime
             detail = "Its record can't be read."
-            return Run(number=number, due=made, started=made, status="unknown", detail=detail)
+            return JobRun(number=number, due=made, started=made, status="unknown", detail=detail)
 
-    def last(self, name: str) -> Run | None:
+    def last(self, name: str) -> JobRun | None:
         return next(iter(self.runs(name, 1)), None)
 
-    def claim(self, name: str, run: Run) -> bool:
+    def claim(self, name: str, run: JobRun) -> bool:
         file = self._runs / name / f"{run.number}.json"
         try:
             _write(file, run, new=True)
@@ -108,5 +108,5 @@ class Store:
                 (self._runs / name / f"{number}.json").unlink()
         return True
 
-    def record(self, name: str, run: Run) -> None:
+    def record(self, name: str, run: JobRun) -> None:
         _write(self._runs / name / f"{run.number}.json", run, new=False)

@@ -5,10 +5,10 @@ import asyncio
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.workflow import steps
 from kernel_agent.plugins.workflow.graph import Step
-from kernel_agent.plugins.workflow.record import Record
+from kernel_agent.plugins.workflow.record import WorkflowRecord
 
 
-async def drive(host: Host, record: Record, *, retry_failed: bool = True) -> None:
+async def drive(host: Host, record: WorkflowRecord, *, retry_failed: bool = True) -> None:
     """The caller holds the run's lock."""
     room, asking = asyncio.Semaphore(host.settings.parallel), asyncio.Lock()
 

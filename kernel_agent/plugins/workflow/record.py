@@ -35,7 +35,7 @@ async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
         raise
 
 
-class Record:
+class WorkflowRecord:
     """The methods that are not `async` block, the constructor among them."""
 
     def __init__(self, host: Host, id: str) -> None:

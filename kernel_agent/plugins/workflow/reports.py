@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kernel_agent.plugins.workflow.record import Record
+from kernel_agent.plugins.workflow.record import WorkflowRecord
 from kernel_agent.plugins.workflow.steps import as_text
 
 
-def step_statuses(record: Record, is_held: bool) -> dict[str, str]:
+def step_statuses(record: WorkflowRecord, is_held: bool) -> dict[str, str]:
     """A step that is stored as running, in a run that nobody holds, was cut off."""
     statuses = {}
     for name, step in record.graph.steps.items():
@@ -18,7 +18,7 @@ def step_statuses(record: Record, is_held: bool) -> dict[str, str]:
     return statuses
 
 
-def status(record: Record, is_held: bool) -> str:
+def status(record: WorkflowRecord, is_held: bool) -> str:
     if is_held:
         return "running"
     statuses = step_statuses(record, is_held)
@@ -29,7 +29,7 @@ def status(record: Record, is_held: bool) -> str:
     return next((s for s in ("failed", "waiting", "rejected") if s in found), "done")
 
 
-def report(record: Record, is_held: bool) -> dict[str, Any]:
+def report(record: WorkflowRecord, is_held: bool) -> dict[str, Any]:
     statuses = step_statuses(record, is_held)
     notes = {name: _note(record, name, now) for name, now in statuses.items()}
     return {
@@ -42,7 +42,7 @@ def report(record: Record, is_held: bool) -> dict[str, Any]:
     }
 
 
-def _note(record: Record, name: str, now: str) -> str:
+def _note(record: WorkflowRecord, name: str, now: str) -> str:
     state, target = record.states[name], f"{record.id} {name}"
     if now == "waiting":
         return f"{state['question']}\nA person answers with /workflow approve {target}, or reject."

@@ -12,7 +12,7 @@ from typing import Any
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.workflow import graph, reports
 from kernel_agent.plugins.workflow.driver import drive
-from kernel_agent.plugins.workflow.record import FORMAT, BusyError, Record, off_loop
+from kernel_agent.plugins.workflow.record import FORMAT, BusyError, WorkflowRecord, off_loop
 
 Decision = tuple[str, str | None, str]
 """A verb, the step (None if only one can be meant), and a note."""
@@ -29,7 +29,7 @@ class Runs:
         self._host = host
         self._driving: set[asyncio.Task[None]] = set()
 
-    async def _drive(self, record: Record, *, retry_failed: bool = True) -> None:
+    async def _drive(self, record: WorkflowRecord, *, retry_failed: bool = True) -> None:
         task = asyncio.create_task(drive(self._host, record, retry_failed=retry_failed))
         self._driving.add(task)
         task.add_done_callback(self._driving.discard)
@@ -53,8 +53,8 @@ class Runs:
 
         return files.read(workflow, cwd, self._host.project)
 
-    async def _record(self, id: str) -> Record:
-        return await off_loop(Record, self._host, str(id))
+    async def _record(self, id: str) -> WorkflowRecord:
+        return await off_loop(WorkflowRecord, self._host, str(id))
 
     async def start(self, workflow: Any, inputs: Any) -> dict[str, Any]:
         record, is_new = await off_loop(self._find_or_make, workflow, inputs, self._here())
@@ -64,7 +64,7 @@ class Runs:
             await self._drive(record)
         return await off_loop(reports.report, record, False)
 
-    def _find_or_make(self, workflow: Any, given: Any, cwd: Path) -> tuple[Record, bool]:
+    def _find_or_make(self, workflow: Any, given: Any, cwd: Path) -> tuple[WorkflowRecord, bool]:
         host, definition = self._host, self._definition(workflow, cwd)
         parsed = graph.parse(definition)
         head = {"definition": definition, "inputs": parsed.fill(given), "cwd": str(cwd)}
@@ -73,7 +73,7 @@ class Runs:
         stem = f"{name}-{hashlib.sha256(json.dumps(head, sort_keys=True).encode()).hexdigest()[:4]}"
         for id in self._ids():
             if id.startswith(stem):
-                record = Record(host, id)
+                record = WorkflowRecord(host, id)
                 if all(record.head[key] == head[key] for key in head):
                     now = reports.status(record, record.is_held())
                     if now == "interrupted":
@@ -81,7 +81,7 @@ class Runs:
         id = f"{stem}{os.urandom(2).hex()}"
         started = datetime.now(UTC).isoformat(timespec="milliseconds")
         host.storage[f"run:{id}"] = {"format": FORMAT, "started": started, **head}
-        return Record(host, id), True
+        return WorkflowRecord(host, id), True
 
     def _ids(self) -> list[str]:
         return [key.removeprefix("run:") for key in self._host.storage if key.startswith("run:")]
@@ -113,7 +113,7 @@ class Runs:
                 raise
         return await self.report(id)
 
-    def _redefine(self, record: Record, workflow: Any, cwd: Path) -> None:
+    def _redefine(self, record: WorkflowRecord, workflow: Any, cwd: Path) -> None:
         definition = self._definition(workflow, cwd)
         old, new = record.graph, graph.parse(definition)
         kept = {k: v for k, v in record.head["inputs"].items() if k in new.inputs or not new.inputs}
@@ -146,7 +146,7 @@ class Runs:
         """The newest first."""
 
         def row(id: str) -> dict[str, str]:
-            record = Record(self._host, id)
+            record = WorkflowRecord(self._host, id)
             now = reports.status(record, record.is_held())
             return {"id": id, "status": now, "started": record.head["started"]}
 
@@ -154,7 +154,7 @@ class Runs:
         return sorted(rows, key=lambda row: row["started"], reverse=True)
 
 
-def _meant(record: Record, decision: Decision) -> str:
+def _meant(record: WorkflowRecord, decision: Decision) -> str:
     verb, step, _ = decision
     statuses = reports.step_statuses(record, False)
     fitting = [name for name, now in statuses.items() if now in _APPLIES_TO[verb]]

@@ -9,7 +9,7 @@ from typing import Any
 from kernel_agent import CellResult, ExitReason, KernelAgentError
 from kernel_agent.plugin import Host
 from kernel_agent.plugins.workflow.graph import PLACEHOLDER, Step
-from kernel_agent.plugins.workflow.record import Record, off_loop
+from kernel_agent.plugins.workflow.record import WorkflowRecord, off_loop
 
 _INLINE = 4_000
 """Characters of a value that may stand in a prompt. The agent has the whole in a variable."""
@@ -20,7 +20,7 @@ _AGAIN = (
 _VERDICTS = {"approve": True, "yes": True, "y": True, "reject": False, "no": False, "n": False}
 
 
-def values_for(record: Record, step: Step) -> dict[str, Any]:
+def values_for(record: WorkflowRecord, step: Step) -> dict[str, Any]:
     """What it needs directly, and the inputs and earlier outputs that it names."""
     words = set(re.findall(r"\w+", step.text))
     names = sorted({*step.needs, *(record.graph.before(step.name) & words)})
@@ -52,7 +52,7 @@ class InDoubtError(KernelAgentError):
     """A code step began, and nobody can tell how far it got."""
 
 
-async def work(host: Host, record: Record, step: Step) -> None:
+async def work(host: Host, record: WorkflowRecord, step: Step) -> None:
     values = await off_loop(values_for, record, step)
     earlier = _earlier_notebook(record, step)
     name = f"{record.graph.name} {step.name}".replace("_", " ")
@@ -95,7 +95,7 @@ async def _run_agent(child: Any, step: Step, values: dict[str, Any], is_again: b
     return await child.get(step.returns) if step.returns else turn.output
 
 
-def _earlier_notebook(record: Record, step: Step) -> Path | None:
+def _earlier_notebook(record: WorkflowRecord, step: Step) -> Path | None:
     """An agent goes on where it was, so that it sees what it has done."""
     stored = record.states[step.name].get("notebook")
     if step.kind != "agent" or stored is None:
@@ -112,12 +112,12 @@ def _fault(cell: CellResult) -> str:
     return cell.text[-1000:]
 
 
-async def pose(record: Record, step: Step) -> None:
+async def pose(record: WorkflowRecord, step: Step) -> None:
     question = _filled(step, await off_loop(values_for, record, step))
     await record.mark(step.name, "waiting", question=question)
 
 
-async def ask(host: Host, record: Record, step: Step) -> None:
+async def ask(host: Host, record: WorkflowRecord, step: Step) -> None:
     """With nobody there, or no clear answer, the review goes on waiting."""
     question = f"Workflow {record.id}, {step.name}: {record.states[step.name]['question']}"
     answer = await host.ask(question, ["approve", "reject", "later"])
@@ -129,7 +129,7 @@ async def ask(host: Host, record: Record, step: Step) -> None:
         await off_loop(record.put, "verdict", step.name, verdict)
 
 
-async def settle(record: Record, step: Step) -> None:
+async def settle(record: WorkflowRecord, step: Step) -> None:
     """Take in the answer to a review, if there is one."""
     if (verdict := await off_loop(record.get, "verdict", step.name)) is None:
         return

@@ -15,7 +15,7 @@ from typing import Any
 from .. import bridge
 from .. import cell as cells
 from . import Act, Risk, Tier
-from .paths import MANY_FILES, Places, within
+from .paths import MANY_FILES, PathPolicy, within
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _RT_SHELL = 'eval "$(</dev/stdin)"; '
@@ -26,16 +26,16 @@ _CLOCK_SLACK = 0.02
 
 _began = time.time() - _CLOCK_SLACK
 _made: dict[str, float] = {}
-_known: tuple[dict[str, Any], Places] | None = None
+_known: tuple[dict[str, Any], PathPolicy] | None = None
 _watch: _Watch | None = None
 _hooked = False
 _judging = threading.local()
 
 
-def _places(given: dict[str, Any]) -> Places:
+def _places(given: dict[str, Any]) -> PathPolicy:
     global _known
     if _known is None or _known[0] != given:
-        places = Places(**given)
+        places = PathPolicy(**given)
         places.made, places.since, places.supervised = _made, _began, cells.settings["owned"]
         _known = given, places
     return _known[1]
@@ -61,7 +61,7 @@ class _Watch:
             self.foreign = {t.ident for t in threading.enumerate()} - {threading.get_ident()}
 
     @property
-    def places(self) -> Places:
+    def places(self) -> PathPolicy:
         return _places(self.options["places"])
 
     def check(self, verb: str, path: Any, folder_fd: int | None = None) -> str:

@@ -67,7 +67,7 @@ def within(path: str, folders: Iterable[str]) -> bool:
     return any(path == f or path.startswith(f.rstrip(os.sep) + os.sep) for f in folders)
 
 
-class Places:
+class PathPolicy:
     """With `confined`, a sandbox stops stray writes. Without `on_disk`, no file is looked at."""
 
     def __init__(

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from . import safe_commands
-from .scratch_copy import Mirror, stamp
+from .scratch_copy import ScratchCopy, stamp
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REQUEST = re.compile(rb"([A-Z]+) \S+ HTTP/1")
@@ -37,12 +37,12 @@ _ENTRY_EVENTS = {
 _CONTENT_EVENTS = ("os.chmod", "os.chown", "os.truncate", "os.utime", "os.link", "shutil.rmtree")
 
 
-class NotRepeated(BaseException):
+class EffectBlocked(BaseException):
     """No `Exception`, so that a cell's retry loop lets it through."""
 
 
-class Fence:
-    def __init__(self, mirror: Mirror, *, allow: bool, sql_only_reads: bool) -> None:
+class EffectBlocker:
+    def __init__(self, mirror: ScratchCopy, *, allow: bool, sql_only_reads: bool) -> None:
         self.mirror = mirror
         self.held: list[str] = []
         self.done: list[str] = []
@@ -96,7 +96,7 @@ class Fence:
             self.done.append(what)
         else:
             self.held.append(what)
-            raise NotRepeated(f"This cell {what}, which a re-run does not repeat.")
+            raise EffectBlocked(f"This cell {what}, which a re-run does not repeat.")
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         watched = event in self._events or event in _ENTRY_EVENTS or event in _CONTENT_EVENTS
@@ -237,7 +237,7 @@ class Fence:
                         outside.append(first is None or is_outside(first))
                     elif any(outside) and not (action in _SQLITE_READS or asks or schema == "temp"):
                         self._effect("writes to a database outside the working folder")
-                except NotRepeated:
+                except EffectBlocked:
                     return sqlite3.SQLITE_DENY
                 return sqlite3.SQLITE_OK
 

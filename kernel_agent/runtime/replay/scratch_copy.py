@@ -53,7 +53,7 @@ def is_machinery(folder: Path) -> bool:
     return folder.name in _NEVER_COPIED or any(marks)
 
 
-class Mirror:
+class ScratchCopy:
     def __init__(self, workspace: str | Path, top: str | Path) -> None:
         self.workspace, self.top = Path(workspace), Path(top)
         self.root = self.twin(self.workspace)

@@ -13,20 +13,20 @@ from typing import Any
 
 from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
-from .effect_blocker import Fence
-from .scratch_copy import Mirror, digest, is_machinery
+from .effect_blocker import EffectBlocker
+from .scratch_copy import ScratchCopy, digest, is_machinery
 
-_fence: Fence
+_fence: EffectBlocker
 _unseeded: dict[str, Any] = {}
 """The last known state of each global random generator that nobody has seeded."""
 _drawn: set[str] = set()
-_built: list[Mirror] = []
+_built: list[ScratchCopy] = []
 
 
 def build(budget: int, needed: list[str], absent: list[str], neighbours: bool) -> list[str]:
     """Make the scratch copy on the kernel's own disk. Returns its original and its top."""
     if not _built:
-        mirror = Mirror(os.getcwd(), os.path.realpath(tempfile.mkdtemp(prefix="replay-")))
+        mirror = ScratchCopy(os.getcwd(), os.path.realpath(tempfile.mkdtemp(prefix="replay-")))
         atexit.register(mirror.remove)
         mirror.build(budget, needed, neighbours=neighbours)
         for name in absent:
@@ -57,7 +57,7 @@ def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_rea
     global _fence
     if _unseeded:
         return
-    mirror = Mirror(workspace, top)
+    mirror = ScratchCopy(workspace, top)
     get_shell().starting_dir = start = start or str(mirror.root)
     os.chdir(start)
     os.environ["PWD"] = start
@@ -67,12 +67,12 @@ def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_rea
         read_only = "-c default_transaction_read_only=on"
         os.environ["PGOPTIONS"] = f"{os.environ.get('PGOPTIONS', '')} {read_only}".strip()
     sys.path[:] = [_moved(entry, mirror) for entry in sys.path]
-    _fence = Fence(mirror, allow=allow, sql_only_reads=sql_only_reads)
+    _fence = EffectBlocker(mirror, allow=allow, sql_only_reads=sql_only_reads)
     _fence.raise_up()
     _watch_seeding()
 
 
-def _moved(entry: str, mirror: Mirror) -> str:
+def _moved(entry: str, mirror: ScratchCopy) -> str:
     """A project that is installed in place must be imported from the copy."""
     path = Path(entry)
     if not path.is_relative_to(mirror.workspace) or any(map(is_machinery, path.parents)):

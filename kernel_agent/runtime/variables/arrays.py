@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from .object_state import Memento, Value
+from .object_state import SavedState, Value
 
 _ALWAYS_COPIED = 8_000_000
 _SAMPLE = 2048
@@ -39,7 +39,7 @@ def _objects(array: Any) -> list[Any]:
     return list(array.flat) if array.dtype == object and array.size <= _OBJECTS else []
 
 
-class Array(Memento):
+class Array(SavedState):
     """A copy of a small array, or of one that may be written. Otherwise a sample."""
 
     certain, obstacle = True, "sampled"
@@ -110,7 +110,7 @@ def _columns(frame: Any) -> list[Any]:
     return [frame._get_column_array(place) for place in range(frame.shape[1])]
 
 
-class Frame(Memento):
+class Frame(SavedState):
     """Under copy-on-write a shallow copy is exact and free: a write then moves the frame's data.
 
     Without it, the frame is copied or sampled as an array is.
@@ -182,7 +182,7 @@ class Frame(Memento):
             frame.name = self.labels[0]
 
 
-class Polars(Memento):
+class Polars(SavedState):
     """A clone shares its data. Comparing reads it all, so that waits until a write may come."""
 
     certain = restorable = True
@@ -226,11 +226,11 @@ def nbytes(value: Any) -> int:
     return sum(int(part.nbytes) for part in (buffers(value) if is_frame(value) else [value]))
 
 
-def is_small(memento: Memento) -> bool:
+def is_small(memento: SavedState) -> bool:
     return isinstance(memento, (Array, Frame)) and nbytes(memento.target) <= _ALWAYS_COPIED
 
 
-def of_generator(target: Any) -> Memento:
+def of_generator(target: Any) -> SavedState:
     """For NumPy's `Generator` and `RandomState`."""
     if hasattr(target, "bit_generator"):
         return Value(

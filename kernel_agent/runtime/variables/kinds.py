@@ -19,7 +19,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from . import arrays, object_state
-from .object_state import Memento, Slots, Value
+from .object_state import SavedState, Slots, Value
 
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, object})
 # Values that only fill caches when used, and the machinery around the person's data.
@@ -46,7 +46,7 @@ _LINKS: dict[type, tuple[str, ...]] = {
 
 
 class Kind(NamedTuple):
-    remember: Callable[[Any], Memento] | None = None
+    remember: Callable[[Any], SavedState] | None = None
     follow: Callable[[Any], Iterable[Any]] | None = None
     """What it leads to, besides what its memento holds."""
     foreign: bool = False
@@ -99,7 +99,7 @@ def _refill(stream: Any, state: tuple[Any, int]) -> None:
     stream.seek(state[1])
 
 
-def _by_value(kind: type, library: str) -> Callable[[Any], Memento] | None:
+def _by_value(kind: type, library: str) -> Callable[[Any], SavedState] | None:
     name = kind.__name__
     if library == "numpy" and name in ("Generator", "RandomState"):
         return arrays.of_generator
@@ -142,9 +142,9 @@ def _classify(kind: type) -> Kind:
         return Kind(by_value)
     own = is_own(kind)
     if not own and kind.__name__.endswith(_HANDLES):
-        return Kind(Memento, handle=True)
+        return Kind(SavedState, handle=True)
     if not own and _declared(kind, "__next__") is not None:
-        return Kind(Memento, handle=issubclass(kind, io.IOBase))
+        return Kind(SavedState, handle=issubclass(kind, io.IOBase))
     return Kind() if library in _INERT and not own else _of_instance(kind, own, library)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from . import arrays
 from .bytecode import uses
 from .kinds import ATOMS, is_own, kind_of
-from .object_state import Memento
+from .object_state import SavedState
 
 _OBJECTS = 30_000
 """How many objects are followed from one name."""
@@ -27,7 +27,7 @@ _GLANCE = 300
 _SMALL_COPIES = 64_000_000
 
 
-class _Length(Memento):
+class _Length(SavedState):
     certain, obstacle = True, "deep"
 
     def __init__(self, target: Any) -> None:
@@ -37,21 +37,21 @@ class _Length(Memento):
         return len(self.target) != self.length
 
 
-class Reach:
+class ObjectGraph:
     def __init__(self, namespace: dict[str, Any], room: int) -> None:
         self.namespace = namespace
         self.room = room
         """Bytes left for copies."""
-        self.mementos: list[tuple[str, Memento]] = []
+        self.mementos: list[tuple[str, SavedState]] = []
         """Each with the name that led to it first."""
         self.partial: set[str] = set()
         """Names that hold more than was followed."""
         self.writes = self.mutates = False
         """Whether a function that was met can write into an array, or change any object."""
         self._seen: dict[int, Any] = {id(namespace): None}
-        self._bulky: dict[str, list[Memento]] = {}
+        self._bulky: dict[str, list[SavedState]] = {}
         self._rest: dict[str, deque[tuple[Any, int]]] = {}
-        self._lengths: dict[int, tuple[str, Memento]] = {}
+        self._lengths: dict[int, tuple[str, SavedState]] = {}
         self._needs: dict[str, set[str]] = {}
         self._small_room = min(room, _SMALL_COPIES)
 
@@ -134,12 +134,12 @@ class Reach:
         for mementos in self._bulky.values():
             mementos[:] = [memento for memento in mementos if memento.target is not target]
 
-    def changed(self) -> list[tuple[str, Memento]]:
+    def changed(self) -> list[tuple[str, SavedState]]:
         watched = chain(self.mementos, self._lengths.values())
         return [(name, memento) for name, memento in watched if _differs(memento)]
 
 
-def _differs(memento: Memento) -> bool:
+def _differs(memento: SavedState) -> bool:
     try:
         return memento.changed()
     except Exception:  # It is no longer what it was, as with a stream that has been closed.

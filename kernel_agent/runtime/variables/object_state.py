@@ -17,7 +17,7 @@ from typing import Any
 _EMPTY = object()
 
 
-class Memento:
+class SavedState:
     """The base stands for an object whose state can't be seen, so that any use may change it."""
 
     certain = False
@@ -48,7 +48,7 @@ class Memento:
         raise NotImplementedError
 
 
-class Contents(Memento):
+class Contents(SavedState):
     """The objects that a container holds, compared by identity."""
 
     certain = restorable = True
@@ -109,7 +109,7 @@ class Slots(Contents):
                     slot.__delete__(self.target)
 
 
-class Value(Memento):
+class Value(SavedState):
     """State that the object hands out as plain data."""
 
     certain = True
@@ -132,7 +132,7 @@ class Value(Memento):
         self.write(self.target, self.state)
 
 
-def of_container(kind: type) -> Callable[[Any], Memento] | None:
+def of_container(kind: type) -> Callable[[Any], SavedState] | None:
     for mapping in (OrderedDict, dict):
         if issubclass(kind, mapping):
             return lambda target, base=mapping: Items(target, base)  # type: ignore[misc]

@@ -9,8 +9,8 @@ from typing import Any
 from .arrays import is_array
 from .bytecode import uses
 from .describing import Outline, difference, outline
-from .object_graph import Reach, sharing
-from .object_state import Memento
+from .object_graph import ObjectGraph, sharing
+from .object_state import SavedState
 
 _IPYTHON = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
 MISSING = object()
@@ -21,12 +21,12 @@ class Variables:
         self.namespace: dict[str, Any] = shell.user_ns
         self._hidden: dict[str, Any] = shell.user_ns_hidden
         self.start = dict(self.namespace)
-        self.reach = Reach(self.namespace, room)
+        self.reach = ObjectGraph(self.namespace, room)
         self.read: set[str] = set()
         self.bound: set[str] = set()
         self.deleted: set[str] = set()
         self.changed: set[str] = set()
-        self.edits: dict[str, list[Memento]] = {}
+        self.edits: dict[str, list[SavedState]] = {}
         """What was changed in place, as it was before, under the name that led to it."""
         self.holders: dict[str, set[str]] = {}
         """For each of those names, all the names that hold a part of it."""

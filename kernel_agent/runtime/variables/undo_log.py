@@ -13,20 +13,20 @@ from typing import Any
 from ..cell import get_shell
 from . import arrays
 from .kinds import ATOMS, kind_of
-from .object_graph import Reach, glance
-from .object_state import Memento
+from .object_graph import ObjectGraph, glance
+from .object_state import SavedState
 from .tracking import MISSING, Variables
 
 _SEAL_ROOM = 16_000_000
 
 
-class Turn:
+class TurnLog:
     def __init__(self, cwd: str | None) -> None:
         self.cwd = cwd
         self.moved = False
         self.values: dict[str, Any] = {}
         """What each name stood for before the turn."""
-        self.edits: list[tuple[str, set[str], list[Memento]]] = []
+        self.edits: list[tuple[str, set[str], list[SavedState]]] = []
         """A name, all the names that hold what was changed through it, and the earlier state."""
         self.edited: set[int] = set()
         self.names: set[str] = set()
@@ -45,8 +45,8 @@ class Turn:
         self.edits, self.size = [], 0
 
 
-_turns: dict[str, Turn] = {}
-_left: dict[str, tuple[int, Reach | None]] = {}
+_turns: dict[str, TurnLog] = {}
+_left: dict[str, tuple[int, ObjectGraph | None]] = {}
 """On a borrowed kernel, each variable as our cells left it."""
 _count = 0
 _last_undo: dict[str, Any] = {}
@@ -79,7 +79,7 @@ def _weigh(value: Any, namespace: dict[str, Any]) -> int | None:
     return size
 
 
-def _make_room(size: int, turn: Turn, budget: int) -> bool:
+def _make_room(size: int, turn: TurnLog, budget: int) -> bool:
     """Older turns give way to the newest."""
     if turn.size + size > budget:
         return False
@@ -103,7 +103,7 @@ def _seal(names: Iterable[str], namespace: dict[str, Any]) -> None:
     for name in names:
         value, reach = namespace.get(name, MISSING), None
         if _weigh(value, namespace) is not None:
-            reach = Reach(namespace, _SEAL_ROOM)
+            reach = ObjectGraph(namespace, _SEAL_ROOM)
             reach.take(name, value)
         _left[name] = (id(value), reach)
 
@@ -130,7 +130,7 @@ def begin(shell: Any, options: dict[str, Any]) -> None:
         _notice_their_changes(shell.user_ns)
     _count = shell.execution_count
     if options["turn"] is not None and options["turn"] not in _turns:
-        _turns[options["turn"]] = Turn(_folder())
+        _turns[options["turn"]] = TurnLog(_folder())
         for key in list(_turns)[: -options["turns"]]:
             del _turns[key]
         for name in set(_left).difference(*(turn.names for turn in _turns.values())):
@@ -163,7 +163,7 @@ def record(variables: Variables, options: dict[str, Any]) -> None:
 
 
 def _record_edit(
-    turn: Turn, name: str, holders: set[str], mementos: list[Memento], budget: int
+    turn: TurnLog, name: str, holders: set[str], mementos: list[SavedState], budget: int
 ) -> None:
     new = [memento for memento in mementos if id(memento.target) not in turn.edited]
     why = next((memento.obstacle for memento in new if not memento.restorable), "")

@@ -17,13 +17,13 @@ from kernel_agent.service.errors import NotFoundError, TooLargeError
 from kernel_agent.service.signals import status_of
 from kernel_agent.service.store import artifacts, runs
 from kernel_agent.service.store.artifacts import File
-from kernel_agent.service.store.base import Row, Store
+from kernel_agent.service.store.base import Row, RunStore
 from kernel_agent.service.store.tables import WAITING
 
 
 @dataclass
 class Context:
-    store: Store
+    store: RunStore
     settings: ServiceSettings
     is_closing: bool = False
     """Ends the requests that wait, so that they don't hold up a shutdown."""

@@ -10,7 +10,7 @@ import uvicorn
 from kernel_agent.config.service import ServiceSettings
 from kernel_agent.service.api.app import create_app
 from kernel_agent.service.api.context import Context
-from kernel_agent.service.store.base import Store
+from kernel_agent.service.store.base import RunStore
 
 
 class _Server(uvicorn.Server):
@@ -22,7 +22,7 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    store: Store, settings: ServiceSettings, listener: socket.socket
+    store: RunStore, settings: ServiceSettings, listener: socket.socket
 ) -> AsyncIterator[None]:
     assert settings.token is not None
     context = Context(store, settings)

@@ -64,7 +64,7 @@ class Transaction(ABC):
     def before_commit(self) -> None: ...
 
 
-class Store(ABC):
+class RunStore(ABC):
     label: str
     """Says where the store is, with no secret."""
 

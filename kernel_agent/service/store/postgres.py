@@ -17,7 +17,7 @@ from sqlalchemy import Connection, create_engine, func, select, text
 
 from kernel_agent.errors import ConfigError
 from kernel_agent.service.store import migrations
-from kernel_agent.service.store.base import Store, Take, Transaction
+from kernel_agent.service.store.base import RunStore, Take, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class _Transaction(Transaction):
             self.run(_NOTIFY, {"channel": _CHANNEL, "payload": json.dumps(signal)})
 
 
-class PostgresStore(Store):
+class PostgresStore(RunStore):
     def __init__(self, dsn: str, lease: float) -> None:
         try:
             parts: dict[str, Any] = _CONNECTION | conninfo_to_dict(dsn)

@@ -12,7 +12,7 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.service.errors import StoreError
 from kernel_agent.service.signals import QUEUE
 from kernel_agent.service.store import migrations
-from kernel_agent.service.store.base import Store, Take, Transaction
+from kernel_agent.service.store.base import RunStore, Take, Transaction
 from kernel_agent.service.store.tables import QUEUED, runs, workers
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class _Transaction(Transaction):
         """Every listener is in this process."""
 
 
-class SqliteStore(Store):
+class SqliteStore(RunStore):
     def __init__(self, file: Path) -> None:
         engine = create_engine(URL.create("sqlite", database=str(file)), hide_parameters=True)
         super().__init__(engine, threads=1)

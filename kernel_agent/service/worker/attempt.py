@@ -18,8 +18,8 @@ from kernel_agent.service.worker.answering import Outcome
 from kernel_agent.service.worker.calls import RunCalls
 from kernel_agent.service.worker.questions import Questions
 from kernel_agent.service.worker.recorder import Recorder, insist, storable
-from kernel_agent.service.worker.run_session import Site, Station
-from kernel_agent.service.worker.session_pool import Stations
+from kernel_agent.service.worker.run_session import RunSession, WorkerContext
+from kernel_agent.service.worker.session_pool import SessionPool
 from kernel_agent.service.worker.sub_agents import SubAgents
 
 log = logging.getLogger(__name__)
@@ -27,19 +27,19 @@ log = logging.getLogger(__name__)
 _LAST_FILES_SECONDS = 60
 
 
-class Attempt:
+class RunAttempt:
     def __init__(
         self,
-        site: Site,
-        stations: Stations,
+        site: WorkerContext,
+        stations: SessionPool,
         claim: tuple[leases.Lease, Row],
         end_orphans: Callable[[], Awaitable[None]],
-        on_wait: Callable[["Attempt"], None],
+        on_wait: Callable[["RunAttempt"], None],
     ) -> None:
         self._site, self._store, self._stations = site, site.store, stations
         self._lease, self._run = claim
         self._end_orphans, self._on_wait = end_orphans, on_wait
-        self._station: Station | None = None
+        self._station: RunSession | None = None
         self._recorder: Recorder | None = None
         self._questions: Questions | None = None
         self._attached = ExitStack()
@@ -95,7 +95,7 @@ class Attempt:
             await asyncio.sleep(min(2 ** run["losses"] * 2, 60))
             return None
 
-    def _attach(self, station: Station) -> Recorder:
+    def _attach(self, station: RunSession) -> Recorder:
         state, store, undo = station.state, self._store, self._attached.callback
         station.keep_variables(self._run["chat"] is not None)
         self._recorder = recorder = Recorder(station, store, self._lease, runs.owner_of(self._run))
@@ -109,7 +109,7 @@ class Attempt:
         undo(station.subscribe(recorder.on_event))
         return recorder
 
-    async def _perform(self, station: Station, recorder: Recorder) -> Outcome | None:
+    async def _perform(self, station: RunSession, recorder: Recorder) -> Outcome | None:
         state, framework = station.state, self._site.framework
         await state.ready()
         await recorder.files.deliver(is_resumed=self._lease.attempt > 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.service.store import chats
-from kernel_agent.service.store.base import Row, Store
+from kernel_agent.service.store.base import Row, RunStore
 from kernel_agent.service.worker.recorder import Recorder
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
 from kernel_agent.session.state import SessionState
@@ -18,7 +18,7 @@ _LONGEST_LINE = 20_000
 class RunCalls(Hook):
     """It must come before the session's own `Reporting`."""
 
-    def __init__(self, recorder: Recorder, store: Store, run: Row) -> None:
+    def __init__(self, recorder: Recorder, store: RunStore, run: Row) -> None:
         super().__init__(recorder.state)
         self._recorder, self._store, self._run = recorder, store, run
         self._loop = asyncio.get_running_loop()

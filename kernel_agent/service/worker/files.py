@@ -11,8 +11,8 @@ from kernel_agent.kernels import calls
 from kernel_agent.kernels.calls import Watcher
 from kernel_agent.service.store import artifacts
 from kernel_agent.service.store.artifacts import File
-from kernel_agent.service.store.base import Row, Store
-from kernel_agent.service.worker.run_session import NOTEBOOK_PREFIX, Station
+from kernel_agent.service.store.base import Row, RunStore
+from kernel_agent.service.worker.run_session import NOTEBOOK_PREFIX, RunSession
 from kernel_agent.session.hooks import CellRun
 
 _PIECE = 2_000_000
@@ -31,7 +31,9 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class Files:
-    def __init__(self, station: Station, store: Store, owner: str, warn: Callable[[str], None]):
+    def __init__(
+        self, station: RunSession, store: RunStore, owner: str, warn: Callable[[str], None]
+    ):
         self._state, self._placing = station.state, station.placing
         self._store, self._owner, self._warn = store, owner, warn
         self._service = station.state.settings.service

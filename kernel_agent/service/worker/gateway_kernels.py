@@ -19,7 +19,7 @@ from kernel_agent.kernels.gateway_api import GatewayApi
 from kernel_agent.kernels.link import Parting
 from kernel_agent.service.errors import StoreError
 from kernel_agent.service.store import kernels
-from kernel_agent.service.store.base import Row, Store
+from kernel_agent.service.store.base import Row, RunStore
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _PATIENCE = 30
 
 
 class RecordedLink(GatewayLink):
-    def __init__(self, settings: Settings, store: Store, worker: str) -> None:
+    def __init__(self, settings: Settings, store: RunStore, worker: str) -> None:
         self._store, self._worker, self._record = store, worker, uuid.uuid4().hex
         env = settings.kernel.env | {_LABEL: self._record}
         super().__init__(settings.gateway, settings.kernel.model_copy(update={"env": env}))
@@ -56,7 +56,7 @@ class RecordedLink(GatewayLink):
 
 
 class Orphans:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: RunStore) -> None:
         self._api, self._store = GatewayApi(settings.gateway), store
         self._start_timeout = settings.kernel.start_timeout
         self._labels: dict[str, str] = {}

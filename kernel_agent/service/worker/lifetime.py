@@ -14,13 +14,13 @@ from kernel_agent.service.errors import StoreError
 from kernel_agent.service.shutdown import Shutdown
 from kernel_agent.service.signals import orders_for
 from kernel_agent.service.store import leases
-from kernel_agent.service.store.base import Store
-from kernel_agent.service.worker.attempt import Attempt
+from kernel_agent.service.store.base import RunStore
+from kernel_agent.service.worker.attempt import RunAttempt
 from kernel_agent.service.worker.confinement import settings_for_runs
 from kernel_agent.service.worker.gateway_kernels import Orphans
 from kernel_agent.service.worker.recorder import insist
-from kernel_agent.service.worker.run_session import Site
-from kernel_agent.service.worker.session_pool import Stations
+from kernel_agent.service.worker.run_session import WorkerContext
+from kernel_agent.service.worker.session_pool import SessionPool
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,11 @@ _CLEAR_OUT_SECONDS = 600
 _HAND_BACK_SECONDS = 30
 
 
-async def work(deployment: Deployment, store: Store, shutdown: Shutdown) -> None:
+async def work(deployment: Deployment, store: RunStore, shutdown: Shutdown) -> None:
     """A worker that was given up for dead drops all that it has, and starts as a new one."""
     loaded, framework = settings_for_runs(deployment), frameworks.find(deployment)
     while not shutdown.asked.is_set():
-        site = Site(deployment, loaded, framework, store, uuid.uuid4().hex[:12])
+        site = WorkerContext(deployment, loaded, framework, store, uuid.uuid4().hex[:12])
         try:
             await store.do(leases.register, site.worker, deployment.service.lease)
         except StoreError as error:
@@ -54,13 +54,13 @@ async def _first_of(*waits: Awaitable[object], timeout: float | None = None) -> 
 
 
 class _Worker:
-    def __init__(self, site: Site, shutdown: Shutdown) -> None:
+    def __init__(self, site: WorkerContext, shutdown: Shutdown) -> None:
         self._site, self._store, self._shutdown = site, site.store, shutdown
         self._service, settings = site.deployment.service, site.loaded.settings
-        self._stations = Stations(site)
+        self._stations = SessionPool(site)
         self._orphans = Orphans(settings, site.store) if settings.gateway.url else None
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._attempts: dict[Attempt, asyncio.Event] = {}
+        self._attempts: dict[RunAttempt, asyncio.Event] = {}
         """Each event is set once its attempt no longer takes up a slot."""
         self._trust_from = 0.0
         self._is_taking = True
@@ -175,7 +175,7 @@ class _Worker:
         claim = await insist(self._store, lambda tx: leases.claim(tx, run_id, self._site.worker))
         if claim is None:
             return
-        attempt = Attempt(self._site, self._stations, claim, self._end_orphans, self._on_wait)
+        attempt = RunAttempt(self._site, self._stations, claim, self._end_orphans, self._on_wait)
         self._attempts[attempt] = free
         try:
             await attempt.see_through()
@@ -187,6 +187,6 @@ class _Worker:
         finally:
             del self._attempts[attempt]
 
-    def _on_wait(self, attempt: Attempt) -> None:
+    def _on_wait(self, attempt: RunAttempt) -> None:
         if sum(free.is_set() for free in self._attempts.values()) < self._service.max_waiting:
             self._attempts[attempt].set()

@@ -10,14 +10,14 @@ from kernel_agent.notebook.cells import new_id
 from kernel_agent.service.errors import FencedError, StoreError
 from kernel_agent.service.signals import Bell, orders_for
 from kernel_agent.service.store import leases
-from kernel_agent.service.store.base import Store
+from kernel_agent.service.store.base import RunStore
 from kernel_agent.service.store.tables import WAITING
 from kernel_agent.service.worker.recorder import Recorder, insist, storable
 
 
 class Questions:
     def __init__(
-        self, store: Store, lease: leases.Lease, recorder: Recorder, on_wait: Callable[[], None]
+        self, store: RunStore, lease: leases.Lease, recorder: Recorder, on_wait: Callable[[], None]
     ) -> None:
         self._store, self._lease, self._recorder, self._on_wait = store, lease, recorder, on_wait
         self.is_waiting = False

@@ -15,10 +15,10 @@ from kernel_agent.notebook.cells import clean
 from kernel_agent.service.errors import FencedError, StoreError
 from kernel_agent.service.store import artifacts, leases, notebooks, runs
 from kernel_agent.service.store.artifacts import File
-from kernel_agent.service.store.base import Store, Transaction
+from kernel_agent.service.store.base import RunStore, Transaction
 from kernel_agent.service.store.runs import Record
 from kernel_agent.service.worker.files import Files
-from kernel_agent.service.worker.run_session import Station
+from kernel_agent.service.worker.run_session import RunSession
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
@@ -30,7 +30,7 @@ _STREAMED = 100_000
 """Characters of one cell's output that become events. The notebook has the rest."""
 
 
-async def insist(store: Store, work: Callable[[Transaction], T]) -> T:
+async def insist(store: RunStore, work: Callable[[Transaction], T]) -> T:
     """Try until the store is back. A worker that can't reach it for a lease cancels its runs."""
     while True:
         try:
@@ -65,7 +65,9 @@ async def store_as_running(
 class Recorder(Hook):
     """It must be the session's last hook."""
 
-    def __init__(self, station: Station, store: Store, lease: leases.Lease, owner: str) -> None:
+    def __init__(
+        self, station: RunSession, store: RunStore, lease: leases.Lease, owner: str
+    ) -> None:
         super().__init__(station.state)
         self._store, self._lease, self._owner, self._folder = store, lease, owner, station.folder
         self.files = Files(station, store, owner, lambda text: self.log(text, "warning"))

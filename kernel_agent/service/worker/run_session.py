@@ -20,7 +20,7 @@ from kernel_agent.notebook.cells import new_id
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.service.deployment import Deployment
 from kernel_agent.service.frameworks import Framework
-from kernel_agent.service.store.base import Store
+from kernel_agent.service.store.base import RunStore
 from kernel_agent.service.worker.gateway_kernels import RecordedLink
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
@@ -31,20 +31,20 @@ _ON_THE_GATEWAY = "kernel-agent-runs"
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerContext:
     """What all of a worker's stations share."""
 
     deployment: Deployment
     loaded: Loaded
     framework: Framework | None
-    store: Store
+    store: RunStore
     worker: str
 
 
 class Placing(Hook):
     """Puts each new kernel in the run's folder. It comes before the hooks that look there."""
 
-    def __init__(self, state: SessionState, site: Site, folder: str) -> None:
+    def __init__(self, state: SessionState, site: WorkerContext, folder: str) -> None:
         super().__init__(state)
         self._site, self._folder = site, folder
         self.root = os.path.realpath(state.cwd)
@@ -84,9 +84,9 @@ class Placing(Hook):
             await state.kernel.call(calls.expose_runtime)
 
 
-class Station(AsyncSession):
+class RunSession(AsyncSession):
     def __init__(
-        self, site: Site, folder: str | None = None, notebook: bytes | None = None
+        self, site: WorkerContext, folder: str | None = None, notebook: bytes | None = None
     ) -> None:
         """Given a folder and a notebook, it goes on where another station left off."""
         self.folder = folder or f"{site.worker}-{new_id()}"

@@ -13,7 +13,7 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.service.errors import StoreError
 from kernel_agent.service.store import chats, leases, notebooks
 from kernel_agent.service.store.base import Transaction
-from kernel_agent.service.worker.run_session import Site, Station
+from kernel_agent.service.worker.run_session import RunSession, WorkerContext
 
 log = logging.getLogger(__name__)
 
@@ -22,17 +22,17 @@ def _stored(tx: Transaction, owner: str) -> tuple[str | None, bytes | None]:
     return notebooks.folder_of(tx, owner), notebooks.read(tx, owner)
 
 
-class Stations:
-    def __init__(self, site: Site) -> None:
+class SessionPool:
+    def __init__(self, site: WorkerContext) -> None:
         self._site, self._service = site, site.deployment.service
-        self._warm: deque[tuple[Station, asyncio.Task[None]]] = deque()
-        self._chats: dict[str, tuple[Station, float]] = {}
+        self._warm: deque[tuple[RunSession, asyncio.Task[None]]] = deque()
+        self._chats: dict[str, tuple[RunSession, float]] = {}
         self._leaving: dict[str, asyncio.Task[None]] = {}
         self._folders: set[str] = set()
         self._wanted = self._service.warm_kernels
 
-    def _make(self, folder: str | None = None, notebook: bytes | None = None) -> Station:
-        station = Station(self._site, folder, notebook)
+    def _make(self, folder: str | None = None, notebook: bytes | None = None) -> RunSession:
+        station = RunSession(self._site, folder, notebook)
         self._folders.add(station.folder)
         return station
 
@@ -41,7 +41,7 @@ class Stations:
             station = self._make()
             self._warm.append((station, asyncio.create_task(station.warm_up())))
 
-    async def take(self, owner: str, *, is_new: bool) -> Station:
+    async def take(self, owner: str, *, is_new: bool) -> RunSession:
         """A station that has served this owner before, or nobody."""
         if owner in self._leaving:
             await asyncio.wait([self._leaving[owner]])
@@ -66,14 +66,14 @@ class Stations:
             raise
         return station
 
-    async def leave(self, station: Station, *, remove_folder: bool) -> None:
+    async def leave(self, station: RunSession, *, remove_folder: bool) -> None:
         try:
             await station.leave(remove_folder=remove_folder)
         except Exception:  # The others must still be closed.
             log.exception("A session did not close cleanly")
         self._folders.discard(station.folder)
 
-    def keep(self, chat_id: str, station: Station) -> None:
+    def keep(self, chat_id: str, station: RunSession) -> None:
         self._chats[chat_id] = station, time.monotonic()
 
     async def tidy(self) -> None:
@@ -90,7 +90,7 @@ class Stations:
         self._leaving[name] = task = asyncio.create_task(leaving)
         task.add_done_callback(lambda _: self._leaving.pop(name, None))
 
-    async def _let_go(self, chat_id: str, station: Station) -> None:
+    async def _let_go(self, chat_id: str, station: RunSession) -> None:
         store, is_deleted = self._site.store, False
         with suppress(StoreError):
             is_deleted = await store.do(notebooks.folder_of, chat_id) is None

@@ -8,7 +8,7 @@ from rich import markdown
 from rich.table import Table
 from rich.text import Text
 
-from kernel_agent.terminal.rendering.renderer import Paper, harmless, highlighter
+from kernel_agent.terminal.rendering.renderer import TextRenderer, harmless, highlighter
 
 # With HTML on, `<class 'int'>` would be taken for a tag and dropped.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -54,7 +54,7 @@ class _Markdown(markdown.Markdown):
     }
 
 
-def draw(paper: Paper, source: str) -> list[str]:
+def draw(paper: TextRenderer, source: str) -> list[str]:
     document = _Markdown("", hyperlinks=False)  # A link shows where it leads.
     document.parsed = _PARSER.parse(paper.safe(source))
     for block in document.parsed:

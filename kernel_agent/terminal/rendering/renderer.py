@@ -33,7 +33,7 @@ def highlighter(language: str) -> "Syntax":
     return Syntax("", language or "text", theme="ansi_dark")
 
 
-class Paper:
+class TextRenderer:
     """Each method returns rows that fit the window as it is now."""
 
     def __init__(self, *, styled: bool) -> None:

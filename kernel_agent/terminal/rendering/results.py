@@ -7,7 +7,7 @@ from kernel_agent.config.terminal import TerminalSettings
 from kernel_agent.context import views
 from kernel_agent.events import CellResult, CellStatus, Output
 from kernel_agent.terminal.rendering import pictures
-from kernel_agent.terminal.rendering.renderer import Paper
+from kernel_agent.terminal.rendering.renderer import TextRenderer
 
 INDENT = "    "
 _LONGEST_LINE = 500
@@ -38,7 +38,12 @@ class Result:
     """One cell's. After `rows`, `folded` tells whether anything was left out."""
 
     def __init__(
-        self, paper: Paper, settings: TerminalSettings, say: Callable[[str], str], *, whole: bool
+        self,
+        paper: TextRenderer,
+        settings: TerminalSettings,
+        say: Callable[[str], str],
+        *,
+        whole: bool,
     ) -> None:
         self._paper, self._settings, self._say, self._whole = paper, settings, say, whole
         self.folded = False

@@ -11,7 +11,7 @@ from kernel_agent.events import CellResult, CellStatus, ExitReason
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal.rendering.blocks import Block, Blocks
-from kernel_agent.terminal.rendering.renderer import Paper
+from kernel_agent.terminal.rendering.renderer import TextRenderer
 from kernel_agent.terminal.rendering.results import INDENT, Result, diff_lines
 
 _RECENT_TURNS, _RECENT_CELLS = 3, 30
@@ -31,7 +31,9 @@ _STOPS = {
 
 
 class Transcript:
-    def __init__(self, state: SessionState, paper: Paper, write: Callable[[str], None]) -> None:
+    def __init__(
+        self, state: SessionState, paper: TextRenderer, write: Callable[[str], None]
+    ) -> None:
         self._state, self._paper, self._write = state, paper, write
         self.activity = ""
         """What is going on, in a word. Empty when nothing is."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kernel_agent.analysis.bindings import bindings_of
 from kernel_agent.features.permissions.inspection import acts_of
 from kernel_agent.runtime.policy import Tier, programs
-from kernel_agent.runtime.policy.paths import Places
+from kernel_agent.runtime.policy.paths import PathPolicy
 
 CATASTROPHIC = [
     "!rm -rf /",
@@ -146,7 +146,7 @@ def tier(tmp_path, monkeypatch):
     ):
         (work / link).symlink_to(target)
     monkeypatch.setenv("HOME", str(home))
-    places = Places(str(work), forbidden=["~/.ssh", "~/vault", "*.pem"])
+    places = PathPolicy(str(work), forbidden=["~/.ssh", "~/vault", "*.pem"])
     return lambda code: max((r.tier for r in places.assess(acts_of(code), str(work))), default=None)
 
 
@@ -172,7 +172,7 @@ PIECES = (
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*PIECES.split(), "\n", "\0", "é", "!", "%%", "''"]), max_size=9))
 def test_any_text_can_be_judged(pieces):
-    places, text = Places("/study", on_disk=False), " ".join(pieces)
+    places, text = PathPolicy("/study", on_disk=False), " ".join(pieces)
     for acts in (programs.of_script(text), acts_of(text), acts_of(f"!{text}")):
         assert all(risk.what for risk in places.assess(acts, "/study"))
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from kernel_agent import __version__
 from kernel_agent.agents.external import process
 from kernel_agent.agents.external.adapters.adapter import modes_among
-from kernel_agent.agents.external.launch import RESTRICTING, Launch
+from kernel_agent.agents.external.launch import RESTRICTING, AgentLaunch
 from kernel_agent.agents.external.report import Label, Report
 from kernel_agent.context.views import plain
 from kernel_agent.errors import ConfigError
@@ -33,7 +33,7 @@ _CHOICES = {
 class _Client:
     """It offers no files and no terminal, so the agent uses its own."""
 
-    def __init__(self, launch: Launch, report: Report) -> None:
+    def __init__(self, launch: AgentLaunch, report: Report) -> None:
         self._launch, self._report = launch, report
         self.is_live = False
         """Until the prompt is sent, updates replay what the notebook has already."""
@@ -94,7 +94,7 @@ def _outcome(call: dict[str, Any]) -> str:
     return "\n".join(filter(None, parts)) or (json.dumps(raw, ensure_ascii=False) if raw else "")
 
 
-async def run(launch: Launch, report: Report) -> None:
+async def run(launch: AgentLaunch, report: Report) -> None:
     client = _Client(launch, report)
     async with process.piped(launch.argv, launch.cwd, launch.env) as child:
         agent = acp.connect_to_agent(cast(acp.Client, client), child.stdin, child.stdout)
@@ -119,7 +119,7 @@ async def run(launch: Launch, report: Report) -> None:
                 await asyncio.wait_for(process.exit_of(child.process), _SECONDS_TO_STOP)
 
 
-async def _converse(agent: Any, client: _Client, launch: Launch, report: Report) -> None:
+async def _converse(agent: Any, client: _Client, launch: AgentLaunch, report: Report) -> None:
     us = schema.Implementation(name="kernel-agent", version=__version__)
     try:
         async with asyncio.timeout(_SECONDS_TO_GREET):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from kernel_agent.agents.external import process
-from kernel_agent.agents.external.launch import Launch
+from kernel_agent.agents.external.launch import AgentLaunch
 from kernel_agent.agents.external.report import Label, Report, tells_of_limit
 from kernel_agent.agents.external.transports import screen
 from kernel_agent.runtime.system import signal_group
@@ -108,7 +108,7 @@ def _take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-async def run(launch: Launch, report: Report) -> None:
+async def run(launch: AgentLaunch, report: Report) -> None:
     env = {"TERM": "xterm-256color", **launch.env}
     env = {name: value for name, value in env.items() if name not in ("COLUMNS", "LINES")}
     master, slave = os.openpty()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernel_agent.agents.claude_stream import events_in
 from kernel_agent.agents.external import process
-from kernel_agent.agents.external.launch import Launch
+from kernel_agent.agents.external.launch import AgentLaunch
 from kernel_agent.agents.external.report import Label, Report
 from kernel_agent.agents.external.transports import dialects
 from kernel_agent.context.views import plain
@@ -14,7 +14,7 @@ _KEPT_LINES = 5000
 _ANSWER_KEYS = ("output", "result", "response", "answer", "text")
 
 
-async def run(launch: Launch, report: Report) -> None:
+async def run(launch: AgentLaunch, report: Report) -> None:
     unread: deque[str] = deque(maxlen=_KEPT_LINES)
     is_known = False
     async with process.piped(launch.argv, launch.cwd, launch.env) as child:
