@@ -20,6 +20,7 @@ from kernel_agent.export.clean import ExportResult
 from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import Fix, ReplayResult
 from kernel_agent.features.undo.hook import Left
+from kernel_agent.notebook.metadata import CellMetadata, NotebookMetadata
 from kernel_agent.plugin_host.helpers import _signature
 from kernel_agent.runtime import current_run, frameworks, rerun
 from kernel_agent.runtime.rt.namespace import rt
@@ -95,6 +96,11 @@ def in_notebooks():
     yield from function("kernel_agent.runtime.frameworks.load().answer", loaded.answer)
 
 
+def metadata():
+    yield from (f"cell metadata {key}" for key in CellMetadata.declared())
+    yield from (f"notebook metadata {key}" for key in NotebookMetadata.declared())
+
+
 def settings(model=Settings, prefix="setting "):
     for name, field in model.model_fields.items():
         yield prefix + name
@@ -153,7 +159,8 @@ def routes():
 
 def current():
     commands = [flags(f"command {name}", command_parser(name)) for name in (*COMMANDS, "terminal")]
-    parts = (python(), returned(), in_notebooks(), settings(), helpers(), routes(), *commands)
+    stored = (in_notebooks(), metadata())
+    parts = (python(), returned(), settings(), helpers(), routes(), *stored, *commands)
     return {line for part in parts for line in part}
 
 

@@ -15,6 +15,7 @@ from acp import Client, RequestError, schema
 from kernel_agent import __version__
 from kernel_agent.acp.thread import Thread
 from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.internals import state_of
 from kernel_agent.config import folders
 from kernel_agent.config.load import load
 from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
@@ -141,7 +142,7 @@ class Server:
                 load(folder, self._config, self._options).settings, folder
             ):
                 with suppress(NotebookError, KeyError):
-                    found.setdefault(str(Notebook(entry.path).meta["id"]), entry)
+                    found.setdefault(str(Notebook(entry.path).meta.id), entry)
         return found
 
     async def _reopen(self, name: str, cwd: str, servers: Sequence[Any] | None) -> Thread:
@@ -156,7 +157,7 @@ class Server:
     ) -> Thread:
         with _explained():
             session = AsyncSession(path, cwd=_folder(cwd), config=self._config, **self._options)
-            state = session._state
+            state = state_of(session)
             if path is None:
                 state.notebook.note(id=name)
             if servers:

@@ -11,6 +11,7 @@ from acp import Client, RequestError, schema
 from kernel_agent.acp import content, questions, updates
 from kernel_agent.acp.prompts import read_prompt
 from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.internals import state_of
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import Event, ExitReason, Question, ReplyFinished, TurnFinished
 from kernel_agent.features.commands.status import status
@@ -31,7 +32,7 @@ _THE_EDITORS = ("exit", "new", "sessions")
 
 class Thread:
     def __init__(self, name: str, session: AsyncSession, client: Client, *, forms: bool) -> None:
-        self.id, self.session, self.state = name, session, session._state
+        self.id, self.session, self.state = name, session, state_of(session)
         self._client, self._forms = client, forms
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()
         self._sending: asyncio.Task[None] | None = None
@@ -106,7 +107,7 @@ class Thread:
         return {k: v for k, v in registry(self.state).items() if k not in _THE_EDITORS}
 
     def _tell_changes(self) -> None:
-        mode, title = self.state.settings.safety.mode, self.state.notebook.meta.get("title")
+        mode, title = self.state.settings.safety.mode, self.state.notebook.meta.title
         commands = [
             schema.AvailableCommand.model_validate(
                 {

@@ -134,7 +134,7 @@ class Relay:
 
 def history(cells: Iterable[Cell], root: Path) -> Iterator[Any]:
     for cell in cells:
-        if isinstance(reasoning := cell.meta.get("reasoning"), str):
+        if isinstance(reasoning := cell.meta.reasoning, str):
             yield _thought(reasoning)
         if cell.role is Role.ASSISTANT:
             yield said(cell.text)
@@ -143,8 +143,8 @@ def history(cells: Iterable[Cell], root: Path) -> Iterator[Any]:
             for block in list[Any]((content.text_block(cell.text), *images)):
                 yield schema.UserMessageChunk(session_update="user_message_chunk", content=block)
         elif cell.role in (Role.CALL, None) and cell.source.strip():
-            text = cell.meta["view"] if views.is_fixed(cell) else views.outputs_text(cell.outputs)
-            stored = cell.meta.get("diffs")  # Metadata is anyone's to edit.
+            text = views.fixed_view(cell) or views.outputs_text(cell.outputs)
+            stored = cell.meta.diffs  # Metadata is anyone's to edit.
             diffs = {k: str(v) for k, v in stored.items()} if isinstance(stored, dict) else {}
             status = cell.status or CellStatus.OK
             yield _started(cell.id, cell.source)

@@ -131,7 +131,7 @@ class _Given(Hook):
 
     async def before_turn(self, prompt: str) -> None:
         if (parent := self.state.parent) is not None:
-            self.state.notebook.note(parent=parent.notebook.meta.get("id"))
+            self.state.notebook.note(parent=parent.notebook.meta.id)
 
 
 def _narrowed(parent: SessionState, level: str | None) -> Loaded:
@@ -144,6 +144,6 @@ def _narrowed(parent: SessionState, level: str | None) -> Loaded:
         "checkpoint": settings.checkpoint.model_copy(update={"enabled": False}),
         "undo": settings.undo.model_copy(update={"enabled": False}),
     }
-    options = {**parent._options, **({"level": level} if level else {})}
+    options = {**parent.options, **({"level": level} if level else {})}
     narrowed = settings.model_copy(update=changes | ({"level": level} if level else {}))
     return Loaded(narrowed, (), (), parent.config_file, options)

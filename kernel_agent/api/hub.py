@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.internals import state_of
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import Event, Question
 
@@ -41,8 +42,8 @@ class LiveSession:
         self._work: asyncio.Task[Any] | None = None
         self._watchers = 0
         self._used = time.monotonic()
-        session._state.responder = self._ask
-        session._state.take_turn = self._take_turn
+        state_of(session).responder = self._ask
+        state_of(session).take_turn = self._take_turn
         session.subscribe(self.relay)
 
     def relay(self, event: Event) -> None:
@@ -109,7 +110,7 @@ class LiveSession:
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, KernelAgentError):
             log.error("A session's work failed", exc_info=error)
-        mask = self.session._state.secrets.mask
+        mask = state_of(self.session).secrets.mask
         self.on_finished(None if error is None else mask(str(error) or type(error).__name__))
 
     def on_finished(self, error: str | None) -> None:

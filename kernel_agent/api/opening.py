@@ -62,7 +62,7 @@ def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -
 def inherited(state: SessionState) -> dict[str, Any]:
     """The keywords that open another session like this one."""
     config = state.config_file if state.config_file.exists() else None
-    return {"cwd": state.cwd, "config": config, **state._options}
+    return {"cwd": state.cwd, "config": config, **state.options}
 
 
 def _notebook_path(path: StrPath) -> Path:
@@ -82,7 +82,7 @@ def _recorded_folder(notebook: Notebook) -> Path | None:
     cell = main_setup(notebook)
     if cell is None:
         return None
-    folder = (notebook.path.parent / str(cell.meta.get("cwd", "."))).resolve()
+    folder = (notebook.path.parent / (cell.meta.cwd or ".")).resolve()
     near = notebook.path.parent.parent
     if not folder.is_dir() or not folder.is_relative_to(near) or Path.home().is_relative_to(folder):
         return None

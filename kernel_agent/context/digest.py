@@ -15,13 +15,13 @@ def earlier_summary(cells: Sequence[Cell]) -> str:
     """What a model last wrote, without the rest of that summary cell."""
     if not cells or cells[0].role is not Role.SUMMARY:
         return ""
-    length = cells[0].meta.get("written")
+    length = cells[0].meta.written
     return cells[0].text[: length if isinstance(length, int) else None]
 
 
 def digest(cells: Sequence[Cell], tokens: float) -> str:
     """The person's words come first in line for the room, and then the newest cells."""
-    shown = (cell for cell in cells if not cell.meta.get("quiet"))
+    shown = (cell for cell in cells if not cell.meta.quiet)
     listed = [cell for cell in shown if cell.role not in (Role.NOTICE, Role.SUMMARY)]
     if not listed:
         return ""
@@ -50,7 +50,7 @@ def _line(cell: Cell, tokens: float) -> str:
     line = f"{cell.id} {cell.role or 'person'}: {_squeezed(cell.text, length)}"
     if not cell.outputs:
         return line
-    shown = cell.meta["view"] if views.is_fixed(cell) else views.render(cell, 2_000)
+    shown = views.fixed_view(cell) or views.render(cell, 2_000)
     return f"{line} -> {clip_text(shown, tokens) if tokens else _squeezed(shown, _LINE)}"
 
 

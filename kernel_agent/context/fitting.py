@@ -35,7 +35,7 @@ def shrink_views(cells: Sequence[Cell], tokens: float) -> list[Cell]:
     shown = [cell for cell in cells if cell.outputs and views.is_fixed(cell)]
     changed = []
     for cell in shown:
-        view = cell.meta["view"]
+        view = cell.meta.view or ""
         clipped = _clip_view(cell, view, tokens / len(shown))
         if len(clipped) < len(view):
             views.fix(cell, clipped)
@@ -58,7 +58,7 @@ def drop_images(cells: Sequence[Cell], room: Size) -> tuple[list[Cell], int]:
                 kept.append(asdict(image))
                 room -= size
         if len(kept) < len(images):
-            view = cell.meta["view"] if views.is_fixed(cell) else views.render(cell, 2_000)
+            view = views.fixed_view(cell) or views.render(cell, 2_000)
             cell.note(images=kept)
             views.fix(cell, view)
             changed.append(cell)

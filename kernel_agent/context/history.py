@@ -62,7 +62,7 @@ class History:
 
     @property
     def has_system_prompt(self) -> bool:
-        return any("system" in cell.meta for cell in self._notebook.cells)
+        return any(cell.meta.system is not None for cell in self._notebook.cells)
 
     def _catch_up(self) -> None:
         notebook = self._notebook
@@ -75,7 +75,7 @@ class History:
             self._reset()
             new = notebook.cells
         for cell in new:
-            if isinstance(system := cell.meta.get("system"), str):
+            if isinstance(system := cell.meta.system, str):
                 self._system = system
         cells = [c for c in (new if self._read else _epoch(new)) if c.role is not Role.SETUP]
         self._read = len(notebook.cells)
@@ -102,9 +102,9 @@ class History:
             return cell.text
         if cell.role in (Role.NOTICE, Role.SUMMARY):
             return f"<{cell.role}>\n{cell.text}\n</{cell.role}>"
-        if cell.meta.get("quiet") or not (cell.source.strip() or cell.outputs):
+        if cell.meta.quiet or not (cell.source.strip() or cell.outputs):
             return ""
-        shown = cell.meta["view"] if views.is_fixed(cell) else views.render(cell, self._limit)
+        shown = cell.meta.view if views.is_fixed(cell) else views.render(cell, self._limit)
         output = f"\n<output>\n{shown}\n</output>" if shown else ""
         source = views.clip(cell.text, self._limit)
         return f'<cell id="{cell.id}" type="{cell.kind}">\n{source}{output}\n</cell>'
@@ -117,29 +117,29 @@ class History:
                 results.append(self._result(cell, call.id))
         text = head.text if head.role is Role.ASSISTANT else ""
         # Signed reasoning vouches for the reply as it was. With a part changed, it must go.
-        intact = head.meta.get("reply_digest") == reply_digest(cells)
-        native = head.meta.get("native", {}) if intact else {}
-        reasoning = str(head.meta.get("reasoning", "")) if intact else ""
+        intact = head.meta.reply_digest == reply_digest(cells)
+        native = (head.meta.native or {}) if intact else {}
+        reasoning = (head.meta.reasoning or "") if intact else ""
         return [AssistantMessage(text, tuple(calls), reasoning, native), *results]
 
     def _call(self, cell: Cell) -> ToolCall:
-        call_id = str(cell.meta.get("call_id") or cell.id)
+        call_id = str(cell.meta.call_id or cell.id)
         if call_id in self._call_ids:  # A copied cell, or a server that reuses its ids.
             call_id = f"call_{cell.id}"
         self._call_ids.add(call_id)
-        is_foreign = "agent" in cell.meta  # Another maker's agent called a tool of its own.
+        is_foreign = cell.meta.agent is not None  # Another maker's agent called a tool of its own.
         if (is_foreign or cell.status is CellStatus.INVALID) and cell.kind == "raw":
-            return ToolCall(call_id, str(cell.meta.get("tool", TOOL_NAME)), cell.body)
-        arguments = {"code": cell.source}
-        if "timeout_s" in cell.meta:
-            arguments["timeout_s"] = cell.meta["timeout_s"]
+            return ToolCall(call_id, (cell.meta.tool or TOOL_NAME), cell.body)
+        arguments: dict[str, str | float] = {"code": cell.source}
+        if cell.meta.timeout_s is not None:
+            arguments["timeout_s"] = cell.meta.timeout_s
         return ToolCall(call_id, TOOL_NAME, json.dumps(arguments, ensure_ascii=False))
 
     def _result(self, cell: Cell, call_id: str) -> ToolResult:
-        if views.is_fixed(cell):
+        text = views.fixed_view(cell)
+        if text is not None:
             # An undone call keeps the status that the model saw.
-            text = cell.meta["view"]
-            failed = cell.meta.get("undone", cell.status) != CellStatus.OK
+            failed = (cell.meta.undone or cell.status) != CellStatus.OK
         else:
             shown = views.render(cell, self._limit - 100) or "(no output)"
             text = f"[The person has edited this cell or its outputs]\n{shown}"
@@ -156,7 +156,7 @@ def _epoch(cells: Sequence[Cell]) -> list[Cell]:
     at = next((n for n in reversed(range(len(cells))) if cells[n].role is Role.SUMMARY), None)
     if at is None:
         return list(cells)
-    first = next((n for n in range(at) if cells[n].id == cells[at].meta.get("keep_from")), at)
+    first = next((n for n in range(at) if cells[n].id == cells[at].meta.keep_from), at)
     kept = [cell for cell in cells[first:at] if cell.role is not Role.SUMMARY]
     return [cells[at], *kept, *cells[at + 1 :]]
 
@@ -168,7 +168,7 @@ def _is_reply(cell: Cell) -> bool:
 def _same_block(before: Cell, cell: Cell) -> bool:
     if not _is_reply(cell):
         return not _is_reply(before)
-    same = before.meta.get("reply") == cell.meta.get("reply")
+    same = before.meta.reply == cell.meta.reply
     return cell.role is Role.CALL and _is_reply(before) and same
 
 

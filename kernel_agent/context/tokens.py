@@ -115,7 +115,7 @@ class Meter:
         self._sees_images = sees_images
         new = current[len(known) :]
         self._epoch_start = self._epoch_start if known else 0
-        if not known or any("system" in cell.meta for block in new for cell in block.cells):
+        if not known or any(cell.meta.system is not None for block in new for cell in block.cells):
             self._head = _TOOL + text_size(self._history.request().system)
         for block in new:
             self._calibrate(block)
@@ -127,11 +127,11 @@ class Meter:
     def _calibrate(self, block: Block) -> None:
         """A reply's first cell has the server's count of all that came before it."""
         first = block.cells[0]
-        usage, place, scale = first.meta.get("usage"), self._notebook.place(first), None
+        usage, place, scale = first.meta.usage, self._notebook.place(first), None
         if first.role is Role.SUMMARY:
             self._epoch_start = place  # The replies that it keeps were counted in another epoch.
-            scale = first.meta.get("token_scale")
-        elif place > self._epoch_start and not first.meta.get("estimated"):
+            scale = first.meta.token_scale
+        elif place > self._epoch_start and not first.meta.estimated:
             reported = usage.get("input_tokens") if isinstance(usage, dict) else None
             if isinstance(reported, int):
                 scale = min(reported, 10**9) / (self._head.tokens + self._sums[-1].tokens)

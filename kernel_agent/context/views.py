@@ -103,8 +103,8 @@ def _bundles(cell: Cell) -> list[dict[str, Any]]:
 
 
 def cell_images(cell: Cell) -> tuple[Image, ...]:
-    if "images" in cell.meta and is_fixed(cell):
-        return tuple(Image(**image) for image in cell.meta["images"])
+    if cell.meta.images is not None and is_fixed(cell):
+        return tuple(Image(**image) for image in cell.meta.images)
     bundles = _bundles(cell)
     shown = bundles[:MAX_IMAGES] if cell.outputs else bundles
     return tuple(image for bundle in shown if (image := images.from_bundle(bundle)))
@@ -124,12 +124,18 @@ def fix(cell: Cell, text: str) -> None:
 
 def is_fixed(cell: Cell) -> bool:
     """Whether the cell has a recorded view, and nobody has edited it since."""
-    return isinstance(cell.meta.get("view"), str) and cell.meta.get("digest") == cell.digest
+    return fixed_view(cell) is not None
+
+
+def fixed_view(cell: Cell) -> str | None:
+    """What the model was shown of the cell, or None if it is unseen or has been edited since."""
+    meta = cell.meta
+    return meta.view if meta.view is not None and meta.digest == cell.digest else None
 
 
 def keep_view(cell: Cell, outputs: list[Output]) -> None:
     """Change a cell's outputs, while the model goes on seeing the old ones."""
-    view = cell.meta["view"] if is_fixed(cell) else None
+    view = fixed_view(cell)
     if view is not None:
         cell.note(images=[asdict(image) for image in cell_images(cell)])
     cell.set_outputs(outputs)

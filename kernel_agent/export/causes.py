@@ -47,7 +47,7 @@ def _causes(stage: ReplayRunner, behind: Sequence[Cell]) -> Iterator[str]:
             yield f"{name} was version {version}, and is now {now}"
     for cell in reversed(behind):
         label = recorded.label(cell.id)
-        if cell.meta.get("digest", cell.digest) != cell.digest:
+        if cell.meta.digest not in (None, cell.digest):
             yield f"{label} was edited after it ran"
         if record.effects(cell, "connections") or _met(stage, cell, "fetched"):
             yield f"{label} fetches data from a server"

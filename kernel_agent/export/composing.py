@@ -62,7 +62,7 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
         return match[0].replace(old, str(counts.get(old, old)))
 
     for original in kept:
-        cell, meta = original.copy(), original.meta
+        cell, meta = original.copy(), original.meta.stored
         cell.data["source"] = OUT.sub(renumbered, recorded.seen_from(cell.source, path.parent))
         counts[str(cell.data.get("execution_count"))] = len(cells) + 1
         cell.data["metadata"] = {}
@@ -86,11 +86,11 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
 
 def _start(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
     folder = setup.relative(recorded.workspace, path)
-    listed = (cell.meta.get("replies") for cell in kept)
+    listed = (cell.meta.replies for cell in kept)
     replies = [r for each in listed if isinstance(each, list) for r in each if _is_reply(r)]
     main = setup.main_setup(recorded.notebook)
     if main and (uses_rt(kept) or replies):
-        name = "agent_rt" if main.meta.get("binds") == "agent_rt" else "rt"
+        name = "agent_rt" if main.meta.binds == "agent_rt" else "rt"
         cell = Cell.code(
             setup.setup_source(folder, replies, name), Role.SETUP, cwd=folder, binds=name
         )
@@ -113,7 +113,7 @@ def document(recorded: RecordedSession, cells: Sequence[Cell]) -> list[Cell]:
     opening, *turns = selection.turns(recorded.notebook.cells)
     has_code = [any(cell.id in by_id for cell in turn.cells) for turn in turns]
     told = [t for t, code in zip(turns, has_code, strict=True) if code or t.answer]
-    title = recorded.notebook.meta.get("title")
+    title = recorded.notebook.meta.title
     if not isinstance(title, str) or not title.strip():
         title = re.sub(r"[-_]+", " ", recorded.notebook.path.stem.removesuffix("-session"))
         title = title[:1].upper() + title[1:]
@@ -163,7 +163,7 @@ def _answer(
 
 def outdated(cell: Cell) -> Cell:
     """An answer as a run on other data shows it: marked, and with no link to the new outputs."""
-    is_answer = _CONCLUSION.match(cell.source) or "sources" in cell.meta
+    is_answer = _CONCLUSION.match(cell.source) or cell.meta.sources is not None
     if cell.kind != "markdown" or not is_answer or _EARLIER in cell.source:
         return cell
     unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
@@ -187,7 +187,7 @@ def _body(
     recorded: RecordedSession, turn: RecordedTurn, by_id: Mapping[str, Cell], is_only: bool = False
 ) -> Iterator[Cell]:
     answer, follows_a_gap = turn.answer, False
-    replies = {cell.meta.get("reply") for cell in turn.calls if cell.id in by_id}
+    replies = {cell.meta.reply for cell in turn.calls if cell.id in by_id}
     for cell in turn.cells:
         if cell.id in by_id:
             if record.has_failed(cell):

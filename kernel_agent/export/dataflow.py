@@ -74,7 +74,7 @@ class Dataflow:
         if syntax.has_call(cell.source, _OPAQUE):
             texts = " ".join(syntax.strings(syntax.tree(cell.source)))
             flow.reads |= set(re.findall(r"[A-Za-z_]\w*", texts)) - flow.binds
-        if "cwd" in cell.meta or (not known and syntax.has_call(cell.source, "exec")):
+        if cell.meta.cwd is not None or (not known and syntax.has_call(cell.source, "exec")):
             flow.writes.add(SETTINGS)
         flow.reads.add(SETTINGS)
         self._add_history(cell, flow, shows_value)

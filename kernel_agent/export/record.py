@@ -38,16 +38,16 @@ def with_folders(source: str, change: Callable[[str], str]) -> str:
 
 
 def effects(cell: Cell, key: str) -> list[str]:
-    found = cell.meta["effects"].get(key) if has_effects(cell) else None
+    found = (cell.meta.effects or {}).get(key)
     return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
 
 
 def has_effects(cell: Cell) -> bool:
-    return isinstance(cell.meta.get("effects"), dict)
+    return cell.meta.effects is not None
 
 
 def provenance(cell: Cell) -> dict[str, Any]:
-    return table(cell.meta, "provenance")
+    return cell.meta.provenance or {}
 
 
 def table(holder: dict[str, Any], key: str) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def touched(cell: Cell) -> list[str]:
 
 def _is_plan(cell: Cell, name: str) -> bool:
     """The host saves a plan while the cell waits, so no re-run writes it."""
-    replies = cell.meta.get("replies") if name.endswith(".plan.md") else None
+    replies = cell.meta.replies if name.endswith(".plan.md") else None
     return isinstance(replies, list) and any(
         isinstance(reply, dict) and reply.get("call") == "plan" for reply in replies
     )
@@ -77,7 +77,7 @@ def _is_plan(cell: Cell, name: str) -> bool:
 def has_outputs(cell: Cell) -> bool:
     """Whether the notebook knows what the cell showed, even if that was nothing."""
     ran = cell.data.get("execution_count") is not None or bool(cell.outputs)
-    return ran and "mirrored" not in cell.meta and cell.role is not Role.SETUP
+    return ran and cell.meta.mirrored is None and cell.role is not Role.SETUP
 
 
 def has_failed(cell: Cell) -> bool:
@@ -101,7 +101,7 @@ class RecordedSession:
         self.history = [c for c in notebook.cells if is_runnable(c) or was_cut_short(c)]
         """Every cell that may have left something behind."""
         moves = (folder for cell in self.code for folder in folders(cell.source))
-        stated = notebook.meta.get("cwd")
+        stated = notebook.meta.cwd
         self._home = next(moves, stated if isinstance(stated, str) else ".")
         self.workspace = workspace or (notebook.path.parent / self._home).resolve()
 
@@ -135,7 +135,7 @@ class RecordedSession:
     def hash_after(self, cell: Cell, name: str) -> str | None:
         """The file's hash when the cell ended, or its size and time if it was never hashed."""
         noted = table(provenance(cell), "files").get(name)
-        late = table(self.notebook.meta, "hashes").get(f"{noted}:{name}", noted)
+        late = (self.notebook.meta.hashes or {}).get(f"{noted}:{name}", noted)
         return late if isinstance(late, str) else None
 
     @cached_property

@@ -160,7 +160,7 @@ async def run(bench: ReplayConfig, destination: Destination, *, compare: bool) -
 
 
 def _needs_none(cell: Cell) -> bool:
-    return cell.role == "setup" or "mirrored" in cell.meta
+    return cell.role == "setup" or cell.meta.mirrored is not None
 
 
 def _verdict(found: list[Finding], compare: bool, is_known: bool) -> Verdict:
@@ -183,12 +183,12 @@ def _save(stage: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
         cell.data.update(outputs=ran.outputs if ran else [], execution_count=ran and ran.count)
         if cell.meta:
             cell.note(**dict.fromkeys(_OF_THE_OLD_RUN))
-        if ran and ran.count and "status" in cell.meta:
+        if ran and ran.count and cell.meta.status is not None:
             cell.note(status="error" if ran.error else "ok")
-        if isinstance(old := cell.meta.get("cwd"), str):
+        if isinstance(old := cell.meta.cwd, str):
             cell.note(cwd=setup.relative(recorded.notebook.path.parent / old, path))
     if meta["verdict"] != "reproduced" and any(
-        c.role or "clean" in recorded.notebook.meta for c in cells
+        c.role or recorded.notebook.meta.clean is not None for c in cells
     ):
         source = (
             "> This is a later run. The outputs are new, while the text still describes the first."

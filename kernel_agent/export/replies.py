@@ -10,7 +10,7 @@ class Replies:
     """Answers a cell's calls to the host with what the host said in the session."""
 
     def __init__(self, cell: Cell) -> None:
-        listed = cell.meta.get("replies")
+        listed = cell.meta.replies
         self._left = [r for r in listed if isinstance(r, dict)] if isinstance(listed, list) else []
 
     async def answer(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -210,7 +210,7 @@ class ReplayRunner:
         watch = calls.basic_watchers(clipping)
         watch |= {Watcher.PROVENANCE: None, Watcher.REPLAY: {"rt": has_rt}}
         options = {"id": cell.id, "digest": cell.source_digest, "watch": watch}
-        known = (cell.meta.get("timeout_s"), cell.meta.get("seconds"))
+        known = (cell.meta.timeout_s, cell.meta.seconds)
         allowed = [3 * seconds for seconds in known if isinstance(seconds, int | float)]
         timeout = max([settings.kernel.cell_timeout, *allowed])
         replies = Replies(cell)

@@ -59,7 +59,7 @@ def results(recorded: RecordedSession) -> set[str]:
     """The ids of the cells that stay for their own sake."""
     all_turns = turns(recorded.notebook.cells)
     worked = [c for c in recorded.code if not record.has_failed(c) and c.role is not Role.SETUP]
-    ours = [cell for cell in worked if "mirrored" not in cell.meta]
+    ours = [cell for cell in worked if cell.meta.mirrored is None]
     kept = [cell for cell in ours if shows_figure(cell)]
     kept += [cell for cell in ours if not record.has_effects(cell) and saves_files(cell)]
     kept += [cell for cell in worked if parameters.has_tag(cell, parameters.TAG)]

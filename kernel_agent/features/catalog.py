@@ -41,10 +41,10 @@ def sessions(settings: Settings, cwd: Path, query: str = "") -> Iterator[Entry]:
             if path.parent == folder and not words:
                 yield Entry(path, "(unreadable)", found[path], 0, error=str(error))
             continue
-        if not notebook.meta or "clean" in notebook.meta:  # A clean export is a report.
+        if not notebook.meta or notebook.meta.clean is not None:  # A clean export is a report.
             continue
         prompts = [cell.text for cell in notebook.cells if cell.role is Role.USER]
-        title = " ".join(str(notebook.meta.get("title") or "".join(prompts[:1])).split())[:80]
+        title = " ".join(str(notebook.meta.title or "".join(prompts[:1])).split())[:80]
         lines = [*_lines(notebook), title, path.name] if words else []
         hits = [next((line for line in lines if w in line.casefold()), None) for w in words]
         if None not in hits:

@@ -105,7 +105,7 @@ async def _is_broken_off(reply: Reply) -> str | None:
 
 
 def _key(cell: Cell) -> str:
-    return f"{cell.meta.get('timeout_s')} {cell.source.strip()}"
+    return f"{cell.meta.timeout_s} {cell.source.strip()}"
 
 
 def _failure(cell: Cell) -> str:

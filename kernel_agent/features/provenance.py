@@ -41,7 +41,7 @@ class Provenance(Hook):
 
     async def after_cell(self, run: CellRun) -> None:
         found: dict[str, Any] = dict(run.report.get(Watcher.PROVENANCE, {}))
-        effects = run.cell.meta.get("effects", {})
+        effects = run.cell.meta.effects or {}
         names = [*effects.get("files_written", ()), *effects.get("files_read", ())]
         if names and not self.state.kernel.link.remote:
             found["files"] = self._note(names)
@@ -73,7 +73,7 @@ class Provenance(Hook):
         notebook = self.state.notebook
         for future in [future for future in self._hashing if future.done()]:
             self._hashing.remove(future)
-            earlier = notebook.meta.get("hashes")
+            earlier = notebook.meta.hashes
             notebook.note(hashes=(earlier if isinstance(earlier, dict) else {}) | future.result())
 
     async def after_turn(self, result: TurnResult) -> TurnResult:

@@ -20,4 +20,4 @@ class Reporting(Hook):
 
     async def _artifact(self, run: CellRun, path: str) -> None:
         name = os.path.relpath(path, self.state.kernel_cwd)
-        run.cell.note(artifacts=[*run.cell.meta.get("artifacts", ()), name])
+        run.cell.note(artifacts=[*(run.cell.meta.artifacts or ()), name])

@@ -34,7 +34,7 @@ class Titles(Hook):
 
     async def before_request(self) -> None:
         state, settings = self.state, self.state.settings.session
-        if self._asking is None and settings.titles and "title" not in state.notebook.meta:
+        if self._asking is None and settings.titles and state.notebook.meta.title is None:
             self._asking = asyncio.create_task(self._ask(settings.title_level))
 
     async def _ask(self, level: str | None) -> str:
@@ -53,7 +53,7 @@ class Titles(Hook):
 
     def _take(self) -> str:
         asking, notebook = self._asking, self.state.notebook
-        if asking is None or not asking.done() or "title" in notebook.meta:
+        if asking is None or not asking.done() or notebook.meta.title is not None:
             return ""
         title = self.state.secrets.mask(asking.result())
         notebook.note(title=title or None)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from kernel_agent import events
 from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.api.hub import LiveSession, Record
+from kernel_agent.api.internals import state_of
 from kernel_agent.errors import ConfigError
 from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.lab import choices
@@ -38,7 +39,7 @@ _ENDINGS = {
 class Chat(LiveSession):
     def __init__(self, session: AsyncSession, root: Root, notebook: str | None) -> None:
         """`notebook` is the person's, if the session works in its kernel."""
-        self.state = state = session._state
+        self.state = state = state_of(session)
         self.notebook = notebook
         self._root = root
         self._timeline = Timeline(state.notebook)
@@ -72,7 +73,7 @@ class Chat(LiveSession):
         return {
             "id": self.id,
             "path": self._root.name(state.notebook.path),
-            "title": str(state.notebook.meta.get("title", "")),
+            "title": (state.notebook.meta.title or ""),
             "notebook": self.notebook,
             "busy": self.busy,
             "activity": self._activity,
@@ -249,4 +250,4 @@ class Chat(LiveSession):
         if notebook.get(cell_id) is None:
             raise ConfigError("That cell is no longer in the session.")
         cells = filter(None, map(notebook.get, behind(notebook, cell_id)))
-        return [c.source for c in cells if c.role is not Role.SETUP and "mirrored" not in c.meta]
+        return [c.source for c in cells if c.role is not Role.SETUP and c.meta.mirrored is None]

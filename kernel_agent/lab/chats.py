@@ -7,6 +7,7 @@ from typing import Any
 
 from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.api.hub import Hub
+from kernel_agent.api.internals import state_of
 from kernel_agent.config.load import load
 from kernel_agent.config.settings import KernelSettings, SessionSettings
 from kernel_agent.errors import ConfigError, KernelError
@@ -38,9 +39,9 @@ class Chats(Hub[Chat]):
             if live := next((chat for chat in self if chat.session.path == path), None):
                 return live
             session = await asyncio.to_thread(self._read, path, wish)
-            state, notebook = session._state, wish.notebook
+            state, notebook = state_of(session), wish.notebook
             if path is not None:
-                attached = state.notebook.meta.get("attached_to")
+                attached = state.notebook.meta.attached_to
                 notebook = attached if isinstance(attached, str) else None
             settings = state.settings
             if notebook is not None:
@@ -60,9 +61,12 @@ class Chats(Hub[Chat]):
         options = choices.as_options(wish)
         if path is not None:
             session = AsyncSession(path, **options)
-            if not session._state.notebook.meta:
+            if not state_of(session).notebook.meta:
                 raise ConfigError(f"{wish.path} is no session of kernel-agent. Choose one that is.")
-            if self.root.holds(session._state.cwd) and session._state.cwd != Path.cwd().resolve():
+            if (
+                self.root.holds(state_of(session).cwd)
+                and state_of(session).cwd != Path.cwd().resolve()
+            ):
                 return session
             # With no folder on record, the core falls back on the server's own.
             near = (
@@ -72,7 +76,7 @@ class Chats(Hub[Chat]):
         cwd = self.root.folder(wish.folder)
         name = f"session-{new_id()}.ipynb"
         session = AsyncSession(self._session_folder(cwd) / name, cwd=cwd, **options)
-        session._state.named = False
+        state_of(session).name_after_title()
         return session
 
     def _session_folder(self, cwd: Path) -> Path:

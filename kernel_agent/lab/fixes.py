@@ -54,9 +54,9 @@ class Fixes(Hook):
     def settle(self, cell_id: str, verdict: str) -> None:
         notebook = self.state.notebook
         cell = notebook.get(cell_id)
-        if cell is None or not isinstance(cell.meta.get("fix"), dict):
+        if cell is None or not isinstance(cell.meta.fix, dict):
             raise ConfigError("That fix is no longer in the session.")
-        cell.note(fix=cell.meta["fix"] | {"verdict": verdict})
+        cell.note(fix=cell.meta.fix | {"verdict": verdict})
         notebook.changed(cell)
         self.state.save()
 

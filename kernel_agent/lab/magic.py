@@ -15,6 +15,7 @@ from IPython.core.magic_arguments import MagicArgumentParser
 
 from kernel_agent import events
 from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.internals import state_of
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.lab.inline import InlineLink, Job
@@ -56,14 +57,14 @@ class AskMagic:
             if self._session is None:
                 self._session = self._open(given.session, options)
             elif options:
-                self._session._state.configure(**options)
+                state_of(self._session).configure(**options)
             self._turn(self._session, cell.strip())
         except KernelAgentError as error:
             raise UsageError(str(error)) from None
 
     def _open(self, path: str | None, options: Any) -> AsyncSession:
         session = AsyncSession(path, cwd=".", on_question=self._question, **options)
-        state = session._state
+        state = state_of(session)
         self._link = InlineLink(self.shell, self._jobs)
         self._link.on_interrupt = self._interrupt
         state.kernel = Kernel(self._link, state.settings.kernel, state.emit)
@@ -110,7 +111,7 @@ class AskMagic:
     def _leave(self) -> None:
         """Every turn has been saved, and the kernel can no longer serve the session's hooks."""
         if self._session is not None:
-            self._session._state.notebook.release()
+            state_of(self._session).notebook.release()
 
 
 def _parse(line: str) -> Any:

@@ -82,22 +82,22 @@ def _of(kind: type, value: Any) -> Any:
 
 def _item(cell: Cell) -> Item | None:
     role, meta = cell.role, cell.meta
-    if role in (Role.SETUP, Role.NOTICE) or "mirrored" in meta:
+    if role in (Role.SETUP, Role.NOTICE) or meta.mirrored is not None:
         return None
     item: Item = {
         "id": cell.id,
         "text": cell.text,
-        "status": _of(str, meta.get("status")),
-        "reasoning": _of(str, meta.get("reasoning")),
+        "status": _of(str, meta.status),
+        "reasoning": _of(str, meta.reasoning),
     }
     if role is Role.CALL or (role is None and cell.kind != "markdown"):
         outputs = [_clipped(o) for o in _of(list, cell.outputs) if isinstance(o, dict)]
-        diffs = {name: str(text) for name, text in _of(dict, meta.get("diffs")).items()}
-        changes = _of(str, meta.get("changes"))
+        diffs = {name: str(text) for name, text in _of(dict, meta.diffs).items()}
+        changes = _of(str, meta.changes)
         return item | {"kind": "cell", "outputs": outputs, "changes": changes, "diffs": diffs}
     if role is Role.ASSISTANT:
-        sources = [s for s in _of(list, meta.get("sources")) if isinstance(s, dict)]
-        return item | {"kind": "answer", "sources": sources, "fix": _fix(meta.get("fix"))}
+        sources = [s for s in _of(list, meta.sources) if isinstance(s, dict)]
+        return item | {"kind": "answer", "sources": sources, "fix": _fix(meta.fix)}
     if role is Role.SUMMARY:
         return item | {"kind": "summary"}
     bundles = (cell.data.get("attachments") or {}).values()

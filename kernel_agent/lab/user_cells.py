@@ -26,7 +26,7 @@ class UserCells(Hook):
 
     async def before_turn(self, prompt: str) -> None:
         state, token = self.state, self.state.kernel.token
-        mirrored = [cell for cell in state.notebook.cells if cell.meta.get("mirrored") == token]
+        mirrored = [cell for cell in state.notebook.cells if cell.meta.mirrored == token]
         counts = [cell.data.get("execution_count") or 0 for cell in mirrored]
         entries = await state.kernel.call(calls.inputs_since, count=max(counts, default=0))
         ran = await state.kernel.call(calls.cells_run)

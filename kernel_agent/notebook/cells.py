@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from kernel_agent.events import CellStatus, Output
 from kernel_agent.messages import Image
+from kernel_agent.notebook.metadata import CellMetadata
 
 KEY = "kernel_agent"
 FAILS_TAG = "raises-exception"
@@ -105,32 +106,33 @@ class Cell:
     @property
     def body(self) -> str:
         """The source without the footer that we added for readers, which the model never sees."""
-        footer = self.meta.get("footer")
+        footer = self.meta.footer
         return self.source.removesuffix(footer) if isinstance(footer, str) else self.source
 
     @property
-    def meta(self) -> dict[str, Any]:
+    def meta(self) -> CellMetadata:
         """Our metadata, to read. Write with `note`."""
         ours = self.data["metadata"].get(KEY)
-        return ours if isinstance(ours, dict) else {}
+        return CellMetadata(ours if isinstance(ours, dict) else {})
 
     def note(self, **meta: Any) -> None:
         """Set keys of our metadata. None removes one."""
-        self.data["metadata"][KEY] = {k: v for k, v in (self.meta | meta).items() if v is not None}
+        merged = {**self.meta.stored, **meta}
+        self.data["metadata"][KEY] = {k: v for k, v in merged.items() if v is not None}
         self._digest = None
 
     @property
     def role(self) -> Role | None:
         """None for a person's own cell."""
         try:
-            return Role(self.meta.get("role", ""))
+            return Role(self.meta.role or "")
         except ValueError:
             return None
 
     @property
     def status(self) -> CellStatus | None:
         try:
-            return CellStatus(self.meta.get("status", ""))
+            return CellStatus(self.meta.status or "")
         except ValueError:
             return None
 
@@ -146,7 +148,9 @@ class Cell:
     @property
     def outputs(self) -> list[Output]:
         """The outputs, wherever they are kept."""
-        outputs: list[Output] = (self.data if self.kind == "code" else self.meta).get("outputs", [])
+        if self.kind != "code":
+            return self.meta.outputs or []
+        outputs: list[Output] = self.data.get("outputs", [])
         return outputs
 
     def set_outputs(self, outputs: list[Output]) -> None:

@@ -58,12 +58,14 @@ def setup_source(folder: str, replies: list[dict[str, Any]], name: str = "rt") -
 
 
 def main_setup(notebook: Notebook) -> Cell | None:
-    return next((c for c in notebook.cells if c.role is Role.SETUP and "binds" in c.meta), None)
+    return next(
+        (c for c in notebook.cells if c.role is Role.SETUP and c.meta.binds is not None), None
+    )
 
 
 def last_folder(notebook: Notebook) -> str | None:
     """Where a re-run would be after the last cell, relative to the notebook."""
-    moves = (c.meta.get("cwd") for c in reversed(notebook.cells) if c.kind == "code")
+    moves = (c.meta.cwd for c in reversed(notebook.cells) if c.kind == "code")
     return next((move for move in moves if isinstance(move, str)), None)
 
 
@@ -91,7 +93,7 @@ def record_replies(notebook: Notebook) -> None:
     cell = main_setup(notebook)
     if cell is None:
         return
-    replies = [r for c in notebook.cells if c.kind == "code" for r in c.meta.get("replies", ())]
+    replies = [r for c in notebook.cells if c.kind == "code" for r in (c.meta.replies or ())]
     source = _REPLIES.sub(lambda _: _listed(replies), cell.source, count=1)
     if _has_typed(replies):
         source = source.replace(f"{_NO_PACKAGE}\n    pass\n", f"{_NO_PACKAGE}\n    {_TYPED}\n")
@@ -104,7 +106,7 @@ def record_replies(notebook: Notebook) -> None:
 def relocate(notebook: Notebook, old_path: Path) -> None:
     """Keep the working folders the same in a copy of the notebook at `old_path`."""
     for cell in notebook.cells:
-        if isinstance(old := cell.meta.get("cwd"), str):
+        if isinstance(old := cell.meta.cwd, str):
             new = relative(old_path.parent / old, notebook.path)
             if cell.role is Role.SETUP:
                 before, after = _CHDIR.format(folder=old), _CHDIR.format(folder=new)

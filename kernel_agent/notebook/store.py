@@ -11,6 +11,7 @@ from kernel_agent.config import folders
 from kernel_agent.errors import NotebookError
 from kernel_agent.notebook import files, format
 from kernel_agent.notebook.cells import KEY, Cell
+from kernel_agent.notebook.metadata import NotebookMetadata
 
 # A larger notebook is too slow to rewrite at each step, so its changes go to a journal first.
 _SMALL = 400_000
@@ -58,14 +59,14 @@ class Notebook:
                 self.append(Cell(data))
 
     @property
-    def meta(self) -> dict[str, Any]:
+    def meta(self) -> NotebookMetadata:
         """Our metadata, to read. Write with `note`."""
-        return dict(self.document["metadata"].get(KEY, {}))
+        return NotebookMetadata(self.document["metadata"].get(KEY, {}))
 
     def note(self, **meta: Any) -> None:
         """Set keys of our metadata, None removing one. They reach the file at its next rewrite."""
-        merged = {k: v for k, v in (self.meta | meta).items() if v is not None}
-        if merged != self.meta:
+        merged = {k: v for k, v in {**self.meta.stored, **meta}.items() if v is not None}
+        if merged != self.meta.stored:
             self.document["metadata"][KEY] = merged
             self._behind = True
 

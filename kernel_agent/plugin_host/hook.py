@@ -79,7 +79,7 @@ class Plugins(Hook):
         await self.before_command()
 
     def _read_data(self) -> None:
-        stored = self.state.notebook.meta.get("plugins")
+        stored = self.state.notebook.meta.plugins
         if not self._unsaved:
             self.data = dict(stored) if isinstance(stored, dict) else {}
 

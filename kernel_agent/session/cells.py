@@ -125,7 +125,7 @@ async def _answer(
         answer = {"error": state.secrets.mask(str(error)), "type": type(error).__name__}
     if call.recorded:
         reply = {"call": name, "key": fingerprint(arguments), **state.secrets.mask_json(answer)}
-        run.cell.note(replies=[*run.cell.meta.get("replies", ()), reply])
+        run.cell.note(replies=[*(run.cell.meta.replies or ()), reply])
     return answer
 
 
@@ -202,9 +202,9 @@ def _record(state: SessionState, run: CellRun) -> None:
         cell.retire(run.status)
     views.fix(cell, view)
     state.notebook.changed(cell)
-    if "replies" in cell.meta:
+    if cell.meta.replies is not None:
         setup.record_replies(state.notebook)
-    seconds = cell.meta.get("seconds", 0.0)
+    seconds = cell.meta.seconds or 0.0
     run.result = CellResult(
         cell.id, run.status, cell.outputs, view, seconds, run.changes, run.diffs
     )

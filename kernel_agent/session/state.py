@@ -37,7 +37,7 @@ HookT = TypeVar("HookT", bound=Hook)
 class SessionState:
     def __init__(self, loaded: Loaded, cwd: Path, notebook: Notebook, *, named: bool) -> None:
         self.settings = settings = loaded.settings
-        self.config_file, self._options = loaded.config_file, loaded.options
+        self.config_file, self.options = loaded.config_file, loaded.options
         self.cwd = cwd
         self.project = trust.project_root(cwd)
         """Has the rules, skills and plugins' files. A run of the service works outside it."""
@@ -94,6 +94,10 @@ class SessionState:
             self._hooks, self._make_hooks = self._make_hooks(), None
         return self._hooks
 
+    def name_after_title(self) -> None:
+        """Treat the notebook's name as provisional, so that the session's title replaces it."""
+        self.named = False
+
     def feature(self, kind: type[HookT]) -> HookT:
         return next(hook for hook in self.hooks if isinstance(hook, kind))
 
@@ -102,13 +106,13 @@ class SessionState:
 
         Those of the kernel apply to the next session.
         """
-        chosen = {**self._options, **options}
+        chosen = {**self.options, **options}
         if options.get("model"):
             chosen["level"] = None
         settings = load(self.cwd, self.config_file, chosen).settings
         if "model" in options or "level" in options:
             resolve(settings)  # A wrong name must not replace a model that works.
-        self.settings, self._options = settings, chosen
+        self.settings, self.options = settings, chosen
         self.secrets.learn(settings)
         self.models.forget_choice()
 
@@ -173,7 +177,7 @@ class SessionState:
     @property
     def usage(self) -> Usage:
         """All that the notebook's turns have used."""
-        stored = self.notebook.meta.get("usage", {})
+        stored = self.notebook.meta.usage or {}
         return Usage(**{f.name: stored[f.name] for f in fields(Usage) if f.name in stored})
 
     def new_budget(self) -> Budget:

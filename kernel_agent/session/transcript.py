@@ -32,7 +32,7 @@ async def begin(state: SessionState) -> None:
     state.check_size()
     close_unfinished(state, "the session was cut off first")
     await state.ready()
-    if "id" not in state.notebook.meta:
+    if state.notebook.meta.id is None:
         state.notebook.note(id=uuid.uuid4().hex)
 
 
@@ -110,9 +110,9 @@ def _parse(call: ToolCall) -> tuple[str, float | None]:
 def close_unfinished(state: SessionState, why: str) -> None:
     """Give every call a result, since a provider rejects a history in which one has none."""
     for cell in state.notebook.cells:
-        if cell.meta.get("status") in (CellStatus.PENDING, CellStatus.RUNNING):
+        if cell.meta.status in (CellStatus.PENDING, CellStatus.RUNNING):
             started = cell.status is CellStatus.RUNNING
-            unrunnable = CellStatus.INVALID if "tool" in cell.meta else CellStatus.SKIPPED
+            unrunnable = CellStatus.INVALID if cell.meta.tool is not None else CellStatus.SKIPPED
             cell.retire(CellStatus.UNKNOWN if started else unrunnable)
             views.fix(cell, _UNKNOWN if started else f"[This cell did not run: {why}.]")
             state.notebook.changed(cell)

@@ -11,6 +11,7 @@ from typing import Any
 
 from kernel_agent import __version__, events
 from kernel_agent.api.asynchronous import AsyncSession
+from kernel_agent.api.internals import state_of
 from kernel_agent.api.opening import inherited
 from kernel_agent.config import logs
 from kernel_agent.config.language import Text
@@ -53,7 +54,7 @@ class Conversation:
 
     def _adopt(self, session: AsyncSession) -> None:
         self.session = session
-        self.state: SessionState = session._state
+        self.state: SessionState = state_of(session)
         self.paper.mask = self.state.secrets.mask
         self.transcript = Transcript(self.state, self.paper, self.screen.write)
         self.state.responder = self._answer if self.screen.attended else None

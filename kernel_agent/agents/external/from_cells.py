@@ -11,6 +11,7 @@ from kernel_agent.agents.external.adapters import adapter_store
 from kernel_agent.agents.external.report import AgentEvent
 from kernel_agent.agents.external.run import AgentRun, Place
 from kernel_agent.api.children import FOLDER
+from kernel_agent.api.internals import state_of
 from kernel_agent.api.opening import inherited
 from kernel_agent.config.load import load
 from kernel_agent.config.secrets import Secrets
@@ -26,7 +27,7 @@ from kernel_agent.plugin import Host
 
 def _settings(host: Host) -> Settings:
     """Read anew, since an account may have been added while the session was open."""
-    options = inherited(host._state)
+    options = inherited(state_of(host))
     return load(options.pop("cwd"), options.pop("config"), options).settings
 
 
@@ -57,7 +58,7 @@ async def run(
         isinstance(name, str) for name in (agent, transport or "", *(failover or ()))
     ):
         raise TypeError("`agent` and `transport` are names, and `failover` is a list of names.")
-    state, settings = host._state, await asyncio.to_thread(_settings, host)
+    state, settings = state_of(host), await asyncio.to_thread(_settings, host)
     state.secrets.learn(settings)
     secrets = Secrets(settings)
     secrets.take_in(state.secrets)
@@ -91,7 +92,7 @@ async def run(
 
 
 def _notebook(host: Host, session: Any, prompt: str) -> Path:
-    folder = host.notebook.parent / ("" if host._state.depth else FOLDER)
+    folder = host.notebook.parent / ("" if state_of(host).depth else FOLDER)
     path = folder / f"{session or f'{slug(prompt, 6)}-{new_id()}'}.ipynb"
     if session and not (re.fullmatch(r"[\w-]{1,100}", str(session)) and path.is_file()):
         raise ValueError("`session` must be one that an earlier rt.agents.run returned.")

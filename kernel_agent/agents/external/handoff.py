@@ -43,13 +43,13 @@ def compose(cells: Sequence[Cell], request: str, mask: Callable[[str], str]) -> 
 
 def _entries(cell: Cell, mask: Callable[[str], str]) -> Iterator[dict[str, str]]:
     meta, role = cell.meta, cell.role
-    is_foreign = "agent" in meta
+    is_foreign = meta.agent is not None
     # Our own notices are about a kernel that the reader does not have.
-    is_aside = role is Role.SETUP or (role is Role.NOTICE and not is_foreign) or meta.get("quiet")
-    if is_aside or meta.get("event") == "started" or cell.status is CellStatus.UNDONE:
+    is_aside = role is Role.SETUP or (role is Role.NOTICE and not is_foreign) or meta.quiet
+    if is_aside or meta.event == "started" or cell.status is CellStatus.UNDONE:
         return
-    who = str(meta.get("agent", "user" if role in (Role.USER, None) else OURS))
-    label = str(meta.get("label", Label.SYNTHETIC if role is Role.SUMMARY else Label.NATIVE))
+    who = meta.agent or ("user" if role in (Role.USER, None) else OURS)
+    label = meta.label or str(Label.SYNTHETIC if role is Role.SUMMARY else Label.NATIVE)
     if cell.text == TO_OURS or not cell.text.strip():
         return
 
@@ -58,10 +58,10 @@ def _entries(cell: Cell, mask: Callable[[str], str]) -> Iterator[dict[str, str]]
         return {"label": label, "from": who, "kind": kind, **more, "text": shown}
 
     if role is Role.CALL or cell.kind == "code":
-        yield entry(label, "call", cell.body, _DONE, tool=str(meta.get("tool", TOOL_NAME)))
+        yield entry(label, "call", cell.body, _DONE, tool=(meta.tool or TOOL_NAME))
         status = CellStatus.UNKNOWN if cell.status is CellStatus.RUNNING else cell.status or "ok"
-        label = str(meta.get("result_label", Label.SYNTHETIC if is_foreign else label))
+        label = meta.result_label or str(Label.SYNTHETIC if is_foreign else label)
         yield entry(label, "result", views.outputs_text(cell.outputs), _DONE, status=status)
     else:
         text = cell.text.removeprefix(f"[{label}, {who}]").strip()
-        yield entry(label, str(meta.get("event", "text")), text, _SAID)
+        yield entry(label, (meta.event or "text"), text, _SAID)

@@ -29,7 +29,7 @@ class EventRecorder:
         if notebook.size > self._limits.notebook:
             raise NotebookError(f"{notebook.path} is past limits.notebook. Start another session.")
         if first := setup.main_setup(notebook):
-            recorded = (notebook.path.parent / str(first.meta.get("cwd", "."))).resolve()
+            recorded = (notebook.path.parent / (first.meta.cwd or ".")).resolve()
             if recorded != self._cwd and recorded.is_dir():
                 raise ConfigError(
                     f"A session has one workspace, and that of {notebook.path} is {recorded}. "
@@ -39,7 +39,7 @@ class EventRecorder:
     def prompt(self, text: str) -> Cell | None:
         notebook = self.notebook
         setup.ensure_setup(notebook, setup.relative(self._cwd, notebook.path))
-        if "id" not in notebook.meta:
+        if notebook.meta.id is None:
             notebook.note(id=uuid.uuid4().hex)
         return notebook.append(Cell.prose(Role.USER, text, time=now())) if text else None
 
@@ -65,7 +65,7 @@ class EventRecorder:
     def _add_call(self, event: AgentEvent, meta: dict[str, str]) -> Cell:
         """A raw cell, since it is no Python and a re-run must pass over it."""
         cell, before = Cell.code(event.text, Role.CALL, tool=event.tool), self.notebook.cells[-1]
-        reply = before.meta.get("reply") if before.role is Role.ASSISTANT else None
+        reply = before.meta.reply if before.role is Role.ASSISTANT else None
         cell.note(call_id=f"call_{cell.id}", reply=reply or cell.id, **meta)
         cell.retire(CellStatus.RUNNING)
         return self.notebook.append(cell)
@@ -76,7 +76,7 @@ class EventRecorder:
             status = CellStatus.UNKNOWN
         # A viewer shows neither a raw cell's outputs nor its metadata.
         shown = views.clip(views.plain(event.text), _IN_FOOTER)
-        footer = f"\n\n{event.tag} {cell.meta['tool']}: {status}\n{shown}".rstrip()
+        footer = f"\n\n{event.tag} {cell.meta.tool}: {status}\n{shown}".rstrip()
         cell.data["source"] += footer
         cell.note(footer=footer, status=status.value, result_label=event.label.value)
         cell.set_outputs([stream(views.clip(event.text, self._limits.stored_text), "stdout")])

@@ -23,7 +23,7 @@ class Bookmark:
         self._notebook = notebook
         is_acp = transport == "acp"
         self._is_usable = is_acp or account.adapter.resume.is_supported
-        key = json.dumps([notebook.meta.get("id"), account.identity, is_acp, str(cwd)])
+        key = json.dumps([notebook.meta.id, account.identity, is_acp, str(cwd)])
         name = hashlib.sha256(key.encode()).hexdigest()[:32]
         self._file = folders.state_dir() / "agents" / f"{name}.json"
 

@@ -33,7 +33,7 @@ def shown(notebook: Notebook) -> list[Cell]:
 
 
 def title(notebook: Notebook) -> str:
-    return " ".join(str(notebook.meta.get("title") or notebook.path.stem).split())
+    return " ".join(str(notebook.meta.title or notebook.path.stem).split())
 
 
 def language(notebook: Notebook) -> str:
@@ -76,7 +76,7 @@ def embed(notebook: Notebook, cell: Cell, address: str) -> str | None:
     kind = mimetypes.guess_type(name)[0]
     roots = [notebook.path.parent]
     # The notebook may be a stranger's, so it can't name just any folder to take pictures from.
-    if (setup := main_setup(notebook)) and setup.meta.get("cwd") == "..":
+    if (setup := main_setup(notebook)) and setup.meta.cwd == "..":
         roots.append(notebook.path.parent.parent)
     for root in roots if kind in IMAGE_TYPES else ():
         with suppress(OSError, ValueError):

@@ -54,14 +54,14 @@ def recorded(notebook: Notebook) -> dict[str, str]:
     found = {"python": noted.get("version")}
     for noted in map(provenance, notebook.cells):
         found |= table(noted, "packages") | {"python": noted.get("python", found["python"])}
-    found |= table(table(notebook.meta, "clean"), "packages")
+    found |= table(notebook.meta.clean or {}, "packages")
     # Without a local part such as +cpu, which no index has.
     return {name: v[0] for name, text in found.items() if (v := _VERSION.match(str(text)))}
 
 
 def is_local(notebook: Notebook, module: str) -> bool:
     holder = main_setup(notebook) or notebook
-    folder = notebook.path.parent / Path(str(holder.meta.get("cwd", ".")))
+    folder = notebook.path.parent / Path(holder.meta.cwd or ".")
     places = (root / module for root in (folder, folder / "src"))
     return any(p.with_suffix(".py").is_file() or any(p.glob("*.py")) for p in places)
 

@@ -51,10 +51,10 @@ def render(notebook: Notebook) -> str:
     ran: list[str] = []
     tried: list[str] = []
     shown, setup = set(content.shown(notebook)), main_setup(notebook)
-    if "clean" in notebook.meta:  # Its first cell only moves to where a script is already.
+    if notebook.meta.clean is not None:  # Its first cell only moves to where a script is already.
         shown = {cell for cell in shown if cell.id != composing.START}
     for cell in notebook.cells:
-        if cell.role is Role.SETUP and setup and cell is not setup and "cwd" in cell.meta:
+        if cell.role is Role.SETUP and setup and cell is not setup and cell.meta.cwd is not None:
             ran.append(_return_to_start(cell, setup))
             cells.append(_code(ran[-1]))
         elif cell in shown and cell.kind == "code":
@@ -85,14 +85,14 @@ def _prose(cell: Cell) -> str:
         text = f"{content.retirement(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
     else:
         text = _SPEAKERS[cell.role] + cell.text if cell.role in _SPEAKERS else cell.text
-        text += str(cell.meta.get("footer", "")).partition("\n\n<sub>")[0]
+        text += str(cell.meta.footer or "").partition("\n\n<sub>")[0]
     # A stray carriage return would end the comment, and a second metadata block is an error.
     text = "\n".join(text.replace("\0", "").splitlines())
     return re.sub(r"^(?=///|%%)", " ", text, flags=re.MULTILINE)
 
 
 def _return_to_start(cell: Cell, setup: Cell) -> str:
-    start, now = (posixpath.join("/_" * 50, str(c.meta.get("cwd"))) for c in (setup, cell))
+    start, now = (posixpath.join("/_" * 50, str(c.meta.cwd)) for c in (setup, cell))
     folder = posixpath.relpath(now, start)
     return f"# A new kernel started here.\nos.chdir(os.path.join(_start, {folder!r}))"
 
@@ -103,12 +103,12 @@ def _stand_ins(notebook: Notebook, code: str) -> list[str]:
         parts.append("import os\n\n_start = os.getcwd()")
     if any(requirements.is_local(notebook, module) for module in set(requirements.imports(code))):
         parts.append("import os\nimport sys\n\nsys.path.insert(0, os.getcwd())")
-    recorded = (c.meta.get("replies") for c in notebook.cells if c.kind == "code")
+    recorded = (c.meta.replies for c in notebook.cells if c.kind == "code")
     replies = [
         r for some in recorded if isinstance(some, list) for r in some if isinstance(r, dict)
     ]
     if (setup := main_setup(notebook)) and re.search(_USES_RT, code):
-        name = "agent_rt" if setup.meta["binds"] == "agent_rt" else "rt"
+        name = "agent_rt" if setup.meta.binds == "agent_rt" else "rt"
         parts.append(_RT.format(name=name, replies=pformat(replies)))
     elif typed := [r["result"] for r in replies if r.get("call") == "input" and "result" in r]:
         parts.append(_INPUT.format(typed=pformat(typed)))

@@ -139,7 +139,7 @@ def some(texts: Iterable[str]) -> str:
 
 def recorded(cell: Cell) -> list[Source]:
     """The sources in an answer's metadata, as far as they still fit its text."""
-    listed, text, reached = cell.meta.get("sources"), cell.text, 0
+    listed, text, reached = cell.meta.sources, cell.text, 0
     found = []
     for entry in listed if isinstance(listed, list) else ():
         match entry:

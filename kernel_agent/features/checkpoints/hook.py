@@ -62,7 +62,7 @@ class Checkpoints(Hook):
         await self._give_way()
         self._reset()
         wanted_empty = self.state.kernel.last_loss == "the person restarted it"
-        if self._enabled and "id" in self.state.notebook.meta and not wanted_empty:
+        if self._enabled and self.state.notebook.meta.id is not None and not wanted_empty:
             try:
                 await self._restore()
             except (OSError, KernelError) as error:
@@ -114,7 +114,7 @@ class Checkpoints(Hook):
         self._behind = True
         if self._touched is not None:
             self._touched.update(re.findall(r"[^\W\d]\w*", run.code))
-            effects = run.cell.meta.get("effects", {})
+            effects = run.cell.meta.effects or {}
             self._touched.update(effects.get("bound", ()), effects.get("changed", ()))
         if run.author == "person":
             self._save_soon(at_once=False)

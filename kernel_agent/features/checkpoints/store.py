@@ -72,7 +72,7 @@ class CheckpointStore:
 
     def __init__(self, notebook: Notebook, cwd: Path) -> None:
         self._root = folders.cache_dir() / "checkpoints"
-        self._session = _hash(notebook.meta.get("id"), str(notebook.path.parent), str(cwd))
+        self._session = _hash(notebook.meta.id, str(notebook.path.parent), str(cwd))
         self._folder = self._root / f"{self._session}-{_hash(notebook.path.name)}"
 
     def manifest(self) -> Manifest | None:

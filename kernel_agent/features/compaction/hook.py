@@ -60,7 +60,7 @@ class Compaction(Hook):
                 cost = None
         except ConfigError:  # No model is set up. The first turn says so.
             window, cost = UNKNOWN_WINDOW, None
-        decision = "".join(filter(str.isprintable, str(state.notebook.meta.get("decision", ""))))
+        decision = "".join(filter(str.isprintable, (state.notebook.meta.decision or "")))
         currency = state.settings.context.currency
         return ContextStatus(round(self._size.tokens), int(window), cost, currency, decision[:200])
 
@@ -178,9 +178,10 @@ class Compaction(Hook):
         await self._summaries.begin_epoch(keep_from, written, covered, self._requests())
         self._retry_at = 0
         change = f"from {before:,.0f} to {self._measure().tokens:,.0f} tokens"
-        state.notebook.note(decision=f"Compacted the history {change}: {reason}.")
+        decision = f"Compacted the history {change}: {reason}."
+        state.notebook.note(decision=decision)
         if self._turn_start is not None:
-            state.emit(Notice(state.notebook.meta["decision"]))
+            state.emit(Notice(decision))
         return True
 
     def _requests(self) -> list[Cell]:
@@ -203,7 +204,7 @@ class Compaction(Hook):
             await self._compact(self._meter.unread, "you asked for it", focus=focus)
         finally:
             state.flush()
-        return Outcome(state.notebook.meta["decision"])
+        return Outcome(state.notebook.meta.decision or "")
 
 
 def _limit_reached(size: Size, limit: Size) -> str:

@@ -76,6 +76,6 @@ def _outlook(state: SessionState, context: float, summaries: Summaries) -> Outlo
 
 
 def _spent_in_vain(state: SessionState) -> float:
-    judge = state.notebook.meta.get("judge")
+    judge = state.notebook.meta.judge
     spent = judge.get("spent_in_vain") if isinstance(judge, dict) else None
     return spent if isinstance(spent, float) else 0.0

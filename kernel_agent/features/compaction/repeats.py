@@ -47,14 +47,14 @@ class Repeats(Hook):
             return
         self._shown = {}
         for cell in [cell for block in blocks for cell in block.cells]:
-            if isinstance(digest := cell.meta.get("output_digest"), str) and views.is_fixed(cell):
+            if isinstance(digest := cell.meta.output_digest, str) and views.is_fixed(cell):
                 first = self._shown.setdefault(digest, cell)
-                if cell.meta.get("same_as", first.id) != first.id:
+                if cell.meta.same_as not in (None, first.id):
                     self._repoint(cell, first)
         self._opening = self.state.history.blocks[0]
 
     def _repoint(self, cell: Cell, first: Cell) -> None:
-        notes = cell.meta["view"].partition("\n")[2]
+        notes = (cell.meta.view or "").partition("\n")[2]
         text = self.unfolded(cell) if first is cell else _reference(first)
         cell.note(same_as=None if first is cell else first.id)
         views.fix(cell, self.state.secrets.mask(f"{text}\n{notes}".rstrip()))
@@ -62,8 +62,8 @@ class Repeats(Hook):
 
     def unfolded(self, cell: Cell) -> str:
         """What a reference stands for, at the length at which it was first shown."""
-        first = self.state.notebook.get(str(cell.meta.get("same_as")))
-        length = len(first.meta["view"]) if first and views.is_fixed(first) else None
+        first = self.state.notebook.get(str(cell.meta.same_as))
+        length = len(views.fixed_view(first) or "") if first else 0
         return views.render(cell, length or self.state.settings.limits.shown_text)
 
 

@@ -64,7 +64,7 @@ class Summaries:
         cuts: list[Cut] = []
         for start in reversed(range(1, len(meter.blocks))):
             for cell in meter.blocks[start].cells:
-                if (first := str(cell.meta.get("same_as", ""))) and first not in seen:
+                if (first := (cell.meta.same_as or "")) and first not in seen:
                     seen.add(first)  # Without the cell that it names, it is shown in full again.
                     unfolded += meter.scaled(text_size(repeats.unfolded(cell)))
             if start > meter.unread:

@@ -37,7 +37,7 @@ async def new_epoch(state: SessionState) -> dict[str, Any]:
 def told(state: SessionState) -> dict[str, str]:
     """A digest of each part, as the model knows it."""
     for cell in reversed(state.notebook.cells):
-        if isinstance(found := cell.meta.get("told"), dict):
+        if isinstance(found := cell.meta.told, dict):
             return found
     return {}
 

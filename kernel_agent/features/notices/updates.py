@@ -37,7 +37,7 @@ class Updates(Hook):
         opens_epoch = edited or not state.history.has_system_prompt
         news += await self._kernel_news(again=opens_epoch)
         dates = (
-            cell.meta["date"] for cell in reversed(state.notebook.cells) if "date" in cell.meta
+            cell.meta.date for cell in reversed(state.notebook.cells) if cell.meta.date is not None
         )
         today = date.today().isoformat()
         if next(dates, None) != today:
@@ -72,7 +72,7 @@ class Updates(Hook):
     def is_sealed(self) -> bool:
         """Whether the cells that the model knows are still as it knows them."""
         notebook = self.state.notebook
-        seen = notebook.meta.get("seen")
+        seen = notebook.meta.seen
         return not seen or _digest(notebook.cells[: seen["cells"]]) == seen["digest"]
 
     def _take_in_edits(self) -> bool:
@@ -80,7 +80,7 @@ class Updates(Hook):
         if self.is_sealed():
             return False
         for cell in notebook.cells:
-            if "view" in cell.meta and not views.is_fixed(cell):
+            if cell.meta.view is not None and not views.is_fixed(cell):
                 # The view repeats outputs that the person may have cleared on purpose.
                 cell.note(view=None, digest=None, images=None)
                 notebook.changed(cell)

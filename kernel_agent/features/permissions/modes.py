@@ -41,7 +41,7 @@ class Modes(Hook):
     async def before_turn(self, prompt: str) -> None:
         # The notebook says only what the model was told. It never sets the mode.
         cells = reversed(self.state.notebook.cells)
-        self._told = next((c.meta["mode"] for c in cells if "mode" in c.meta), _DEFAULT)
+        self._told = next((c.meta.mode for c in cells if c.meta.mode is not None), _DEFAULT)
 
     async def before_request(self) -> None:
         if self.mode != self._told:

@@ -96,14 +96,14 @@ class _Turn:
     cells: list[Cell] = field(default_factory=list)
 
     def names(self, *keys: str) -> tuple[str, ...]:
-        records = (cell.meta.get("effects") for cell in self.cells)
+        records = (cell.meta.effects for cell in self.cells)
         lists = (record.get(key) for record in records if isinstance(record, dict) for key in keys)
         return tuple(sorted({str(n) for names in lists if isinstance(names, list) for n in names}))
 
     def describe(self) -> Undoable:
         return Undoable(
             self.prompt.text if self.prompt else "",
-            str(self.prompt.meta.get("time", "")) if self.prompt else "",
+            (self.prompt.meta.time or "") if self.prompt else "",
             tuple(cell.id for cell in self.cells),
             self.names("files_written", "files_deleted"),
             self.names("bound", "changed", "deleted"),
@@ -155,7 +155,7 @@ class Undo(Hook):
         notebook, settings = self.state.notebook, self.state.settings.undo
         turns: dict[str, _Turn] = {}
         for cell in notebook.cells:
-            key = cell.meta.get("turn")
+            key = cell.meta.turn
             if cell.role is Role.CALL and isinstance(key, str) and cell.status not in _NEVER_RAN:
                 turn = turns.setdefault(key, _Turn(key, notebook.get(key)))
                 turn.cells += [cell] * (cell.status is not CellStatus.UNDONE)
@@ -195,7 +195,7 @@ class Undo(Hook):
             "connection", dict.fromkeys(turn.names("connections"), "what was sent stands")
         )
         left += _left("program", dict.fromkeys(turn.names("subprocesses"), beyond))
-        unknown = (cell.id for cell in turn.cells if "effects" not in cell.meta)
+        unknown = (cell.id for cell in turn.cells if cell.meta.effects is None)
         left += _left("cell", dict.fromkeys(unknown, "cut off, so not all that it did is known"))
         described = turn.describe()
         result = UndoResult(
@@ -219,7 +219,7 @@ class Undo(Hook):
         # The notebook's word counts only if this user's own cache has the cells under that folder.
         places = [state.cwd]
         if first := setup.main_setup(state.notebook):
-            places.append(state.notebook.path.parent / str(first.meta.get("cwd", ".")))
+            places.append(state.notebook.path.parent / (first.meta.cwd or "."))
         deleted = turn.names("files_deleted")
         done = restore(places, cells, deleted, state.secrets.mask)
         inside = "no copy was kept" + (" of a remote kernel's files" * state.kernel.link.remote)
@@ -250,9 +250,9 @@ class Undo(Hook):
         state, news = self.state, self.state.feature(Updates)
         was_sealed = news.is_sealed()  # Sealing must not hide a person's edit.
         for cell in turn.cells:
-            view = cell.meta["view"] if views.is_fixed(cell) else None
+            view = views.fixed_view(cell)
             # The model's history stays as it was sent, so it must still know what had failed.
-            cell.note(undone=cell.meta.get("status"))
+            cell.note(undone=cell.meta.status)
             cell.retire(CellStatus.UNDONE)
             if view is not None:
                 views.fix(cell, view)

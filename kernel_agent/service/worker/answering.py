@@ -30,7 +30,7 @@ def failure(error: str) -> Outcome:
 
 
 def _first_cell(state: SessionState, run: Row) -> Cell | None:
-    return next((c for c in reversed(state.notebook.cells) if c.meta.get("run") == run["id"]), None)
+    return next((c for c in reversed(state.notebook.cells) if c.meta.run == run["id"]), None)
 
 
 class _ResumedTurn(Turn):
@@ -81,7 +81,7 @@ async def by_framework(state: SessionState, run: Row, framework: Framework) -> O
         cell = state.notebook.get(result.cell_id)
     assert cell is not None
     if cell.status is CellStatus.OK:
-        answer = cell.meta.get("answer", "")
+        answer = cell.meta.answer or ""
         return {
             "status": COMPLETED,
             "result_text": answer,

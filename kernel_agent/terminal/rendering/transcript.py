@@ -168,7 +168,7 @@ class Transcript:
                 self.prose(views.clip(cell.text, 20_000))
             elif cell.source.strip():
                 self.show(self._paper.code(cell.source))
-                status, changes = cell.status or CellStatus.OK, str(cell.meta.get("changes", ""))
+                status, changes = cell.status or CellStatus.OK, (cell.meta.changes or "")
                 self._result(CellResult(cell.id, status, cell.outputs, "", changes=changes))
                 if status is CellStatus.UNDONE:
                     self.note(Text("    (undone)", zh="    （已撤销）"), gap=False)

@@ -93,7 +93,7 @@ VARIABLES = [
 
 
 def effects(session, result):
-    return session._session._state.notebook.get(result.cell_id).meta.get("effects")
+    return session._session._state.notebook.get(result.cell_id).meta.effects
 
 
 def turn(session, model, *codes):

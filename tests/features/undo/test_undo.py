@@ -29,7 +29,7 @@ def turn(session, model, *codes, prompt="Go."):
     model.script(run(*codes), say("Done."))
     session.ask(prompt)
     ran = [cell for cell in session._session._state.notebook.cells if cell.role is Role.CALL]
-    assert [c.meta["view"] for c in ran[-len(codes) :] if c.status != "ok"] == []
+    assert [c.meta.view for c in ran[-len(codes) :] if c.status != "ok"] == []
 
 
 def disk(root):

@@ -1,0 +1,175 @@
+"""Our metadata on a cell and on a notebook: every key, with its type and its meaning.
+
+An attribute's name is the key in the file, so it can never be renamed. Anyone may edit a notebook,
+so a value of the wrong type reads as if the key were missing. What a list or an object holds is
+for its reader to check.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class _Key(Generic[T]):
+    """Reads the key that has this attribute's name. It gives None for a missing key."""
+
+    def __init__(self, kind: type[T], *also: type) -> None:
+        self._kinds = (kind, *also)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, metadata: "Metadata", owner: type) -> T | None:
+        value: T | None = metadata.stored.get(self._name)
+        return value if isinstance(value, self._kinds) else None
+
+
+def _object() -> _Key[dict[str, Any]]:
+    return _Key(dict)
+
+
+def _list() -> _Key[list[Any]]:
+    return _Key(list)
+
+
+class Metadata:
+    """A view for reading. Write with `note`, on the cell or the notebook."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.stored = stored
+        """All the keys as they are in the file, with those of later versions."""
+
+    def __bool__(self) -> bool:
+        return bool(self.stored)
+
+    @classmethod
+    def declared(cls) -> list[str]:
+        return [name for name, value in vars(cls).items() if isinstance(value, _Key)]
+
+
+class CellMetadata(Metadata):
+    # Any cell
+    role = _Key(str)
+    footer = _Key(str)
+    """Text at the end of the source that we added for readers. The model is not sent it."""
+    view = _Key(str)
+    """What the model was shown of the cell. It stays fixed until a person edits the cell."""
+    digest = _Key(str)
+    """The cell's digest when its view was fixed."""
+    images = _list()
+    """The images that belong to the view, once the outputs no longer decide that."""
+    quiet = _Key(bool)
+    """Whether the cell is kept from the model."""
+    cwd = _Key(str)
+    """The folder that the cell left the kernel in, relative to the notebook."""
+
+    # Setup cells
+    binds = _Key(str)
+    """The name that the main setup cell gives to `rt`."""
+
+    # Prompts
+    time = _Key(str)
+    run = _Key(str)
+    """The id of the service's run that the prompt began."""
+
+    # The first cell of a model's reply
+    model = _Key(str)
+    usage = _object()
+    estimated = _Key(bool)
+    """Whether the usage is our estimate, because the server gave none."""
+    reasoning = _Key(str)
+    native = _object()
+    """Parts of the reply that its provider needs back unchanged, such as signatures."""
+    reply_digest = _Key(str)
+    """Tells whether the reply's cells are still as the model wrote them."""
+
+    # Every cell of a reply
+    reply = _Key(str)
+    """The id of the reply's first cell."""
+
+    # Answers
+    sources = _list()
+    """Each figure in the answer, with the cell that it came from."""
+    fix = _object()
+    """The change that the answer proposes to one of the person's cells in JupyterLab."""
+
+    # Cells that ran, or were meant to
+    call_id = _Key(str)
+    tool = _Key(str)
+    """The tool that was called, on a call that is not a valid one of `run_python`."""
+    timeout_s = _Key(float, int)
+    status = _Key(str)
+    undone = _Key(str)
+    """The status that the cell had before it was undone."""
+    started = _Key(str)
+    seconds = _Key(float, int)
+    turn = _Key(str)
+    """The id of the first prompt of the cell's turn."""
+    outputs = _list()
+    """The outputs of a cell that became a raw cell, which can't have any of its own."""
+    replies = _list()
+    """The host's replies to the cell's calls, for a replay."""
+    effects = _object()
+    """The names, files, connections and programs that the cell used."""
+    changes = _Key(str)
+    """The effects in one line."""
+    diffs = _object()
+    provenance = _object()
+    """The hashes of the cell's files, and the versions of its packages."""
+    artifacts = _list()
+    answer = _Key(str)
+    """What the cell submitted, in a run of the service."""
+    output_digest = _Key(str)
+    same_as = _Key(str)
+    """The id of an earlier cell with the same output, to which the view refers."""
+    mirrored = _Key(str)
+    """On a copy of a cell that the person ran in their own notebook: that kernel's token."""
+
+    # Notices and summaries
+    system = _Key(str)
+    """The system prompt of the epoch that starts here."""
+    told = _object()
+    """A digest of each standing instruction that the notice gave the model."""
+    date = _Key(str)
+    mode = _Key(str)
+    keep_from = _Key(str)
+    """The id of the first cell that the summary does not replace."""
+    written = _Key(int)
+    """How many characters of the summary a model wrote."""
+    token_scale = _Key(float, int)
+    """The server's count of tokens for each one of our estimate, when the epoch began."""
+
+    # Cells from another maker's agent
+    agent = _Key(str)
+    event = _Key(str)
+    label = _Key(str)
+    """How far the event can be trusted."""
+    result_label = _Key(str)
+
+
+class NotebookMetadata(Metadata):
+    format = _Key(int)
+    id = _Key(str)
+    title = _Key(str)
+    parent = _Key(str)
+    """The id of the session whose sub-agent this is."""
+    attached_to = _Key(str)
+    """The notebook in JupyterLab whose kernel the session borrows."""
+    usage = _object()
+    currency = _Key(str)
+    """The currency of the cost in `usage`."""
+    seen = _object()
+    """The number and digest of the cells when the last turn ended, to notice a person's edits."""
+    decision = _Key(str)
+    """The latest decision on compaction, in words."""
+    judge = _object()
+    """The model's latest forecast of the work to come, and what such forecasts have cost."""
+    hashes = _object()
+    """Hashes of large files, which were finished after their cells were recorded."""
+    plugins = _object()
+    """What each plugin keeps in the notebook."""
+    cwd = _Key(str)
+    """In an export or a replay: the working folder, relative to the notebook."""
+    clean = _object()
+    """In a clean export: its verdict, inputs and packages."""
