@@ -5,13 +5,14 @@ from kernel_agent.features.citations import Citations
 from kernel_agent.features.commands.hook import BuiltinCommands
 from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.features.compaction.repeats import Repeats
+from kernel_agent.features.export.command import ExportCommand
+from kernel_agent.features.export.provenance import Provenance
 from kernel_agent.features.host_calls import CoreCalls
 from kernel_agent.features.notices.rules import Rules
 from kernel_agent.features.notices.updates import Updates
 from kernel_agent.features.nudges import Nudges
 from kernel_agent.features.other_sessions import OtherSessions
 from kernel_agent.features.permissions.hook import Guard
-from kernel_agent.features.provenance import Provenance
 from kernel_agent.features.recall import Recall
 from kernel_agent.features.reporting import Reporting
 from kernel_agent.features.sandbox.hook import Sandboxing
@@ -34,6 +35,7 @@ FEATURES: tuple[type[Hook], ...] = (
     Effects,
     Undo,
     Provenance,
+    ExportCommand,
     Plugins,
     Rules,
     Updates,

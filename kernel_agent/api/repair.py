@@ -77,7 +77,7 @@ async def _ask_for_fix(
     template = Path(__file__).with_suffix(".md").read_text(encoding="utf-8")
     prompt = template.format(error=failed.text, later=clip(later, _LATER) or "(none)")
     async with ReplayRunner(
-        bench, await asyncio.to_thread(destination.beginning, bench.record)
+        bench, await asyncio.to_thread(destination.starting_files, bench)
     ) as stage:
         notebook = Notebook(stage.mirror.top / "repair.ipynb", missing_ok=True)
         state = _session(bench, loaded, stage, notebook)

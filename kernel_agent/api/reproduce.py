@@ -12,35 +12,22 @@ from typing import Any, TypeVar, Unpack
 from kernel_agent.config import folders
 from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
-from kernel_agent.config.settings import Settings
-from kernel_agent.errors import ConfigError, NotebookError
+from kernel_agent.errors import ConfigError
 from kernel_agent.events import Emit, Notice
-from kernel_agent.export import clean, formats, saving
 from kernel_agent.export import replay as replaying
+from kernel_agent.export import saving
 from kernel_agent.export.clean import ExportResult
+from kernel_agent.export.exporting import export_from
 from kernel_agent.export.parameters import inject
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, ReplayResult
 from kernel_agent.export.runner import ReplayConfig
-from kernel_agent.features.provenance import FORMATS
-from kernel_agent.features.sandbox import hook as sandboxing
-from kernel_agent.kernels.link import Launch
+from kernel_agent.features.export.replay_config import replay_config
 from kernel_agent.notebook.files import free_name
 from kernel_agent.notebook.store import Notebook
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
-
-
-def replay_config(path: Path, workspace: Path, settings: Settings, emit: Emit) -> ReplayConfig:
-    return _bench(RecordedSession(Notebook(path), workspace), settings, emit)
-
-
-def _bench(record: RecordedSession, settings: Settings, emit: Emit) -> ReplayConfig:
-    def confine(launch: Launch, scratch: Path) -> Launch:
-        return sandboxing.wrap(launch, settings.safety, scratch, record.workspace)
-
-    return ReplayConfig(record, settings, confine, emit)
 
 
 def _open(
@@ -53,7 +40,7 @@ def _open(
     loaded, emit = load(folder, config, options), emit or (lambda event: None)
     for warning in loaded.warnings:
         emit(Notice(warning, "warning"))
-    return _bench(record, loaded.settings, emit), loaded
+    return replay_config(record, loaded.settings, emit), loaded
 
 
 async def replay_async(
@@ -119,26 +106,6 @@ async def export_async(
     """Export as `clean`, `html`, `markdown` or `script`. Only the first runs anything."""
     bench, _ = _open(path, cwd, config, on_event, options)
     return await export_from(replace(bench, allow_effects=allow_effects), to, output)
-
-
-async def export_from(bench: ReplayConfig, to: str, output: StrPath | None) -> ExportResult:
-    record, source = bench.record, bench.record.notebook
-    if to not in FORMATS:
-        raise ConfigError(f"There is no format `{to}`. The formats are: {', '.join(FORMATS)}.")
-    if to == "clean":
-        record.check()
-        # In the working folder it finds its data with no help.
-        usual = record.workspace / f"{source.path.stem.removesuffix('-session')}-clean.ipynb"
-        return await clean.export(
-            bench, saving.target(output or free_name(usual), source, ".ipynb")
-        )
-    path = saving.target(output or free_name(source.path.with_suffix(formats.SUFFIXES[to])), source)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        await asyncio.to_thread(formats.write, source, to, path)
-    except OSError as error:
-        raise NotebookError(f"Cannot write {path}: {error.strerror}. Pass another -o.") from None
-    return ExportResult(str(path))
 
 
 def replay(path: StrPath, **keywords: Any) -> ReplayResult:

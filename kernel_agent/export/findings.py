@@ -14,7 +14,7 @@ from kernel_agent.export.initial_files import is_as_noted
 from kernel_agent.export.parameters import has_tag
 from kernel_agent.export.runner import CellOutcome, ReplayRunner
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
-from kernel_agent.runtime.replay.scratch_copy import digest
+from kernel_agent.runtime.stamps import digest
 
 Kind = Literal["differs", "failed", "held", "unchecked"]
 _PRESENCE = {"kept": "was not deleted this time", "missing": "was not written this time"}

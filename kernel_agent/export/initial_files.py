@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -9,8 +10,11 @@ from pathlib import Path, PurePosixPath
 from kernel_agent.export import record
 from kernel_agent.export.dataflow import MAKES_FOLDER
 from kernel_agent.export.record import RecordedSession
-from kernel_agent.features.undo.snapshots import earlier_contents
-from kernel_agent.runtime.replay.scratch_copy import ScratchCopy, digest, stamp
+from kernel_agent.runtime.replay.scratch_copy import ScratchCopy
+from kernel_agent.runtime.stamps import digest, size_and_time
+
+EarlierContents = Callable[[Path, Sequence[str]], dict[str, bytes | None]]
+"""Given a working folder and ids of cells: each file that they changed, as it was before."""
 
 _NAME = re.compile(r"""['"]([^'"\n\0]{1,200}\.\w{1,10})['"]""")
 
@@ -46,21 +50,23 @@ class InitialFiles:
 def is_as_noted(noted: str, path: Path) -> bool:
     """`noted` is a hash, or a size and a time."""
     if ":" in noted:
-        return noted == ":".join(map(str, stamp(path) or ()))
+        return noted == size_and_time(path)
     return noted == digest(path)
 
 
-def as_now(recorded: RecordedSession, *, in_place: bool = False) -> InitialFiles:
+def as_now(
+    recorded: RecordedSession, earlier_contents: EarlierContents, *, in_place: bool = False
+) -> InitialFiles:
     """For a run on new data: what the session made is gone, and every input is as it stands.
 
     A run whose files will replace the user's must see those, or it would cut a log short.
     """
-    found = as_before(recorded)
+    found = as_before(recorded, earlier_contents)
     made = [name for name, content in found.files.items() if content is None and not in_place]
     return InitialFiles(found.needed, dict.fromkeys(made), [], set() if in_place else found.folders)
 
 
-def as_before(recorded: RecordedSession) -> InitialFiles:
+def as_before(recorded: RecordedSession, earlier_contents: EarlierContents) -> InitialFiles:
     code, workspace = "\n".join(cell.source for cell in recorded.code), recorded.workspace
     named = {str(PurePosixPath(name)) for name in _NAME.findall(code)} - set(recorded.inputs)
     found = InitialFiles(sorted(filter(record.is_inside, {*recorded.writers, *named})))

@@ -82,7 +82,9 @@ class Proof:
             if expected and not record.has_outputs(cell):
                 cell.data.update(outputs=expected.ran[cell.id].outputs, execution_count=0)
         if self._beginning is None:
-            self._beginning = await asyncio.to_thread(initial_files.as_before, recorded)
+            self._beginning = await asyncio.to_thread(
+                initial_files.as_before, recorded, bench.earlier_contents
+            )
         self.runs += 1
         bench = bench if effects else replace(bench, allow_effects=False)
         async with ReplayRunner(bench, self._beginning, self._path.parent) as stage:

@@ -118,17 +118,19 @@ class Destination:
     def is_in_place(self, recorded: RecordedSession) -> bool:
         return self.files is not None and self.files.resolve() == recorded.workspace
 
-    def beginning(self, recorded: RecordedSession) -> initial_files.InitialFiles:
-        return initial_files.as_now(recorded, in_place=self.is_in_place(recorded))
+    def starting_files(self, config: ReplayConfig) -> initial_files.InitialFiles:
+        return initial_files.as_now(
+            config.record, config.earlier_contents, in_place=self.is_in_place(config.record)
+        )
 
 
 async def run(bench: ReplayConfig, destination: Destination, *, compare: bool) -> ReplayResult:
     recorded = bench.record
     cells, flow = recorded.code, Dataflow(recorded)
     if compare:
-        start = await asyncio.to_thread(initial_files.as_before, recorded)
+        start = await asyncio.to_thread(initial_files.as_before, recorded, bench.earlier_contents)
     else:
-        start = await asyncio.to_thread(destination.beginning, recorded)
+        start = await asyncio.to_thread(destination.starting_files, bench)
     async with ReplayRunner(bench, start) as stage:
         # On new data, what follows a failure would work on stale state.
         await stage.play(

@@ -15,7 +15,7 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.events import CellStatus, Emit, Output, Progress
 from kernel_agent.export import external_effects, record
 from kernel_agent.export.dataflow import OUT
-from kernel_agent.export.initial_files import InitialFiles
+from kernel_agent.export.initial_files import EarlierContents, InitialFiles
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replies import Replies
 from kernel_agent.kernels import calls, environments, open_kernel, transfer
@@ -25,7 +25,8 @@ from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.kernels.link import Launch
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import Collector
-from kernel_agent.runtime.replay.scratch_copy import ScratchCopy, digest
+from kernel_agent.runtime.replay.scratch_copy import ScratchCopy
+from kernel_agent.runtime.stamps import digest
 
 _GATEWAY_STREAM = 900_000
 _LOOKS_UP = re.compile(r"\.\.[/\\'\"]|\.parents?\b|dirname|pardir|(cd|ls) \.\.")
@@ -39,6 +40,7 @@ class ReplayConfig:
     settings: Settings
     confine: Callable[[Launch, Path], Launch]
     """Puts a kernel in the sandbox, given the folder that it may write."""
+    earlier_contents: EarlierContents
     emit: Emit
     allow_effects: bool = False
     uploads: Sequence[Path] = ()

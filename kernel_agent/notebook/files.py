@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_agent.errors import NotebookError
+from kernel_agent.runtime.stamps import Stamp, stamp
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
-
-Stamp = tuple[int, int, int] | None
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -29,16 +28,13 @@ def free_name(path: Path) -> Path:
     return candidate
 
 
-def stamp(path: Path) -> Stamp:
-    """Changes whenever the file does."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def version(path: Path) -> Stamp | None:
+    """A value that changes whenever the file is written, and not when it is renamed."""
+    found = stamp(path, follow_links=True)
+    return None if found is None else found._replace(mode=0, ctime=0)
 
 
-def replace(path: Path, data: bytes, *, durable: bool = False) -> Stamp:
+def replace(path: Path, data: bytes, *, durable: bool = False) -> Stamp | None:
     """Write a file so that a reader, or a crash, finds either the old contents or the new."""
     partial = beside(path, "tmp")
     try:
@@ -50,7 +46,7 @@ def replace(path: Path, data: bytes, *, durable: bool = False) -> Stamp:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        written = stamp(partial)
+        written = version(partial)
         partial.replace(path)
     except BaseException:
         with suppress(OSError):

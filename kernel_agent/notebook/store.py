@@ -34,13 +34,15 @@ class Notebook:
         self._load(missing_ok)
 
     def _load(self, missing_ok: bool) -> None:
+        stamp = files.version(self.path)
         try:
-            stamp = files.stamp(self.path)
-            raw = b"" if stamp is None and missing_ok else self.path.read_bytes()
+            raw = self.path.read_bytes()
         except OSError as error:
-            raise NotebookError(
-                f"Cannot read {self.path}: {error.strerror}. Check the path."
-            ) from None
+            if not (missing_ok and isinstance(error, FileNotFoundError)):
+                raise NotebookError(
+                    f"Cannot read {self.path}: {error.strerror}. Check the path."
+                ) from None
+            raw = b""
         self.document, self.cells = format.parse(raw, self.path)
         self._stamp, self._base = stamp, raw
         self._encoded: dict[Cell, bytes] = {}
@@ -113,7 +115,7 @@ class Notebook:
 
     def refresh(self) -> bool:
         """Take in what someone else saved. Returns whether there was anything."""
-        stamp = files.stamp(self.path)
+        stamp = files.version(self.path)
         if stamp == self._stamp or stamp is None or self._unsaved:
             return False
         self._load(missing_ok=True)
@@ -142,7 +144,7 @@ class Notebook:
         started = time.monotonic()
         with self._writing():
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            if files.stamp(self.path) not in (self._stamp, None):
+            if files.version(self.path) not in (self._stamp, None):
                 self._keep_theirs()
             self._stamp = files.replace(self.path, data, durable=durable)
             self._journal.remove()

@@ -7,8 +7,7 @@ from kernel_agent.api.reproduce import export_async
 from kernel_agent.cli.notebooks import replay
 from kernel_agent.cli.printing import show
 from kernel_agent.errors import ConfigError
-from kernel_agent.export import formats
-from kernel_agent.features.provenance import FORMATS
+from kernel_agent.export import FORMATS, formats
 from kernel_agent.notebook.store import Notebook
 
 _BY_SUFFIX = {suffix: name for name, suffix in formats.SUFFIXES.items()}

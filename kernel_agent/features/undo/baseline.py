@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from kernel_agent.config.undo import UndoSettings
 from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version, prune_workspaces
-from kernel_agent.runtime.effects.watching import Changes, Stamp, Tree, is_folder
+from kernel_agent.runtime.effects.watching import Changes, Tree
 from kernel_agent.runtime.policy.paths import PathPolicy
+from kernel_agent.runtime.stamps import Stamp, is_folder
 
 _AT_ONCE = 2_000_000
 """Bytes of a cell's files that are copied before it is reported. The rest wait for the model."""

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
-from kernel_agent.runtime.effects.watching import stamp
+from kernel_agent.runtime.stamps import stamp
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version
 from kernel_agent.notebook.cells import clean
-from kernel_agent.runtime.effects.watching import is_folder
+from kernel_agent.runtime.stamps import is_folder
 
 _FILES = 20
 _LARGEST = 500_000

@@ -23,7 +23,7 @@ from kernel_agent.features.undo.snapshots import (
     open_content,
 )
 from kernel_agent.notebook.cells import clean
-from kernel_agent.runtime.effects.watching import Stamp, is_folder, stamp
+from kernel_agent.runtime.stamps import Stamp, is_folder, stamp
 
 CHANGED_SINCE = "changed since"
 NO_COPY = "no copy was kept, by the limits in [undo]"

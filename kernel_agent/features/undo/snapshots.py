@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from kernel_agent.config import folders
-from kernel_agent.runtime.effects.watching import Stamp, stamp
+from kernel_agent.runtime.stamps import Stamp, stamp
 
 FAILURES = (OSError, sqlite3.Error)
 _INLINE = 256_000

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from ..stamps import Stamp, is_folder, stamp
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_DATA = ("/usr/", "/etc/", "/var/cache/", "/System/", "/Library/")
@@ -18,16 +19,6 @@ _SHELLS = ("sh", "bash", "zsh", "dash", "cmd.exe")
 _PROBES = ("fc-list", "uname", "ldconfig")
 _MOST = 20_000
 _COMPILED = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]*\.pyc$")
-
-
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        found = os.lstat(path)
-    except (OSError, ValueError):
-        return None
-    if not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
-        return None
-    return found.st_mode, found.st_size, found.st_mtime_ns, found.st_ino
 
 
 def _python_folders() -> tuple[str, ...]:
@@ -42,6 +33,12 @@ def _python_folders() -> tuple[str, ...]:
         *(os.path.expanduser(f"~/{n}") for n in (".matplotlib", "Library/Caches")),
     ]
     return tuple({os.path.join(f, "") for raw in folders for f in (raw, os.path.realpath(raw))})
+
+
+def _file_stamp(path: str) -> Stamp | None:
+    found = stamp(path)
+    # A new hard link changes the ctime of a file that nobody wrote.
+    return None if found is None or is_folder(found) else found._replace(ctime=0)
 
 
 def _programs(command: str) -> list[str]:
@@ -69,7 +66,7 @@ class Audit:
         self.subprocesses: set[str] = set()
         self._root = os.path.join(root, "")
         self._read: set[str] = set()
-        self._touched: dict[str, tuple[int, ...] | None] = {}
+        self._touched: dict[str, Stamp | None] = {}
         self._looked_up: dict[str, str] = {}
         self._ours: tuple[str, ...] | None = None
         self.handlers: dict[str, Callable[..., None]] = {
@@ -113,7 +110,7 @@ class Audit:
         if folder not in (None, -1) or len(self._touched) >= _MOST:
             return  # The name is relative to a descriptor.
         if (path := self._path(given)) is not None and path not in self._touched:
-            self._touched[path] = _stamp(path)
+            self._touched[path] = _file_stamp(path)
 
     def _rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
         if source_folder == -1:
@@ -151,7 +148,7 @@ class Audit:
         """Absolute paths, under the keys of the effects record."""
         found: dict[str, list[str]] = {"files_read": [], "files_written": [], "files_deleted": []}
         for path, before in self._touched.items():
-            if (now := _stamp(path)) != before:
+            if (now := _file_stamp(path)) != before:
                 folder, name = os.path.split(path)
                 key = "files_deleted" if now is None else "files_written"
                 found[key].append(os.path.join(os.path.realpath(folder), name))

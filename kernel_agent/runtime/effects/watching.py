@@ -12,8 +12,9 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple, Optional
+from typing import Optional
 
+from ..stamps import Stamp, is_folder, stamp
 from . import inotify
 
 WATCHED_ENTRIES = 200_000
@@ -29,32 +30,8 @@ _SESSION = re.compile(rb'"kernel_agent": ?\{.*"format": ?\d', re.DOTALL)
 _NAMING = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 
 
-class Stamp(NamedTuple):
-    mode: int
-    size: int = 0
-    mtime: int = 0
-    ctime: int = 0
-    inode: int = 0
-
-
 Changes = dict[str, tuple[Optional[Stamp], Optional[Stamp]]]
 """For each relative POSIX path, its stamps before and after. None means that it is absent."""
-
-
-def stamp(path: str) -> Stamp | None:
-    """None too for sockets, pipes and devices."""
-    try:
-        found = os.lstat(path)
-    except OSError:
-        return None
-    mode = found.st_mode
-    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-        return Stamp(mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
-    return Stamp(mode) if stat.S_ISDIR(mode) else None
-
-
-def is_folder(found: Stamp | None) -> bool:
-    return found is not None and stat.S_ISDIR(found.mode)
 
 
 def _is_session(path: str, size: int) -> bool:

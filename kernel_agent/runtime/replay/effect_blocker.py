@@ -16,8 +16,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ..stamps import size_and_time
 from . import safe_commands
-from .scratch_copy import ScratchCopy, stamp
+from .scratch_copy import ScratchCopy
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REQUEST = re.compile(rb"([A-Z]+) \S+ HTTP/1")
@@ -160,7 +161,7 @@ class EffectBlocker:
         if path.is_relative_to(mirror.root):
             self.read.add(path.relative_to(mirror.root).as_posix())
         elif self._is_original(path) and path.suffix != ".pyc" and os.path.isfile(path):
-            if stamp(mirror.twin(path)) != stamp(path):
+            if size_and_time(mirror.twin(path)) != size_and_time(path):
                 self._effect(f"reads {path} by a path that leaves the scratch copy", ever=False)
             self.read.add(path.relative_to(mirror.workspace).as_posix())
         return None

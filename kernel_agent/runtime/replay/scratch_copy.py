@@ -5,7 +5,6 @@ The copy sits at the folder's whole path under `top`, so that its name and `..` 
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from collections import deque
@@ -13,31 +12,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..stamps import digest, size_and_time, stamp
+
 _ENTRIES = 2_000
 _NEVER_COPIED = (".git", ".hg", ".pixi", ".tox", "node_modules")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-
-
-def digest(path: str | Path) -> str | None:
-    """The file's SHA-256, or None if it can't be read."""
-    found = hashlib.sha256()
-    if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
-        return None
-    try:
-        with open(path, "rb") as file:
-            while piece := file.read(1 << 20):
-                found.update(piece)
-    except OSError:
-        return None
-    return found.hexdigest()
-
-
-def stamp(path: str | Path) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -58,7 +37,7 @@ class ScratchCopy:
         self.workspace, self.top = Path(workspace), Path(top)
         self.root = self.twin(self.workspace)
         self.temp = self.top / "temp"
-        self._baseline: dict[str, tuple[int, int] | None] = {}
+        self._baseline: dict[str, str | None] = {}
 
     def twin(self, path: Path) -> Path:
         return self.top.joinpath("disk", *path.parts[1:])
@@ -70,7 +49,8 @@ class ScratchCopy:
         room, folders = _ENTRIES, deque([_entries(self.workspace)])
         while folders:
             for path in folders.popleft():
-                size = (stamp(path) or (0, 0))[0]
+                found = stamp(path, follow_links=True)
+                size = found.size if found else 0
                 if os.path.islink(path):
                     self._link(path)
                 elif os.path.isfile(path) and room > 0 and size <= budget // 10:
@@ -129,7 +109,7 @@ class ScratchCopy:
 
     def mark(self) -> None:
         """Take the copy as it is now for the start of a run."""
-        self._baseline = {name: stamp(self.root / name) for name in self._files()}
+        self._baseline = {name: size_and_time(self.root / name) for name in self._files()}
 
     def changes(self) -> dict[str, str | None]:
         """The hash of each file written since `mark`, and None for each that is gone."""
@@ -137,8 +117,8 @@ class ScratchCopy:
         for name in {*self._files(), *self._baseline}:
             # A file in a folder that was a link at first has the original's stamp until written.
             known = name in self._baseline
-            before = self._baseline[name] if known else stamp(self.workspace / name)
-            if stamp(self.root / name) != before:
+            before = self._baseline[name] if known else size_and_time(self.workspace / name)
+            if size_and_time(self.root / name) != before:
                 found[name] = digest(self.root / name)
         return found
 

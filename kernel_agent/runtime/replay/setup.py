@@ -13,8 +13,9 @@ from typing import Any
 
 from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
+from ..stamps import digest
 from .effect_blocker import EffectBlocker
-from .scratch_copy import ScratchCopy, digest, is_machinery
+from .scratch_copy import ScratchCopy, is_machinery
 
 _fence: EffectBlocker
 _unseeded: dict[str, Any] = {}

@@ -1,0 +1,60 @@
+"""Tell whether a file has changed: cheaply by its stamp, or surely by its hash.
+
+The host uses these too.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. A folder has its mode alone.
+
+    Undo stores stamps as lists, so the fields keep their order.
+    """
+
+    mode: int
+    size: int = 0
+    mtime: int = 0
+    ctime: int = 0
+    inode: int = 0
+
+
+def stamp(path: str | os.PathLike[str], *, follow_links: bool = False) -> Stamp | None:
+    """The stamp of a file, link or folder. None if it is missing, or is a pipe or a device."""
+    try:
+        found = os.stat(path, follow_symlinks=follow_links)
+    except (OSError, ValueError):
+        return None
+    mode = found.st_mode
+    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        return Stamp(mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+    return Stamp(mode) if stat.S_ISDIR(mode) else None
+
+
+def is_folder(found: Stamp | None) -> bool:
+    return found is not None and stat.S_ISDIR(found.mode)
+
+
+def size_and_time(path: str | os.PathLike[str]) -> str | None:
+    """The part of a file's stamp that a copy of it shares, as `SIZE:MTIME`. Notebooks store it."""
+    found = stamp(path, follow_links=True)
+    return None if found is None or is_folder(found) else f"{found.size}:{found.mtime}"
+
+
+def digest(path: str | os.PathLike[str]) -> str | None:
+    """The file's SHA-256, or None if it can't be read."""
+    found = hashlib.sha256()
+    if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
+        return None
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                found.update(piece)
+    except OSError:
+        return None
+    return found.hexdigest()
