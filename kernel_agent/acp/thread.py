@@ -16,7 +16,8 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import Event, ExitReason, Question, ReplyFinished, TurnFinished
 from kernel_agent.features.commands.status import status
 from kernel_agent.features.permissions.modes import MODES
-from kernel_agent.session.commands import Command, Outcome, registry, split_line
+from kernel_agent.session.commands import Command, Outcome
+from kernel_agent.session.dispatch import registry, split_line
 
 log = logging.getLogger(__name__)
 

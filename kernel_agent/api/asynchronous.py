@@ -13,7 +13,8 @@ from kernel_agent.events import CellResult, Emit, Event, TurnResult
 from kernel_agent.kernels import transfer
 from kernel_agent.messages import Usage
 from kernel_agent.session.cells import run_own_cell
-from kernel_agent.session.commands import Outcome, run_command
+from kernel_agent.session.commands import Outcome
+from kernel_agent.session.dispatch import run_command
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.state import Responder, SessionState
 

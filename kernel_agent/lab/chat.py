@@ -22,7 +22,8 @@ from kernel_agent.lab.root import Root
 from kernel_agent.lab.timeline import Timeline
 from kernel_agent.lab.user_cells import UserCells
 from kernel_agent.notebook.cells import Role
-from kernel_agent.session.commands import Outcome, registry, run_command, split_line
+from kernel_agent.session.commands import Outcome
+from kernel_agent.session.dispatch import registry, run_command, split_line
 
 T = TypeVar("T")
 _OUTPUT_PAUSE = 0.1

@@ -13,7 +13,7 @@ from kernel_agent.config.saving import save
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
 from kernel_agent.lab.bodies import Choice, ModelSetup
-from kernel_agent.session.commands import registry
+from kernel_agent.session.dispatch import registry
 
 _LEVEL = "level:"
 _OTHER = "other"

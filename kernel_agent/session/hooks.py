@@ -9,9 +9,9 @@ from kernel_agent.kernels.calls import Watcher
 from kernel_agent.kernels.link import Launch
 from kernel_agent.messages import Reply
 from kernel_agent.notebook.cells import Cell
+from kernel_agent.session.commands import Command
 
 if TYPE_CHECKING:
-    from kernel_agent.session.commands import Command
     from kernel_agent.session.state import SessionState
 
 
@@ -77,7 +77,7 @@ class Hook:
     def host_calls(self) -> Mapping[str, HostCall]:
         return {}
 
-    def commands(self) -> Iterable["Command"]:
+    def commands(self) -> Iterable[Command]:
         return ()
 
     async def on_open(self) -> None:

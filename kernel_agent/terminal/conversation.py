@@ -17,7 +17,8 @@ from kernel_agent.config import logs
 from kernel_agent.config.language import Text
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import ExitReason, Question
-from kernel_agent.session.commands import Choice, Outcome, registry, run_command, split_line
+from kernel_agent.session.commands import Choice, Outcome
+from kernel_agent.session.dispatch import registry, run_command, split_line
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages, notify
 from kernel_agent.terminal.lab import Lab

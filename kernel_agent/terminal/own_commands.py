@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from kernel_agent.config.language import Text
 from kernel_agent.context.images import attach
 from kernel_agent.session import transcript
-from kernel_agent.session.commands import Command, Outcome, refusal
+from kernel_agent.session.commands import Command, Outcome
+from kernel_agent.session.dispatch import refusal
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages

@@ -12,7 +12,8 @@ from kernel_agent.features.commands.status import status
 from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
 from kernel_agent.session import transcript
-from kernel_agent.session.commands import Choice, Command, Outcome, refusal, registry
+from kernel_agent.session.commands import Choice, Command, Outcome
+from kernel_agent.session.dispatch import refusal, registry
 from kernel_agent.session.hooks import Hook
 
 _MOST_SESSIONS = 50

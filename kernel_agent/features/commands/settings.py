@@ -17,7 +17,8 @@ from kernel_agent.config.options import Options, as_tables
 from kernel_agent.config.secrets import MASK
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
-from kernel_agent.session.commands import Choice, Command, Outcome, refusal
+from kernel_agent.session.commands import Choice, Command, Outcome
+from kernel_agent.session.dispatch import refusal
 from kernel_agent.session.state import SessionState
 
 _DEFAULT = "default"

@@ -5,7 +5,7 @@ import asyncio
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from kernel_agent.session.commands import registry, split_line
+from kernel_agent.session.dispatch import registry, split_line
 from kernel_agent.terminal.conversation import Conversation
 from kernel_agent.terminal.editing.history import History
 from kernel_agent.terminal.editing.suggestions import Row, Suggestions, matching

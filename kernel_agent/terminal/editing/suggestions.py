@@ -14,7 +14,7 @@ from kernel_agent.api.blocking import in_thread
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.features import catalog
 from kernel_agent.kernels import calls
-from kernel_agent.session.commands import registry
+from kernel_agent.session.dispatch import registry
 from kernel_agent.terminal.conversation import Conversation
 from kernel_agent.terminal.messages import mention
 
