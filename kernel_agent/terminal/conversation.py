@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class Conversation:
-    def __init__(self, session: AsyncSession, screen: Screen, paper: TextRenderer) -> None:
-        self.screen, self.paper, self.lab = screen, paper, Lab()
+    def __init__(self, session: AsyncSession, screen: Screen, renderer: TextRenderer) -> None:
+        self.screen, self.renderer, self.lab = screen, renderer, Lab()
         self.images: list[Path] = []
         """Attached to the next message."""
         self.waiting: deque[str] = deque()
@@ -56,8 +56,8 @@ class Conversation:
     def _adopt(self, session: AsyncSession) -> None:
         self.session = session
         self.state: SessionState = state_of(session)
-        self.paper.mask = self.state.secrets.mask
-        self.transcript = Transcript(self.state, self.paper, self.screen.write)
+        self.renderer.mask = self.state.secrets.mask
+        self.transcript = Transcript(self.state, self.renderer, self.screen.write)
         self.state.responder = self._answer if self.screen.attended else None
         self.state.hooks.append(OwnCommands(self.state, self))
         self.changes += 1
@@ -65,7 +65,7 @@ class Conversation:
     async def serve(self) -> None:
         """Do what is submitted, in order, for as long as this runs."""
         if self.screen.attended:
-            self.transcript.show([self.paper.paint(f"kernel-agent {__version__}", "bold")])
+            self.transcript.show([self.renderer.paint(f"kernel-agent {__version__}", "bold")])
             self.transcript.note(messages.HINT, gap=False)
         self._greet()
         if self.screen.attended and first_run.is_needed(self.state.settings):
@@ -236,7 +236,7 @@ class Conversation:
 
     def _ring(self, text: str) -> None:
         limit = self.state.settings.terminal.notify_after
-        if self.paper.styled and limit and self.began and time.monotonic() - self.began >= limit:
+        if self.renderer.styled and limit and self.began and time.monotonic() - self.began >= limit:
             self.screen.write(notify.sequence(self.transcript.say(text)))
 
     async def ask(self, text: str, ask: Ask) -> str | None:
@@ -253,7 +253,7 @@ class Conversation:
     async def _answer(self, question: Question) -> str | None:
         self._ring(Text("There is a question for you.", zh="有问题需要你回答。"))
         if question.code.strip() not in ("", self.transcript.code.strip()):
-            self.transcript.show(self.paper.code(question.code))
+            self.transcript.show(self.renderer.code(question.code))
         if question.kind != "approval":
             choices = [Choice(choice) for choice in question.choices]
             return await self.ask(question.text, Ask(question.kind, choices))
@@ -289,4 +289,4 @@ class Conversation:
             again = Text("To continue: {0}", zh="继续此会话：{0}")
             with suppress(OSError):  # The window has gone.
                 line = self.transcript.say(again.format(messages.resume(self.session.path)))
-                self.transcript.show([self.paper.paint(self.paper.safe(line), "dim")])
+                self.transcript.show([self.renderer.paint(self.renderer.safe(line), "dim")])

@@ -2,7 +2,7 @@
 
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from kernel_agent.config import saving
 from kernel_agent.config.endpoints import resolve
@@ -13,16 +13,23 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.messages import Request, UserMessage
 from kernel_agent.models import open_model
 from kernel_agent.session.commands import Choice
+from kernel_agent.session.state import SessionState
+from kernel_agent.terminal.rendering.transcript import Transcript
 from kernel_agent.terminal.screen import Ask
-
-if TYPE_CHECKING:
-    from kernel_agent.terminal.conversation import Conversation
 
 _OWN_SERVER = "server"
 _KEYLESS = ("ollama", "lmstudio")
 _SKIPPED = Text(
     "Nothing was saved. /setup starts again.", zh="未保存任何设置。输入 /setup 可重新开始。"
 )
+
+
+class Dialog(Protocol):
+    """How the set-up shows text to the user and asks questions."""
+
+    transcript: Transcript
+
+    async def ask(self, text: str, ask: Ask) -> str | None: ...
 
 
 def is_needed(settings: Settings) -> bool:
@@ -34,25 +41,24 @@ def is_needed(settings: Settings) -> bool:
         return False
 
 
-async def guide(talk: "Conversation") -> str:
+async def guide(state: SessionState, dialog: Dialog) -> str:
     """Returns what to tell the person."""
-    state = talk.state
     while True:
         question = Text("Which model should do the work?", zh="使用哪个模型？")
-        provider = await talk.ask(question, Ask("pick", _providers(state.settings)))
-        changes = await _details(talk, provider) if provider else None
+        provider = await dialog.ask(question, Ask("pick", _providers(state.settings)))
+        changes = await _details(state, dialog, provider) if provider else None
         if changes is None:
             return _SKIPPED
         try:
-            await _try(talk, saving.applied(state.settings, changes))
+            await _try(state, dialog, saving.applied(state.settings, changes))
             break
         except KernelAgentError as error:
-            talk.transcript.note(str(error), "red")
+            dialog.transcript.note(str(error), "red")
         choices = [
             Choice("again", Text("Start again", zh="重新开始")),
             Choice("save", Text("Save it anyway", zh="仍然保存")),
         ]
-        if (answer := await talk.ask("", Ask("pick", choices))) is None:
+        if (answer := await dialog.ask("", Ask("pick", choices))) is None:
             return _SKIPPED
         if answer == "save":
             break
@@ -82,11 +88,11 @@ def _has_key(provider: ProviderSettings) -> bool:
     return bool(os.environ.get(provider.api_key_env or ""))
 
 
-async def _details(talk: "Conversation", name: str) -> dict[str, Any] | None:
+async def _details(state: SessionState, dialog: Dialog, name: str) -> dict[str, Any] | None:
     changes: dict[str, Any] = {"base_url": None, "model": LOCAL_PROVIDER}
     if name == LOCAL_PROVIDER:
         return changes
-    provider = talk.state.settings.providers.get(name, ProviderSettings())
+    provider = state.settings.providers.get(name, ProviderSettings())
     table = f'providers."{name}"'
     if name == _OWN_SERVER or not (
         provider.base_url or os.environ.get(provider.base_url_env or "")
@@ -95,7 +101,7 @@ async def _details(talk: "Conversation", name: str) -> dict[str, Any] | None:
             "Its URL, such as http://localhost:8000/v1",
             zh="服务器 URL，例如 http://localhost:8000/v1",
         )
-        if not (url := (await talk.ask(question, Ask("input")) or "").strip()):
+        if not (url := (await dialog.ask(question, Ask("input")) or "").strip()):
             return None
         # A key that was saved for the last address must not go to this one.
         changes |= {f"{table}.base_url": url, f"{table}.api_key": None}
@@ -104,23 +110,23 @@ async def _details(talk: "Conversation", name: str) -> dict[str, Any] | None:
             "The API key, or Enter for none. Only you can read the file that keeps it.",
             zh="API 密钥（没有则直接回车）。保存它的文件只有你能读取。",
         )
-        if key := (await talk.ask(question, Ask("password")) or "").strip():
-            talk.state.secrets.add(key)
+        if key := (await dialog.ask(question, Ask("password")) or "").strip():
+            state.secrets.add(key)
             changes[f"{table}.api_key"] = key
     usual = [Choice(provider.default_model)] if provider.default_model else []
     question = Text("The model's name", zh="模型名称")
-    model = (await talk.ask(question, Ask("input", usual)) or "").strip()
+    model = (await dialog.ask(question, Ask("input", usual)) or "").strip()
     return changes | {"model": f"{name}/{model}"} if model else None
 
 
-async def _try(talk: "Conversation", settings: Settings) -> None:
+async def _try(state: SessionState, dialog: Dialog, settings: Settings) -> None:
     endpoint = resolve(settings)
     if endpoint.provider == LOCAL_PROVIDER:
         return  # It is downloaded at the first message.
-    talk.transcript.note(Text("Trying {0}…", zh="正在测试 {0}…").format(endpoint.base_url))
+    dialog.transcript.note(Text("Trying {0}…", zh="正在测试 {0}…").format(endpoint.base_url))
     model = open_model(endpoint.model_copy(update={"retries": 0, "timeout": 60}))
     try:
-        await model.prepare(talk.state.emit)
+        await model.prepare(state.emit)
         request = Request("This is a check.", [UserMessage("Reply with the word OK.")])
         await model.reply(request, lambda event: None)
     finally:

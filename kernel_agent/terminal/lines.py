@@ -73,14 +73,14 @@ class Lines:
             self._prompted = True
 
     async def ask(self, ask: Ask) -> str | None:
-        transcript, paper = self._conversation.transcript, self._conversation.paper
+        transcript, renderer = self._conversation.transcript, self._conversation.renderer
         if output := transcript.take_output():
-            transcript.show(paper.text(output, lead=INDENT), gap=False)
+            transcript.show(renderer.text(output, lead=INDENT), gap=False)
         numbered = {str(number): choice for number, choice in enumerate(ask.choices, 1)}
         for number, choice in numbered.items():
             lead = "  " if ask.kind == "approval" else f"{number:>3} "
             label = transcript.say(choice.label) or choice.value
-            transcript.show(paper.text(label, lead=lead), gap=False)
+            transcript.show(renderer.text(label, lead=lead), gap=False)
         self._answer = asyncio.get_running_loop().create_future()
         with terminal_kept(echo=False) if ask.kind == "password" else nullcontext():
             self.write("? ")

@@ -1,7 +1,8 @@
 """The slash commands that only make sense in a terminal."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Protocol
 
 from kernel_agent.config.language import Text
 from kernel_agent.context.images import attach
@@ -11,9 +12,9 @@ from kernel_agent.session.dispatch import refusal
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages
-
-if TYPE_CHECKING:
-    from kernel_agent.terminal.conversation import Conversation
+from kernel_agent.terminal.lab import Lab
+from kernel_agent.terminal.rendering.renderer import TextRenderer
+from kernel_agent.terminal.screen import Screen
 
 _KEYS = Text(
     """\
@@ -43,10 +44,19 @@ Ctrl-X Ctrl-E      用你自己的编辑器输入。
 )
 
 
+class Terminal(first_run.Dialog, Protocol):
+    """The parts of the terminal that these commands use."""
+
+    screen: Screen
+    renderer: TextRenderer
+    lab: Lab
+    images: list[Path]
+
+
 class OwnCommands(Hook):
-    def __init__(self, state: SessionState, conversation: "Conversation") -> None:
+    def __init__(self, state: SessionState, terminal: Terminal) -> None:
         super().__init__(state)
-        self._conversation = conversation
+        self._terminal = terminal
 
     def commands(self) -> Iterable[Command]:
         about = Text(
@@ -65,19 +75,19 @@ class OwnCommands(Hook):
 
     async def _image(self, path: str) -> Outcome:
         if not path:
-            self._conversation.images.clear()
+            self._terminal.images.clear()
             return Outcome(
                 Text("No image is attached. Use /image PATH.", zh="没有附加图片。用法：/image 路径")
             )
         file = messages.typed_path(path, self.state.cwd)
         attach(file)
-        self._conversation.images.append(file)
+        self._terminal.images.append(file)
         return Outcome()
 
     async def _setup(self, argument: str) -> Outcome:
-        if not self._conversation.screen.attended:
+        if not self._terminal.screen.attended:
             raise refusal(self.state, Text("/setup needs a terminal.", zh="/setup 需要终端。"))
-        return Outcome(await first_run.guide(self._conversation))
+        return Outcome(await first_run.guide(self.state, self._terminal))
 
     async def _lab(self, argument: str) -> Outcome:
         state = self.state
@@ -91,8 +101,8 @@ class OwnCommands(Hook):
         await transcript.begin(state)
         state.named = True  # A rename would pull the file from under JupyterLab.
         state.flush()
-        url = await self._conversation.lab.open(state)
-        self._conversation.transcript.show([self._conversation.paper.safe(url)])  # In one piece.
+        url = await self._terminal.lab.open(state)
+        self._terminal.transcript.show([self._terminal.renderer.safe(url)])  # In one piece.
         return Outcome(
             Text(
                 "JupyterLab shares this kernel until you leave. Save there before you go on here, "

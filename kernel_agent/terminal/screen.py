@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from kernel_agent.config.language import Text
 from kernel_agent.session.commands import Choice
-
-if TYPE_CHECKING:
-    from kernel_agent.terminal.conversation import Conversation
 
 APPROVALS = (
     Choice("allow", Text("y  Allow", zh="y  允许")),
@@ -34,11 +31,6 @@ class Ask:
 class Screen(Protocol):
     attended: bool
     """Whether a person is there to answer."""
-
-    def attach(self, conversation: "Conversation") -> None: ...
-
-    async def run(self) -> None:
-        """Pass on what is typed, until the input ends or this is cancelled."""
 
     def write(self, text: str) -> None:
         """Add to the scrollback."""

@@ -6,11 +6,15 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.context.images import attach
 from kernel_agent.errors import ConfigError
-from kernel_agent.terminal.screen import Screen
+
+if TYPE_CHECKING:
+    from kernel_agent.terminal.editing.editor import Editor
+    from kernel_agent.terminal.lines import Lines
 
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
@@ -61,7 +65,7 @@ async def _run(session: AsyncSession, images: list[Path]) -> int:
     return 128 + signals[0] if signals else int(conversation.failed and not screen.attended)
 
 
-def _screen(is_full: bool) -> Screen:
+def _screen(is_full: bool) -> "Editor | Lines":
     if is_full:
         from kernel_agent.terminal.editing.editor import Editor
 

@@ -97,9 +97,11 @@ LINES = st.sampled_from(
 def test_each_word_of_a_stream_is_drawn_once_and_in_order(runs, size):
     lines = [line for line, count in runs for _ in range(count)]
     text = "\n".join(line.replace("W", f"w{n}w") for n, line in enumerate(lines))
-    blocks, paper = Blocks(), TextRenderer(styled=True)
+    blocks, renderer = Blocks(), TextRenderer(styled=True)
     cut = [b for at in range(0, len(text), size) for b in blocks.feed(text[at : at + size])]
-    rows = [row for block in (*cut, *blocks.finish()) for row in markdown.draw(paper, block.source)]
+    rows = [
+        row for block in (*cut, *blocks.finish()) for row in markdown.draw(renderer, block.source)
+    ]
     assert re.findall(r"w\d+w", "\n".join(rows)) == re.findall(r"w\d+w", text)
 
 

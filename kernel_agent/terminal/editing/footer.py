@@ -29,12 +29,12 @@ _HINTS = {
 
 class Footer:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._paper = conversation, conversation.paper
+        self._conversation, self._renderer = conversation, conversation.renderer
         self._status: tuple[object, Status] | None = None
 
     def _line(self, text: str, style: str = "dim", lead: str = "") -> str:
         text = self._conversation.transcript.say(text)
-        return self._paper.text(text.replace("\n", " ")[:1000], style, lead, crop=True)[0]
+        return self._renderer.text(text.replace("\n", " ")[:1000], style, lead, crop=True)[0]
 
     def above(self, height: int, asking: Ask | None) -> list[str]:
         talk = self._conversation
@@ -45,7 +45,7 @@ class Footer:
             seconds = time.monotonic() - talk.began
             doing = Text("{doing} {0:.0f} s · Ctrl-C stops", zh="{doing} {0:.0f} 秒 · Ctrl-C 停止")
             doing = doing.format(seconds, doing=talk.transcript.activity)
-            spinner = self._paper.paint(_SPINNER[int(seconds * 8) % len(_SPINNER)], "cyan")
+            spinner = self._renderer.paint(_SPINNER[int(seconds * 8) % len(_SPINNER)], "cyan")
             rows = [*rows, "", spinner + self._line(doing, lead="  ")[1:]]
         unsent = [messages.without_secrets(t[:1000]) for t in (*talk.state.steering, *talk.waiting)]
         queued = [
@@ -58,7 +58,7 @@ class Footer:
         room = max(1, min(_MENU_ROWS, height))
         start = max(0, min(chosen - room // 2, len(rows) - room))
         shown = rows[start : start + room]
-        labels = [self._paper.safe(row.label) for row in shown]
+        labels = [self._renderer.safe(row.label) for row in shown]
         width = max(map(cell_len, labels), default=0)
         lines = []
         for place, (row, label) in enumerate(zip(shown, labels, strict=True), start):
@@ -85,8 +85,8 @@ class Footer:
         context = say(Text("context {0}", zh="上下文 {0}").format(used))
         model = now.model + (f" ({now.level})" if now.level else "")
         rest = " · ".join(filter(None, [now.mode, kernel, context, now.cost]))
-        if cell_len(f"{model} · {rest}") > self._paper.width:
+        if cell_len(f"{model} · {rest}") > self._renderer.width:
             rest = " · ".join(filter(None, [now.mode, say(now.kernel), used, now.cost]))
-            if cell_len(model) > (room := max(4, self._paper.width - cell_len(rest) - 3)):
+            if cell_len(model) > (room := max(4, self._renderer.width - cell_len(rest) - 3)):
                 model = set_cell_size(model, room - 1) + "…"
         return self._line(f"{model} · {rest}")

@@ -54,13 +54,13 @@ class _Markdown(markdown.Markdown):
     }
 
 
-def draw(paper: TextRenderer, source: str) -> list[str]:
+def draw(renderer: TextRenderer, source: str) -> list[str]:
     document = _Markdown("", hyperlinks=False)  # A link shows where it leads.
-    document.parsed = _PARSER.parse(paper.safe(source))
+    document.parsed = _PARSER.parse(renderer.safe(source))
     for block in document.parsed:
         for token in block.children or ():
             token.content = harmless(token.content)  # An entity may have spelt a control.
             if token.type == "softbreak":
                 token.type = "hardbreak"
-    rows = paper.rows(document)
+    rows = renderer.rows(document)
     return rows[1:] if rows and not rows[0] and len(rows) > 1 else rows

@@ -39,13 +39,13 @@ class Result:
 
     def __init__(
         self,
-        paper: TextRenderer,
+        renderer: TextRenderer,
         settings: TerminalSettings,
         say: Callable[[str], str],
         *,
         whole: bool,
     ) -> None:
-        self._paper, self._settings, self._say, self._whole = paper, settings, say, whole
+        self._renderer, self._settings, self._say, self._whole = renderer, settings, say, whole
         self.folded = False
 
     def rows(self, result: CellResult) -> Iterator[str]:
@@ -60,22 +60,22 @@ class Result:
                 lines += output_lines(output)
         yield from self._folded(lines, self._settings.output_lines)
         for name, diff in result.diffs.items():
-            yield from self._paper.text(name, "bold", INDENT)
+            yield from self._renderer.text(name, "bold", INDENT)
             yield from self._folded(diff_lines(diff), _DIFF_LINES)
         if result.changes:
-            yield from self._paper.text(result.changes, "dim", f"{INDENT}=> ")
+            yield from self._renderer.text(result.changes, "dim", f"{INDENT}=> ")
 
     def _picture(self, output: Output) -> str | None:
         bundle = output.get("data", {})
         if not any(kind.startswith("image/") for kind in bundle):
             return None
-        how = pictures.protocol(self._settings.images) if self._paper.styled else "off"
-        if drawn := pictures.inline(bundle, how, self._paper.width - len(INDENT)):
+        how = pictures.protocol(self._settings.images) if self._renderer.styled else "off"
+        if drawn := pictures.inline(bundle, how, self._renderer.width - len(INDENT)):
             return INDENT + drawn
         if file := pictures.saved(bundle):
             # Left for the terminal to wrap, so that the path can be clicked or copied.
             label = self._say(Text("Plot:", zh="图："))
-            return f"{INDENT}{self._paper.paint(label, 'dim')} {self._paper.safe(str(file))}"
+            return f"{INDENT}{self._renderer.paint(label, 'dim')} {self._renderer.safe(str(file))}"
         return None
 
     def _folded(self, lines: list[Line], room: int) -> Iterator[str]:
@@ -85,16 +85,20 @@ class Result:
             gap = self._say(
                 Text("… {0:,} more lines", zh="… 还有 {0:,} 行").format(len(lines) - room)
             )
-            lines = [*lines[:head], (gap + " (Ctrl-O)" * self._paper.styled, "dim"), *lines[-tail:]]
+            lines = [
+                *lines[:head],
+                (gap + " (Ctrl-O)" * self._renderer.styled, "dim"),
+                *lines[-tail:],
+            ]
         for text, style in lines:
-            text = self._paper.mask(text)
+            text = self._renderer.mask(text)
             if style == "table":
-                self.folded |= len(text) > self._paper.width - len(INDENT)
-                yield from self._paper.text(text, lead=INDENT, crop=not self._whole)
+                self.folded |= len(text) > self._renderer.width - len(INDENT)
+                yield from self._renderer.text(text, lead=INDENT, crop=not self._whole)
                 continue
             if not self._whole and len(text) > _LONGEST_LINE:
                 self.folded, text = True, f"{text[:_LONGEST_LINE]}…"
-            yield from self._paper.text(text, style, INDENT)
+            yield from self._renderer.text(text, style, INDENT)
 
 
 def diff_lines(diff: str) -> list[Line]:

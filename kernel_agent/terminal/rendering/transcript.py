@@ -32,9 +32,9 @@ _STOPS = {
 
 class Transcript:
     def __init__(
-        self, state: SessionState, paper: TextRenderer, write: Callable[[str], None]
+        self, state: SessionState, renderer: TextRenderer, write: Callable[[str], None]
     ) -> None:
-        self._state, self._paper, self._write = state, paper, write
+        self._state, self._renderer, self._write = state, renderer, write
         self.activity = ""
         """What is going on, in a word. Empty when nothing is."""
         self.code = ""
@@ -55,30 +55,30 @@ class Transcript:
             self._write("\n" * gap + text)
 
     def note(self, text: str, style: str = "dim", *, gap: bool = True) -> None:
-        self.show(self._paper.text(self.say(text), style), gap=gap)
+        self.show(self._renderer.text(self.say(text), style), gap=gap)
 
     def report(self, text: str) -> None:
         """What a command said."""
         if not text.startswith("diff --git "):
-            return self.show(self._paper.listing(text))
+            return self.show(self._renderer.listing(text))
         lines = diff_lines(text)
-        return self.show(row for line, style in lines for row in self._paper.text(line, style))
+        return self.show(row for line, style in lines for row in self._renderer.text(line, style))
 
     def error(self, text: str) -> None:
-        if self._paper.styled:
+        if self._renderer.styled:
             self.note(text, "red")
         else:
-            print(self._paper.safe(text), file=sys.stderr, flush=True)
+            print(self._renderer.safe(text), file=sys.stderr, flush=True)
 
     def prose(self, source: str) -> None:
         blocks = Blocks()
         self._draw([*blocks.feed(source), *blocks.finish()])
 
     def echo(self, message: str) -> None:
-        lines = self._paper.mask(message).split("\n")
+        lines = self._renderer.mask(message).split("\n")
         if len(lines) > _ECHOED_LINES:
             lines[_ECHOED_LINES - 2 : -1] = ["…"]
-        self.show(self._paper.text("\n".join(line[:2000] for line in lines), "bold", "› "))
+        self.show(self._renderer.text("\n".join(line[:2000] for line in lines), "bold", "› "))
 
     def on_event(self, event: events.Event) -> None:
         match event:
@@ -104,7 +104,7 @@ class Transcript:
                 self.note(again.format(reason, delay), "yellow")
             case events.CellStarted(_, code):
                 self.activity, self.code, self._tail = Text("Running", zh="运行中"), code, ""
-                self.show(self._paper.code(code))
+                self.show(self._renderer.code(code))
             case events.CellOutput(_, output):
                 is_stream = output["output_type"] == "stream"
                 text = output["text"] if is_stream else f"{views.outputs_text([output])}\n"
@@ -119,7 +119,7 @@ class Transcript:
             case events.TurnFinished(result):
                 self._end_reply()
                 if result.exit_reason is ExitReason.SUBMITTED:
-                    self.show(self._paper.text(result.output))
+                    self.show(self._renderer.text(result.output))
                 elif result.exit_reason in _STOPS:
                     self.note(_STOPS[result.exit_reason], "yellow")
                 elif result.error:
@@ -128,14 +128,14 @@ class Transcript:
     def live(self, height: int) -> list[str]:
         """The rows that may still change: at most `height` of them."""
         block = self._blocks.pending
-        key = (block, self._tail, self._paper.width)
+        key = (block, self._tail, self._renderer.width)
         if key != self._preview[0]:
             if self._tail:
                 lines = views.plain(self._tail).rstrip("\n").split("\n")
                 if self._reasoning:
-                    rows = ["", *self._paper.text("\n".join(lines[-3:]), "dim italic")[-3:]]
+                    rows = ["", *self._renderer.text("\n".join(lines[-3:]), "dim italic")[-3:]]
                 else:
-                    rows = self._paper.text("\n".join(lines[-10:]), "dim", INDENT, crop=True)
+                    rows = self._renderer.text("\n".join(lines[-10:]), "dim", INDENT, crop=True)
             else:
                 rows = self._markdown(block.source) if block.source.strip() else []
                 rows = [""] * bool(rows and not block.continues) + rows
@@ -167,20 +167,20 @@ class Transcript:
             elif cell.kind == "markdown":
                 self.prose(views.clip(cell.text, 20_000))
             elif cell.source.strip():
-                self.show(self._paper.code(cell.source))
+                self.show(self._renderer.code(cell.source))
                 status, changes = cell.status or CellStatus.OK, (cell.meta.changes or "")
                 self._result(CellResult(cell.id, status, cell.outputs, "", changes=changes))
                 if status is CellStatus.UNDONE:
                     self.note(Text("    (undone)", zh="    （已撤销）"), gap=False)
 
     def _markdown(self, source: str) -> list[str]:
-        if not self._paper.styled:
-            return self._paper.safe(source).rstrip("\n").split("\n")
+        if not self._renderer.styled:
+            return self._renderer.safe(source).rstrip("\n").split("\n")
         from kernel_agent.terminal.rendering import (
             markdown,  # A tenth of a second, so not at start-up.
         )
 
-        return markdown.draw(self._paper, source)
+        return markdown.draw(self._renderer, source)
 
     def _draw(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
@@ -198,16 +198,16 @@ class Transcript:
         if self._state.settings.terminal.reasoning == "shown":
             self.note(text, "dim italic")
         elif text:
-            self._folded.append(lambda: self._paper.text(text, "dim italic"))
+            self._folded.append(lambda: self._renderer.text(text, "dim italic"))
             seconds = max(1, time.monotonic() - self._reasoning_began)
             line = self.say(Text("Thought for {0:.0f} s", zh="思考了 {0:.0f} 秒").format(seconds))
-            self.note(line + " (Ctrl-O)" * self._paper.styled, "dim italic")
+            self.note(line + " (Ctrl-O)" * self._renderer.styled, "dim italic")
 
     def _result(self, result: CellResult) -> None:
         settings = self._state.settings.terminal
-        short = Result(self._paper, settings, self.say, whole=False)
+        short = Result(self._renderer, settings, self.say, whole=False)
         self.show(short.rows(result), gap=False)
         if short.folded:
             self._folded.append(
-                lambda: Result(self._paper, settings, self.say, whole=True).rows(result)
+                lambda: Result(self._renderer, settings, self.say, whole=True).rows(result)
             )
