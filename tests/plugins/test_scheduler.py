@@ -34,6 +34,14 @@ def coming(expression, zone, start, count):
         ("0 9 */2 * mon", "Mon 11, Mon 25"),
         ("0 9 1 jan-jun/2 *", "Fri 01, Mon 01, Sat 01"),
         ("0 9 29 2 *", "Tue 29, Sun 29"),
+        ("0 9 * * 6-0", "Sat 02, Sun 03, Sat 09"),
+        ("0 9 * * sun-sun", "Sun 03, Sun 10"),
+        ("0 9 * * mon#2", "Mon 11, Mon 08"),
+        ("0 9 15,last * *", "Fri 15, Sun 31, Mon 15, Sun 28"),
+        ("0 9 L * *", "Sun 31, Sun 28"),
+        ("0 9 30 2 mon", "Mon 01, Mon 08"),
+        ("0 9 1 feb1 *", "Mon 01, Tue 01"),
+        ("０ ９ ２ * *", "Sat 02, Tue 02"),
     ],
 )
 def test_cron_reads_days_as_standard_cron_does(expression, days):
@@ -70,6 +78,13 @@ def test_a_frequent_job_keeps_its_pace_through_a_change_of_clocks(zone, start):
     assert times[-1].timestamp() - times[0].timestamp() == timedelta(minutes=15 * 23).seconds
 
 
+def test_an_interval_counts_from_when_the_job_was_added():
+    start = 1_800_000_000.25
+    elapsed = [-5, 0, 89, 90, 1000]
+    due = [timing.next_by_interval("90s", start, start + seconds) - start for seconds in elapsed]
+    assert due == [90, 90, 90, 180, 1080]
+
+
 def test_a_run_is_claimed_once_even_after_its_record_is_pruned(tmp_path):
     def claim(number):
         return JobStore(tmp_path).claim(
@@ -100,6 +115,7 @@ def test_jobs_are_added_listed_paused_and_removed_and_bad_ones_refused(work, mod
             "--cron 0 9 * * * x": "needs 5 fields",
             '--cron "0 9 * * * x': "closed quotes",
             '--cron "61 9 * * *" x': "Bad cron expression",
+            '--cron "*/90 * * * *" x': "step 90 is too large",
             '--cron "0 9 * * 8" x': "weekdays run from 0",
             '--cron "0 9 30 2 *" x': "never comes",
             "--at 2001-01-01 x": "in the past",
@@ -138,7 +154,7 @@ def test_jobs_are_added_listed_paused_and_removed_and_bad_ones_refused(work, mod
             session.command("/schedule history it-s-time")
 
 
-def test_scheduling_from_a_cell_needs_leave(work, model):
+def test_scheduling_from_a_cell_needs_approval(work, model):
     add = "rt.scheduler.add('Report.', every=3600, name='report'{})"
     model.script(
         run(add.format("")),

@@ -1,11 +1,10 @@
 """Read times and lengths of time, and work out when a job is next due."""
 
+import math
 import re
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
-
-from apscheduler.triggers.interval import IntervalTrigger
 
 from kernel_agent.plugins.scheduler.cron import Cron
 
@@ -70,9 +69,8 @@ def next_by_cron(expression: str, zone: str, after: float) -> float | None:
 
 
 def next_by_interval(length: str, start: float, after: float) -> float:
-    """It counts elapsed time from `start`, whatever the clocks do."""
+    """The next whole number of intervals from `start`, in elapsed time whatever the clocks do."""
     every = seconds(length)
-    first = datetime.fromtimestamp(start + every, UTC)
-    trigger = IntervalTrigger(seconds=every, start_date=first, timezone=UTC)
-    due = trigger.get_next_fire_time(None, datetime.fromtimestamp(after + 0.001, UTC))
-    return float(due.timestamp())
+    # The extra millisecond keeps a rounding error from giving `after` itself again.
+    count = math.ceil((after + 0.001 - start) / every)
+    return start + max(count, 1) * every
