@@ -24,7 +24,6 @@ def test_posix_only_calls_stay_where_windows_does_not_meet_them():
         "runtime/system.py",
         "runtime/effects/inotify.py",
         "kernels/launcher.py",
-        "plugins/mcp/supervisor.py",
         "features/sandbox/engines.py",
         "features/sandbox/landlock.py",
         "features/sandbox/remount.py",

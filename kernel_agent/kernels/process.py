@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from kernel_agent.kernels import launcher
 from kernel_agent.kernels.link import Launch
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
@@ -93,6 +94,13 @@ class Process:
         self._popen.kill()
         await asyncio.wait([self.exited], timeout=5)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def supervised(argv: list[str]) -> list[str]:
+    """A command that runs `argv`, and ends it and its descendants once this process is gone."""
+    if sys.platform == "win32":
+        return argv
+    return [sys.executable, "-I", "-S", launcher.__file__, str(os.getpid()), "server", *argv]
 
 
 def _windows_variables(interrupt_event: Any) -> dict[str, str]:

@@ -20,6 +20,7 @@ from kernel_agent.events import CellResult, Notice
 from kernel_agent.features.permissions.hook import Guard
 from kernel_agent.features.sandbox.hook import Sandboxing
 from kernel_agent.features.undo.effects import Effects
+from kernel_agent.kernels import process
 from kernel_agent.messages import Request, UserMessage
 from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.session.cells import run_own_cell
@@ -119,6 +120,10 @@ class Host:
     def sandboxed(self, argv: Sequence[str]) -> list[str]:
         """This command within the kernel's sandbox, if it has one. For what cells can steer."""
         return self._state.feature(Sandboxing).confine(list(argv))
+
+    def supervised(self, argv: Sequence[str]) -> list[str]:
+        """This command under a supervisor, which ends it and its children if this process dies."""
+        return process.supervised(list(argv))
 
     def work_in(self, folder: Path | None) -> None:
         """From a helper or `start`: keep a local kernel in this folder under `cwd`, or in `cwd`."""

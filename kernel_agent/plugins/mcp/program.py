@@ -3,12 +3,10 @@
 import asyncio
 import os
 import re
-import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 from mcp import StdioServerParameters, stdio_client
@@ -32,10 +30,8 @@ class Program:
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
         entry, host = self._entry, self._host
-        command = [os.path.expanduser(entry.command), *entry.args]
-        if sys.platform != "win32":  # There the SDK's job object does the same.
-            supervisor = str(Path(__file__).with_name("supervisor.py"))
-            command = [sys.executable, "-I", "-S", supervisor, str(os.getpid()), *command]
+        # Windows has no supervisor. There the SDK's job object does the same.
+        command = host.supervised([os.path.expanduser(entry.command), *entry.args])
         environment = {**host.environment(), **entry.env}
         parameters = StdioServerParameters(
             command=command[0], args=command[1:], env=environment, cwd=host.project
