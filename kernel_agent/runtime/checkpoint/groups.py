@@ -1,4 +1,7 @@
-"""The kernel's end of a checkpoint. Variables that share an object travel in one group."""
+"""Save and restore the kernel's variables, as the host asks.
+
+Variables that share an object are pickled in one group, so that they still share it when loaded.
+"""
 
 from __future__ import annotations
 
@@ -21,15 +24,17 @@ from . import pickling
 Group = dict[str, Any]
 """`names` (for each value, its names), `ends`, `size`, and the `digest` of its bytes."""
 
-_HISTORY = re.compile(r"_+|_i+|_i?\d+|_exit_code|__\w+__")
-_DOTTED = re.compile(r"\bimport +((?:[\w.]+ *, *)*\w+\.[\w., ]+)")
-_DATA = ("numpy", "pandas", "polars", "pyarrow")
+_HISTORY_NAME = re.compile(r"_+|_i+|_i?\d+|_exit_code|__\w+__")
+_DOTTED_IMPORT = re.compile(r"\bimport +((?:[\w.]+ *, *)*\w+\.[\w., ]+)")
+_DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow")
 
 _blobs: dict[str, bytes] = {}
-_arriving: dict[int, bytes] = {}
+"""The pickles of the current save, by digest, until the host has fetched them."""
+_received: dict[int, bytes] = {}
+"""The pieces of the group that the host is sending, by offset."""
 _unchanged: dict[int, Group] = {}
-"""Groups that are one large piece of data, by its id."""
-_fresh: dict[int, Group] = {}
+"""Stored groups of one large value, by its id. They need no pickling until a cell uses it."""
+_awaiting_storage: dict[int, Group] = {}
 """The same, until the host has stored them."""
 _oversized: dict[str, int] = {}
 """The id of each value that proved too large only once it was being pickled."""
@@ -37,13 +42,14 @@ _submodules: set[str] = set()
 
 
 def _variables() -> dict[str, Any]:
+    """The user's variables, without IPython's own."""
     shell = cell.get_shell()
     hidden = shell.user_ns_hidden
     return {
         name: value
         for name, value in list(shell.user_ns.items())
         if isinstance(name, str)
-        and not _HISTORY.fullmatch(name)
+        and not _HISTORY_NAME.fullmatch(name)
         and (name not in hidden or hidden[name] is not value)
     }
 
@@ -51,12 +57,13 @@ def _variables() -> dict[str, Any]:
 def save(
     touched: list[str] | None, max_value: int, max_all: int, seconds: float, quick: int
 ) -> dict[str, Any] | None:
-    """Serialise the variables, for `piece` to hand over. None if that passes `quick` bytes.
+    """Pickle the variables, for `piece` to hand over, and return the manifest's fields.
 
     `touched` has the names that cells have used since the last save, if that is known.
+    If `quick` is not 0, returns None when the save needs more than `quick` bytes or `seconds`.
     """
     variables, deadline = _variables(), time.monotonic() + seconds
-    if touched is None or any(_reaches_others(name, variables) for name in touched):
+    if touched is None or any(_may_change_other_variables(name, variables) for name in touched):
         _unchanged.clear()
         _oversized.clear()
     for name in touched or ():
@@ -73,7 +80,7 @@ def save(
         if group["names"] != [names.get(key)] or set(names[key]) & set(touched or ()):
             del _unchanged[key]
     _blobs.clear()
-    _fresh.clear()
+    _awaiting_storage.clear()
     packer = _Packer(names, max_value, deadline, quick)
     try:
         with warnings.catch_warnings():
@@ -82,7 +89,7 @@ def save(
     except _NotQuickError:
         _blobs.clear()
         return None
-    for statement in _DOTTED.findall("\n".join(cell.get_shell().user_ns.get("In") or ())):
+    for statement in _DOTTED_IMPORT.findall("\n".join(cell.get_shell().user_ns.get("In") or ())):
         _submodules.update(set(re.findall(r"[\w.]+", statement)) & set(sys.modules))
     return {
         "python": sys.implementation.cache_tag,
@@ -92,22 +99,21 @@ def save(
         "submodules": sorted(name for name in _submodules if "." in name),
         "groups": groups,
         "lost": packer.lost,
-        "enclosed": _small(groups),
+        "enclosed": _small_pickles(groups),
         "ran": dict(cell.ran()),
     }
 
 
-def _small(groups: list[Group]) -> dict[str, str]:
-    """Pickles that are not worth a call of their own."""
+def _small_pickles(groups: list[Group]) -> dict[str, str]:
+    """The pickles that go along with the manifest, as they are not worth a call each."""
     digests = [group["digest"] for group in groups if group["size"] <= 4000][:500]
     return {digest: piece(digest, 0, 4000) for digest in digests}
 
 
-def _reaches_others(name: str, variables: dict[str, Any]) -> bool:
+def _may_change_other_variables(name: str, variables: dict[str, Any]) -> bool:
     """Whether code that uses this name may change a variable that it doesn't name."""
-    if name in ("exec", "eval", "globals", "vars", "get_ipython", "Out") or _HISTORY.fullmatch(
-        name
-    ):
+    opens_namespace = name in ("exec", "eval", "globals", "vars", "get_ipython", "Out")
+    if opens_namespace or _HISTORY_NAME.fullmatch(name):
         return True
     value = variables.get(name)
     if pickling.package_of(value) == "numpy":
@@ -117,10 +123,12 @@ def _reaches_others(name: str, variables: dict[str, Any]) -> bool:
 
 
 class _NotQuickError(Exception):
-    pass
+    """A quick save has passed its limits."""
 
 
 class _Packer:
+    """Pickles the variables into groups within the limits, and notes those that it leaves out."""
+
     def __init__(self, names: dict[int, list[str]], max_value: int, deadline: float, quick: int):
         self.names, self.max_value, self.deadline, self.quick = names, max_value, deadline, quick
         self.values = {key: cell.get_shell().user_ns[aliases[0]] for key, aliases in names.items()}
@@ -128,48 +136,58 @@ class _Packer:
         self.spent = 0
 
     def groups(self, max_all: int) -> list[Group]:
-        packed, room = [], max_all
-        for keys, alone in self._related(max_all):
+        packed, bytes_left = [], max_all
+        for keys, alone in self._find_related(max_all):
             # Classes and functions first, so that a bad instance can't take them with it.
             keys.sort(key=lambda key: not isinstance(self.values[key], (type, types.FunctionType)))
-            group = alone if len(keys) == 1 and alone["size"] <= room else self._pack(keys, room)[0]
+            group: Group | None = alone
+            if len(keys) > 1 or alone["size"] > bytes_left:
+                group, _ = self._pack(keys, bytes_left)
             if group is None:
                 continue
-            if _is_worth_keeping(group, self.values[keys[0]]):
-                _fresh[keys[0]] = group
+            if _is_reusable(group, self.values[keys[0]]):
+                _awaiting_storage[keys[0]] = group
             packed.append(group)
-            room -= group["size"]
+            bytes_left -= group["size"]
         return packed
 
-    def _related(self, room: int) -> list[tuple[list[int], Group]]:
+    def _find_related(self, bytes_left: int) -> list[tuple[list[int], Group]]:
         """Pack each value alone, the small ones first, to learn which of them share an object."""
-        families: dict[int, tuple[list[int], Group]] = {}
-        owners: dict[int, tuple[int, Any]] = {}  # The object is held, so that its id stays its own.
+        related: dict[int, tuple[list[int], Group]] = {}
+        # Each object is held, so that Python can't give its id to another.
+        owners: dict[int, tuple[int, Any]] = {}
         for key in sorted(self.values, key=lambda key: pickling.least_size(self.values[key])):
             known = _unchanged.get(key)
-            group, met = (known, {}) if known else self._pack([key], min(self.max_value, room))
+            group, objects = (
+                (known, {}) if known else self._pack([key], min(self.max_value, bytes_left))
+            )
             if group is None:
                 continue
-            sharing = {owners[part][0] for part in met.keys() & owners.keys()}
-            joined = (
-                [k for k, (keys, _) in families.items() if sharing & {*keys}] if sharing else []
-            )
-            families[key] = [k for other in joined for k in families.pop(other)[0]] + [key], group
-            owners.update((part, (key, value)) for part, value in met.items())
+            sharing = {owners[part][0] for part in objects.keys() & owners.keys()}
+            joined = []
+            if sharing:
+                joined = [other for other, (keys, _) in related.items() if sharing & set(keys)]
+            members = [member for other in joined for member in related.pop(other)[0]]
+            related[key] = [*members, key], group
+            owners.update((part, (key, value)) for part, value in objects.items())
             if not joined:
-                room -= group["size"]
+                bytes_left -= group["size"]
             elif group["size"] > 10_000:
-                _blobs.pop(group["digest"], None)  # It is packed again with its family.
-        return list(families.values())
+                _blobs.pop(group["digest"], None)  # It is packed again with the related values.
+        return list(related.values())
 
     def _pack(self, keys: list[int], limit: int) -> tuple[Group | None, dict[int, Any]]:
+        """Pickle values together. Returns the group, and the mutable objects in it by id.
+
+        If that fails, the group is None and the reason goes into `lost`.
+        """
         values = [self.values[key] for key in keys]
         most = min(limit, self.quick - self.spent) if self.quick else limit
         first = self.names[keys[0]][0]
         try:
             if _oversized.get(first) == keys[0]:
                 raise pickling.TooLargeError("too large")
-            data, ends, met = pickling.dump(values, most, self.deadline)
+            data, ends, objects = pickling.dump(values, most, self.deadline)
         except (Exception, SystemExit) as error:
             if isinstance(error, pickling.TooLargeError) and first not in _oversized:
                 if self.quick and all(pickling.least_size(value) <= limit for value in values):
@@ -183,12 +201,21 @@ class _Packer:
         _blobs[digest] = data
         self.spent += len(data)
         names = [self.names[key] for key in keys]
-        return {"names": names, "ends": ends, "size": len(data), "digest": digest}, met
+        return {"names": names, "ends": ends, "size": len(data), "digest": digest}, objects
 
 
-def _is_worth_keeping(group: Group, value: Any) -> bool:
-    """Plain data changes only through its name. A library may change its own objects at will."""
-    is_data = pickling.package_of(value) in _DATA or type(value) in (list, dict, set, str, bytes)
+def _is_reusable(group: Group, value: Any) -> bool:
+    """Whether a stored group stays valid until a cell uses its name, and is worth tracking.
+
+    That holds for large plain data. A library may change its own objects at any time.
+    """
+    is_data = pickling.package_of(value) in _DATA_PACKAGES or type(value) in (
+        list,
+        dict,
+        set,
+        str,
+        bytes,
+    )
     return is_data and len(group["names"]) == 1 and group["size"] > 100_000
 
 
@@ -203,9 +230,11 @@ def piece(digest: str, offset: int, size: int) -> str:
 
 
 def release(stored: list[str]) -> None:
-    """The host has these groups now."""
+    """Free the pickles, and note which groups the host has stored."""
     _unchanged.clear()
-    _unchanged.update((key, group) for key, group in _fresh.items() if group["digest"] in stored)
+    _unchanged.update(
+        (key, group) for key, group in _awaiting_storage.items() if group["digest"] in stored
+    )
     _blobs.clear()
 
 
@@ -230,13 +259,13 @@ def prepare(python: str, path: list[str], modules: dict[str, str], submodules: l
 
 
 def receive(offset: int, data: str) -> None:
-    _arriving[offset] = base64.b64decode(data)
+    _received[offset] = base64.b64decode(data)
 
 
 def restore(group: Group, last: str) -> dict[str, str]:
     """Load a group, whose bytes are what was received and then `last`. Returns the names lost."""
-    data = b"".join([*(_arriving[at] for at in sorted(_arriving)), base64.b64decode(last)])
-    _arriving.clear()
+    data = b"".join([*(_received[at] for at in sorted(_received)), base64.b64decode(last)])
+    _received.clear()
     if hashlib.sha256(data).hexdigest() != group["digest"]:
         return {name: "its copy is damaged" for aliases in group["names"] for name in aliases}
     lost: dict[str, str] = {}
@@ -247,6 +276,6 @@ def restore(group: Group, last: str) -> dict[str, str]:
                 lost.update(dict.fromkeys(aliases, f"{type(error).__name__}, {str(error)[:80]}"))
                 continue
             cell.get_shell().user_ns.update(dict.fromkeys(aliases, value))
-            if _is_worth_keeping(group, value):
+            if _is_reusable(group, value):
                 _unchanged[id(value)] = group
     return lost

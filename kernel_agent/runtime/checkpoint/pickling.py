@@ -17,36 +17,38 @@ from typing import Any
 
 from ..cell import get_shell
 from ..rt.namespace import rt
+from .moved import current_name
 
 # Under a name of our own, so that it hides no version that the user has installed.
-_LIBRARY = "_kernel_agent_cloudpickle"
-_SAMPLE = 200
-_BULKY = {"DataFrame", "Series", "ndarray", "Tensor", "Table", "ChunkedArray"}
+_CLOUDPICKLE = "_kernel_agent_cloudpickle"
+_SAMPLE_ROWS = 200
+_LARGE_TYPES = {"DataFrame", "Series", "ndarray", "Tensor", "Table", "ChunkedArray"}
 _NO_IDENTITY = (str, bytes, tuple, frozenset, int, float, types.CodeType, types.ModuleType)
-_NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
+_PICKLED_BY_NAME = (type, types.FunctionType, types.BuiltinFunctionType)
 _MEMOISED = type(cache(len))
 _source = ""
 
 
 class LeftOutError(Exception):
-    """Says why, as a phrase."""
+    """A value is left out of the checkpoint. The message is the reason, as a phrase."""
 
 
 class TooLargeError(LeftOutError):
-    pass
+    """A value takes too many bytes, or too long, to pickle."""
 
 
 def provide(source: str) -> None:
+    """Keep cloudpickle's source, which the host sends."""
     global _source
     _source = source
 
 
-def _library() -> Any:
-    if _LIBRARY not in sys.modules:
-        module = types.ModuleType(_LIBRARY)
-        exec(compile(_source, f"<{_LIBRARY}>", "exec", dont_inherit=True), vars(module))
-        sys.modules[_LIBRARY] = module
-    return sys.modules[_LIBRARY]
+def _cloudpickle() -> Any:
+    if _CLOUDPICKLE not in sys.modules:
+        module = types.ModuleType(_CLOUDPICKLE)
+        exec(compile(_source, f"<{_CLOUDPICKLE}>", "exec", dont_inherit=True), vars(module))
+        sys.modules[_CLOUDPICKLE] = module
+    return sys.modules[_CLOUDPICKLE]
 
 
 def package_of(value: Any) -> str:
@@ -61,9 +63,9 @@ def least_size(value: Any) -> int:
             return len(value)
         if package == "pandas" and kind.__name__ in ("DataFrame", "Series"):
             size = _total(value.memory_usage())
-            if len(value) > 50 * _SAMPLE:
+            if len(value) > 50 * _SAMPLE_ROWS:
                 # Only the pointers to Python objects are counted so far.
-                step = len(value) // _SAMPLE
+                step = len(value) // _SAMPLE_ROWS
                 sample = value.iloc[::step]
                 objects = _total(sample.memory_usage(deep=True)) - _total(sample.memory_usage())
                 size += objects * step // 3  # A string's pickle lacks its header.
@@ -79,7 +81,9 @@ def _total(sizes: Any) -> int:
     return int(sizes.sum() if hasattr(sizes, "sum") else sizes)
 
 
-class _Sink(io.BytesIO):
+class _LimitedBuffer(io.BytesIO):
+    """A buffer that stops the pickler at a size limit or a deadline."""
+
     def __init__(self, limit: int, deadline: float) -> None:
         super().__init__()
         self.limit, self.deadline = limit, deadline
@@ -102,6 +106,7 @@ class _Namespace:
         return _namespace, ()
 
 
+# Stored pickles call the next three functions by name, so they must not be renamed.
 def _namespace() -> Any:
     return get_shell().user_ns
 
@@ -116,8 +121,10 @@ def _memoised(function: Any, parameters: dict[str, Any]) -> Any:
 
 @cache
 def _pickler() -> Any:
-    class Pickler(_library().Pickler):  # type: ignore[misc]
-        sink: _Sink
+    class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
+        """Adds to cloudpickle what a kernel's variables need."""
+
+        buffer: _LimitedBuffer
 
         def reducer_override(self, value: Any) -> Any:
             kind = type(value)
@@ -134,8 +141,8 @@ def _pickler() -> Any:
                 return _memoised, (value.__wrapped__, value.cache_parameters())
             if kind is cached_property:
                 return cached_property, (value.func,), {"attrname": value.attrname}
-            if kind.__name__ in _BULKY:
-                self.sink.expect(least_size(value))  # Before anything makes a copy of it.
+            if kind.__name__ in _LARGE_TYPES:
+                self.buffer.expect(least_size(value))  # Before anything makes a copy of it.
             reduced = super().reducer_override(value)
             is_ours = kind is types.FunctionType and value.__globals__ is _namespace()
             if is_ours and reduced is not NotImplemented:
@@ -149,24 +156,27 @@ def _pickler() -> Any:
 
 
 def dump(values: list[Any], limit: int, deadline: float) -> tuple[bytes, list[int], dict[int, Any]]:
-    """One pickle a value, with a shared memo. Also their ends, and the mutable objects in them."""
-    sink, ends = _Sink(limit, deadline), []
-    pickler = _pickler()(sink, protocol=5)
-    pickler.sink = sink
+    """Pickle the values one after another, with a shared memo.
+
+    Returns the bytes, the offset at which each value ends, and their mutable objects by id.
+    """
+    buffer, ends = _LimitedBuffer(limit, deadline), []
+    pickler = _pickler()(buffer, protocol=5)
+    pickler.buffer = buffer
     for value in values:
-        sink.expect(least_size(value))
+        buffer.expect(least_size(value))
         pickler.dump(value)
-        ends.append(sink.tell())
-    met = {key: part for key, (_, part) in pickler.memo.copy().items() if _has_identity(part)}
-    return sink.getvalue(), ends, met
+        ends.append(buffer.tell())
+    objects = {key: part for key, (_, part) in pickler.memo.copy().items() if _has_identity(part)}
+    return buffer.getvalue(), ends, objects
 
 
 def _has_identity(value: Any) -> bool:
-    """Whether a copy of it would be told from the original."""
+    """Whether code could tell a copy of the value from the original."""
     kind = type(value)
     if kind in _NO_IDENTITY:
         return False
-    if issubclass(kind, _NAMED):
+    if issubclass(kind, _PICKLED_BY_NAME):
         return bool(value.__module__ == "__main__")
     if issubclass(kind, enum.Enum):
         return False
@@ -174,7 +184,10 @@ def _has_identity(value: Any) -> bool:
 
 
 class _Memo(dict[int, Any]):
-    """Refuses what a failed load left half made."""
+    """An unpickler's memo that refuses the objects which a failed load left half made.
+
+    Such an entry is marked by holding the memo itself.
+    """
 
     def __getitem__(self, index: int) -> Any:
         value = super().__getitem__(index)
@@ -183,14 +196,32 @@ class _Memo(dict[int, Any]):
         return value
 
 
+class _Unpickler(pickle.Unpickler):
+    """Loads pickles, including those that name our modules by their earlier paths."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(current_name(module), name)
+
+
+class _GroupUnpickler(pickle._Unpickler):
+    """The same, for several values with one memo.
+
+    It is the slower unpickler, written in Python, because only that one's memo can be replaced.
+    """
+
+    def __init__(self, file: io.BytesIO, memo: _Memo) -> None:
+        super().__init__(file)
+        self.memo = memo
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(current_name(module), name)
+
+
 def load(data: bytes, ends: list[int]) -> Iterator[tuple[Any, BaseException | None]]:
-    """Each value of a `dump`, or why it failed. A failure spares the values after it."""
-    _library()
+    """Unpickle a `dump`. Yields each value or its error, and goes on after an error."""
+    _cloudpickle()
     file, memo = io.BytesIO(data), _Memo()
-    # Only the slower unpickler, in Python, has a memo that can be mended.
-    unpickler: Any = (pickle._Unpickler if len(ends) > 1 else pickle.Unpickler)(file)
-    if len(ends) > 1:
-        unpickler.memo = memo
+    unpickler = _GroupUnpickler(file, memo) if len(ends) > 1 else _Unpickler(file)
     for start, end in zip([0, *ends], ends):
         file.seek(start)
         known = len(memo)
@@ -198,6 +229,7 @@ def load(data: bytes, ends: list[int]) -> Iterator[tuple[Any, BaseException | No
             value = unpickler.load()
         except (Exception, SystemExit) as error:
             if end < len(data):
+                # Later values refer to the memo by index, so fill in this value's entries.
                 count = sum(
                     op.name == "MEMOIZE" for op, _, _ in pickletools.genops(data[start:end])
                 )
