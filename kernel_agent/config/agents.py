@@ -19,6 +19,8 @@ def is_secret_name(name: str) -> bool:
 
 
 class AccountSettings(Section):
+    """One account of an agent: an `[agents.accounts.AGENT.NAME]` table."""
+
     env: dict[_Variable, SecretStr] = {}
     """Variables for the program. A leading `~/` is your home folder."""
     secrets: dict[_Variable, SecretStr] = {}
@@ -39,6 +41,8 @@ class AccountSettings(Section):
 
 
 class AgentsSettings(Section):
+    """How other makers' agents are run, and their accounts."""
+
     failover: list[str] = []
     """Who takes over at a usage limit, after the agent's own accounts. Ours is `kernel-agent`."""
     timeout: PositiveFloat = 1800

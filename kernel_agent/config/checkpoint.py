@@ -6,6 +6,8 @@ from kernel_agent.config.section import Section
 
 
 class CheckpointSettings(Section):
+    """Whether variables are saved for a resume, and within which limits."""
+
     enabled: bool = True
     """Whether variables are saved in the user's cache, and loaded into a new kernel."""
     max_value: PositiveInt = 100_000_000

@@ -29,8 +29,10 @@ def resolve(settings: Settings, level: str | None = None) -> Endpoint:
     provider = settings.providers.get(provider_name, ProviderSettings())
 
     values: dict[str, Any] = {}
-    for table in (provider, entry, *([settings.levels[level]] if level else [])):
+    for table in (provider, entry):
         values = merge(values, table.model_dump(exclude_unset=True))
+    if level:
+        values = merge(values, settings.levels[level].model_dump(exclude_unset=True))
     values = {key: value for key, value in values.items() if key in Endpoint.model_fields}
     if provider_name == _CUSTOM:
         values["base_url"] = settings.base_url or provider.base_url
@@ -38,8 +40,8 @@ def resolve(settings: Settings, level: str | None = None) -> Endpoint:
         values["base_url"] = _variable(provider.base_url_env) or provider.base_url
     if provider_name == "openai" and "api" not in values:
         # Most servers that OPENAI_BASE_URL is pointed at have Chat Completions only.
-        at_home = urlsplit(values["base_url"]).hostname == "api.openai.com"
-        values["api"] = "responses" if at_home else "chat_completions"
+        is_openai = urlsplit(values["base_url"]).hostname == "api.openai.com"
+        values["api"] = "responses" if is_openai else "chat_completions"
     if own:
         values |= settings.model_dump(include={"api", "context_window"}, exclude_none=True)
     if key := _key(settings, provider_name, provider, own=own):
@@ -93,14 +95,19 @@ def _is_set_up(provider: ProviderSettings) -> bool:
 def _key(
     settings: Settings, name: str, provider: ProviderSettings, *, own: bool
 ) -> SecretStr | str | None:
-    """A provider's key goes to that provider alone, and the general key to the chosen endpoint."""
-    theirs = _variable(provider.api_key_env) or provider.api_key
+    """Choose the API key for a provider.
+
+    A provider's key goes to that provider alone, and the general key to the session's endpoint.
+    """
+    provider_key = _variable(provider.api_key_env) or provider.api_key
     if name == _CUSTOM:
         host = urlsplit(settings.base_url or "")[:2]
-        same = [p for p in settings.providers.values() if urlsplit(p.base_url)[:2] == host]
-        at_home = same and (_variable(same[0].api_key_env) or same[0].api_key)
-        return settings.api_key or theirs or at_home or None
-    return theirs or (settings.api_key if own else None)
+        on_same_host = [p for p in settings.providers.values() if urlsplit(p.base_url)[:2] == host]
+        host_key = None
+        if on_same_host:
+            host_key = _variable(on_same_host[0].api_key_env) or on_same_host[0].api_key
+        return settings.api_key or provider_key or host_key or None
+    return provider_key or (settings.api_key if own else None)
 
 
 def _check(provider: str, base_url: str, model: str) -> None:

@@ -1,4 +1,4 @@
-"""The working folder, and the user's own, which follow the platform's rules and `XDG_*`."""
+"""Find the working folder, and the user's config, cache, state and log folders."""
 
 import os
 from pathlib import Path

@@ -20,6 +20,8 @@ Layer = tuple[str, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Loaded:
+    """The merged settings, and where they came from."""
+
     settings: Settings
     files: tuple[Path, ...]
     """The files that were read, lowest precedence first."""
@@ -39,6 +41,7 @@ def load(
     config: str | os.PathLike[str] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Loaded:
+    """Read, merge and check the settings that apply in `cwd`."""
     contents: dict[Path, bytes] = {}
     warnings = []
     user = user_config(config)
@@ -117,12 +120,14 @@ def explain(error: ValidationError, layers: list[Layer]) -> str:
 
 
 def _depth(table: Any, place: list[str]) -> int:
+    """How many parts of a dotted key a layer has."""
     if place and isinstance(table, dict) and place[0] in table:
         return 1 + _depth(table[place[0]], place[1:])
     return 0
 
 
 def _keys_at(place: list[str]) -> list[str]:
+    """The keys that are allowed in the table at this dotted path."""
     kind: Any = Settings
     for part in place:
         fields = getattr(kind, "model_fields", None)

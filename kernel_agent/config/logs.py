@@ -9,6 +9,8 @@ from kernel_agent.config.secrets import Secrets
 
 
 class _Masking(logging.Formatter):
+    """Formats log records with their secrets masked."""
+
     def __init__(self, secrets: Secrets) -> None:
         super().__init__("%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s")
         self._secrets = secrets

@@ -54,7 +54,7 @@ class Connection(WireOptions):
     api_key_header: str | None = None
     """The header that carries the key, where it is not the format's usual one."""
     proxy: SecretStr | None = None
-    """Overrides `HTTPS_PROXY` and its kin."""
+    """Overrides `HTTPS_PROXY` and the other proxy variables."""
     ca_bundle: str | None = None
     """A PEM file of certificate authorities. Overrides `SSL_CERT_FILE`."""
 

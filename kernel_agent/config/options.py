@@ -7,6 +7,8 @@ from kernel_agent.errors import ConfigError
 
 
 class Options(TypedDict, total=False):
+    """The settings that `Session` and the other entry points take as keywords."""
+
     model: str | None
     level: str | None
     base_url: str | None
@@ -31,7 +33,7 @@ class Options(TypedDict, total=False):
 
 
 # Options that are not top-level settings of the same name.
-_PLACES = {
+_DOTTED_KEYS = {
     "max_steps": "budget.max_steps",
     "max_tokens": "budget.max_tokens",
     "max_seconds": "budget.max_seconds",
@@ -75,6 +77,9 @@ def as_tables(options: Mapping[str, Any]) -> dict[str, Any]:
             known = ", ".join(Options.__annotations__)
             raise ConfigError(f"There is no option `{name}`. The options are: {known}.")
         if value is not None:
-            table, _, key = _PLACES.get(name, name).rpartition(".")
-            (tables.setdefault(table, {}) if table else tables)[key] = value
+            table, _, key = _DOTTED_KEYS.get(name, name).rpartition(".")
+            if table:
+                tables.setdefault(table, {})[key] = value
+            else:
+                tables[key] = value
     return tables

@@ -6,6 +6,8 @@ from kernel_agent.config.section import Section
 
 
 class ReplaySettings(Section):
+    """The `[replay]` table."""
+
     rel_tol: NonNegativeFloat = 1e-9
     """Two decimals are the same if they differ by no more than this share. Integers must match."""
     abs_tol: NonNegativeFloat = 0.0

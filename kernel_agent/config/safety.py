@@ -8,6 +8,8 @@ _ALWAYS_FORBIDDEN = ("~/.ssh", "~/.gnupg", "/etc/shadow")
 
 
 class SafetySettings(Section):
+    """What cells may do: the permission mode, the sandbox and the paths."""
+
     mode: Literal["plan", "ask", "build", "auto"] = "build"
     """`plan` changes no file. `ask` asks before each cell, `build` if risky, `auto` never."""
     sandbox: Literal["off", "workspace"] | None = None

@@ -57,11 +57,12 @@ def split_key(key: str) -> list[str]:
 
 
 def _with_one_choice(changes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A level that was saved earlier would win over a model that is saved now."""
+    """Add the removal of `level` to changes that set `model`, since a level would win."""
     return {"level": None, **changes} if changes.get("model") else changes
 
 
 def _edited(text: str, changes: Mapping[str, Any]) -> str:
+    """Apply changes to TOML text, keeping its comments and line endings."""
     import tomlkit
     from tomlkit.exceptions import TOMLKitError
 
@@ -85,6 +86,7 @@ def _edited(text: str, changes: Mapping[str, Any]) -> str:
 
 
 def _put(table: Any, key: str, value: Any) -> None:
+    """Set a dotted key in nested tables, or remove it if the value is None."""
     name, *inner = split_key(key)
     while inner and isinstance(table.get(name), MutableMapping):
         table, name = table[name], inner.pop(0)
@@ -106,6 +108,7 @@ def _validated(tables: dict[str, Any], source: str) -> Settings:
 
 
 def _replace(file: Path, data: bytes) -> None:
+    """Write the file atomically, readable by this user alone."""
     if file.exists() and not os.access(file, os.W_OK):
         raise PermissionError(13, "the file is read-only")
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -17,19 +17,25 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|[?&]token=([^&\s]+)")
 
 
 class Secrets:
+    """The secret values in the settings and the environment, and the means to mask them."""
+
     def __init__(self, settings: Settings) -> None:
         self._ours: set[str] = set()
         self._values: set[str] = set()
         self.learn(settings)
 
     def learn(self, settings: Settings) -> None:
+        """Add the secrets in these settings and in the environment."""
         self._our_names = {
             "KERNEL_AGENT_API_KEY",
             "KERNEL_AGENT_GATEWAY_TOKEN",
             "ANTHROPIC_AUTH_TOKEN",
             *(p.api_key_env for p in settings.providers.values() if p.api_key_env),
         }
-        ours = {*_held(settings), *(os.environ.get(name, "").strip() for name in self._our_names)}
+        ours = {
+            *_in_settings(settings),
+            *(os.environ.get(name, "").strip() for name in self._our_names),
+        }
         ours |= {*_in_tables(settings.plugins), *settings.agents.secret_values()}
         self._ours |= {value for value in ours if len(value) >= _SHORTEST}
         self._values |= self._ours
@@ -46,6 +52,7 @@ class Secrets:
             self._compile()
 
     def take_in(self, other: "Secrets") -> None:
+        """Also mask the secrets that `other` knows."""
         self._values |= other._values
         self._compile()
 
@@ -90,7 +97,7 @@ def _in_urls(text: str) -> Iterator[str]:
 
 
 def _in_tables(table: dict[str, Any]) -> Iterator[str]:
-    """A plugin's settings have no types yet, so their names must tell."""
+    """The secrets in plugins' settings. Those have no types yet, so they are found by name."""
     for name, value in table.items():
         if isinstance(value, dict):
             yield from _in_tables(value)
@@ -98,7 +105,8 @@ def _in_tables(table: dict[str, Any]) -> Iterator[str]:
             yield value
 
 
-def _held(value: Any, name: str = "") -> Iterator[str]:
+def _in_settings(value: Any, name: str = "") -> Iterator[str]:
+    """The secrets within a settings value, at any depth."""
     if isinstance(value, SecretStr):
         text = value.get_secret_value()
         yield from _in_urls(text)
@@ -110,4 +118,4 @@ def _held(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, BaseModel | dict):
         for key, item in value.items() if isinstance(value, dict) else value:
             if key != "env":
-                yield from _held(item, key)
+                yield from _in_settings(item, key)

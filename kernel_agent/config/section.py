@@ -4,6 +4,6 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Section(BaseModel):
-    """Refuses unknown keys, so that a misspelt one is an error and not a silent default."""
+    """A table of settings. It refuses unknown keys, so that a misspelt one is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)

@@ -13,6 +13,8 @@ from kernel_agent.config.section import Section
 
 
 class ArtifactSettings(Section):
+    """Which of a run's files are kept as its artifacts."""
+
     base: str = "."
     """Only files under this folder of the run count, and their names start from it."""
     include: list[str] = ["*"]
@@ -25,6 +27,8 @@ class ArtifactSettings(Section):
 
 
 class ServiceSettings(Section):
+    """The HTTP service, its run store and its workers."""
+
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     token: SecretStr | None = None

@@ -17,6 +17,8 @@ from kernel_agent.config.undo import UndoSettings
 
 
 class KernelSettings(Section):
+    """The `[kernel]` table: which kernel runs the cells, and its time limits."""
+
     python: str | None = None
     """An interpreter or an environment's folder. Unset, the project's own environment is used."""
     name: str | None = None
@@ -35,6 +37,8 @@ class KernelSettings(Section):
 
 
 class GatewaySettings(Section):
+    """The `[gateway]` table: how to reach a remote kernel."""
+
     url: str | None = None
     token: SecretStr | None = None
     auth_scheme: str = "token"
@@ -65,6 +69,8 @@ class BudgetSettings(Section):
 
 
 class LimitSettings(Section):
+    """The `[limits]` table: how much output is stored, and how much the model sees."""
+
     stored_text: int = Field(default=5_000_000, ge=10_000)
     """Bytes of text that one cell stores."""
     shown_text: int = Field(default=20_000, ge=500)
@@ -78,6 +84,8 @@ class LimitSettings(Section):
 
 
 class SessionSettings(Section):
+    """The `[session]` table: where notebooks go, their titles, and sub-agents."""
+
     folder: str = "agent-sessions"
     """Where unnamed notebooks go, relative to the working folder."""
     titles: bool = True
@@ -88,6 +96,8 @@ class SessionSettings(Section):
 
 
 class Settings(Section):
+    """A whole config file: the choice of model, and a table for each feature."""
+
     model: str | None = None
     """A name from `[models]`, or `provider/model-id`, or a bare id."""
     level: str | None = None

@@ -8,6 +8,8 @@ from kernel_agent.config.section import Section
 
 
 class TerminalSettings(Section):
+    """The `[terminal]` table."""
+
     language: Literal["auto", "en", "zh"] = "auto"
     """Of the terminal and of slash commands. `zh` is Simplified Chinese. `auto` is the locale's."""
     enter: Literal["send", "newline"] = "send"

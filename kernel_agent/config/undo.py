@@ -6,6 +6,8 @@ from kernel_agent.config.section import Section
 
 
 class UndoSettings(Section):
+    """Whether turns can be undone, and how much disk and memory that may take."""
+
     enabled: bool = True
     """False keeps no copies, so there are no diffs and no undo. Effects are still recorded."""
     max_file: NonNegativeInt = 100_000_000

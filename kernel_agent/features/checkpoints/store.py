@@ -1,4 +1,4 @@
-"""A session's checkpoint in the user's cache: a manifest, and pickles that we never open."""
+"""A session's checkpoint in the user's cache: a manifest, and pickles that only a kernel loads."""
 
 import hashlib
 import os
@@ -23,7 +23,9 @@ class Group(BaseModel):
     """Values that were pickled together."""
 
     names: list[list[str]]
+    """For each value, the variables that hold it."""
     ends: list[int]
+    """For each value, the offset at which its pickle ends."""
     size: Annotated[int, Field(ge=0)]
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     """The kernel chooses it and it names a file, so its form is checked."""
@@ -34,6 +36,8 @@ class Group(BaseModel):
 
 
 class Manifest(BaseModel):
+    """Lists what a checkpoint holds, and the conditions under which it may be loaded."""
+
     model_config = ConfigDict(extra="ignore")
 
     notebook: str
@@ -50,6 +54,7 @@ class Manifest(BaseModel):
     submodules: list[str]
     groups: list[Group]
     lost: dict[str, str]
+    """The reason for each variable that was not saved or not loaded."""
 
 
 def _hash(*parts: object) -> str:
@@ -61,6 +66,7 @@ def _is_private(path: Path) -> bool:
 
 
 def _read(folder: Path) -> Manifest | None:
+    """Read a folder's manifest. None if it is missing, damaged or open to other users."""
     with suppress(OSError, ValidationError):
         if all(map(_is_private, (folder.parent, folder, folder / _MANIFEST))):
             return Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
@@ -68,7 +74,11 @@ def _read(folder: Path) -> Manifest | None:
 
 
 class CheckpointStore:
-    """Anyone can copy a notebook's id, so a checkpoint also belongs to its file and folder."""
+    """Reads and writes the folder of one session's checkpoint.
+
+    Anyone can copy a notebook's id, so the folder's name also depends on the notebook's path and
+    the working folder.
+    """
 
     def __init__(self, notebook: Notebook, cwd: Path) -> None:
         self._root = folders.cache_dir() / "checkpoints"
@@ -76,6 +86,7 @@ class CheckpointStore:
         self._folder = self._root / f"{self._session}-{_hash(notebook.path.name)}"
 
     def manifest(self) -> Manifest | None:
+        """Read the manifest, after moving the checkpoint if the notebook was renamed."""
         if not self._folder.exists():
             for other in self._root.glob(f"{self._session}-*"):
                 if (found := _read(other)) and not os.path.exists(found.notebook):
@@ -87,12 +98,13 @@ class CheckpointStore:
         return (self._folder / group.digest).exists()
 
     def read(self, group: Group) -> bytes:
-        """Empty if it is gone, which the kernel then reports as damage."""
+        """The group's pickles. Empty if the file is gone, which the kernel reports as damage."""
         with suppress(OSError):
             return (self._folder / group.digest).read_bytes()
         return b""
 
     def put(self, name: str, data: bytes) -> None:
+        """Write one file of the checkpoint, atomically and for this user alone."""
         for folder in (self._root, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_private(folder):
@@ -105,7 +117,7 @@ class CheckpointStore:
     def write(self, manifest: Manifest) -> None:
         self.put(_MANIFEST, manifest.model_dump_json().encode())
 
-    def tidy(self, manifest: Manifest) -> None:
+    def delete_unused(self, manifest: Manifest) -> None:
         """Delete the pickles that were replaced."""
         needed = {_MANIFEST, *(group.digest for group in manifest.groups)}
         for file in self._folder.iterdir():

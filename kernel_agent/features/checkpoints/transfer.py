@@ -11,12 +11,12 @@ from kernel_agent.features.checkpoints.store import CheckpointStore, Group, Mani
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 
-_PIECE = 2_000_000
+_PIECE_BYTES = 2_000_000
 """Well under the 10 MB at which a gateway closes the socket."""
 
 
 async def send_pickler(kernel: Kernel) -> None:
-    """The kernel may not have cloudpickle, which is one file of plain Python."""
+    """Send cloudpickle's source, one file of plain Python, since the kernel may not have it."""
     spec = importlib.util.find_spec("cloudpickle")
     if spec is None or spec.origin is None:
         raise KernelError("cloudpickle is not installed beside kernel-agent")
@@ -36,12 +36,14 @@ async def fetch(
     async def piece(digest: str, offset: int) -> bytes:
         return base64.b64decode(
             enclosed.get(digest)
-            or await kernel.call(calls.checkpoint_piece, digest=digest, offset=offset, size=_PIECE)
+            or await kernel.call(
+                calls.checkpoint_piece, digest=digest, offset=offset, size=_PIECE_BYTES
+            )
         )
 
     for group in [group for group in manifest.groups if not store.has(group)]:
         try:
-            pieces = [await piece(group.digest, at) for at in range(0, group.size, _PIECE)]
+            pieces = [await piece(group.digest, at) for at in range(0, group.size, _PIECE_BYTES)]
         except KernelError:
             if not kernel.alive:
                 raise
@@ -97,9 +99,10 @@ async def restore(
 
 
 async def _load(kernel: Kernel, group: Group, data: bytes) -> dict[str, str]:
-    offsets = range(0, len(data) or 1, _PIECE)
+    """Send a group to the kernel in pieces and unpickle it. Returns the names that failed."""
+    offsets = range(0, len(data) or 1, _PIECE_BYTES)
     for at in offsets:
-        piece = base64.b64encode(data[at : at + _PIECE]).decode()
+        piece = base64.b64encode(data[at : at + _PIECE_BYTES]).decode()
         if at != offsets[-1]:
             await kernel.call(calls.receive_checkpoint_piece, offset=at, data=piece)
     return dict(await kernel.call(calls.restore_group, group=group.model_dump(), last=piece))

@@ -16,6 +16,8 @@ _BATCH_SECONDS = 0.25
 
 
 class Baseline:
+    """Tracks which files have a current copy, and copies the others within the disk budget."""
+
     def __init__(self, tree: Tree, settings: UndoSettings, forbidden: Sequence[str]) -> None:
         self.snapshots = Snapshots(tree.root)
         self.turn: str | None = None

@@ -38,7 +38,10 @@ def is_busy(path: Path) -> bool:
 
 
 def overwrite(path: Path, content: IO[bytes]) -> None:
-    """For a rollback journal. Connections see from the header's counter that it has changed."""
+    """Restore a database that uses a rollback journal, by writing over its file.
+
+    Open connections see from the counter in its header that it has changed.
+    """
     flags = os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
     with open(os.open(path, flags), "wb") as target:
         shutil.copyfileobj(content, target)
@@ -47,9 +50,10 @@ def overwrite(path: Path, content: IO[bytes]) -> None:
 
 @contextmanager
 def rebuilding(path: Path) -> Iterator[Path]:
-    """For a write-ahead log, whose index is in shared memory, so that only SQLite can set it.
+    """Restore a database that uses a write-ahead log, through SQLite's backup API.
 
-    Put the earlier database, and its log, at the path that this yields.
+    The caller puts the earlier database, and its log, at the path that this yields. The log's
+    index is in shared memory, so only SQLite can update it.
     """
     with tempfile.TemporaryDirectory() as folder:
         yield (earlier := Path(folder, "earlier"))

@@ -8,12 +8,12 @@ from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version
 from kernel_agent.notebook.cells import clean
 from kernel_agent.runtime.stamps import is_folder
 
-_FILES = 20
-_LARGEST = 500_000
-_CHANGED_LINES = 2_000
+_MAX_FILES = 20
+_MAX_FILE_BYTES = 500_000
+_MAX_CHANGED_LINES = 2_000
 """Past this, lines are not matched up, which can take quadratic time."""
-_EACH, _NEW_DATA, _ALL = 8_000, 600, 30_000
-_DATA = (".csv", ".tsv", ".jsonl", ".ndjson", ".svg", ".log")
+_CHARS_PER_FILE, _CHARS_PER_DATA_FILE, _CHARS_PER_CELL = 8_000, 600, 30_000
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".svg", ".log")
 _HOLDS_SECRETS = re.compile(
     r"(^|/)(\.env(\..*|rc)?|.*\.(env|pem|key|p12)|id_\w+|\.(netrc|pgpass|pypirc|npmrc)"
     r"|(credentials|secrets?)(\.(json|toml|ya?ml|ini))?)$"
@@ -21,13 +21,14 @@ _HOLDS_SECRETS = re.compile(
 
 
 def _text(snapshots: Snapshots, version: Version | None) -> str | None:
+    """A version's text, empty if there was no file. None if it is binary, large or not copied."""
     if version is None or is_folder(version.stamp):
         return ""
-    data = snapshots.read(version.digest) if version.stamp.size <= _LARGEST else None
+    data = snapshots.read(version.digest) if version.stamp.size <= _MAX_FILE_BYTES else None
     return None if data is None or b"\0" in data else data.decode(errors="replace")
 
 
-def _shared(old: Iterable[str], new: Iterable[str]) -> int:
+def _common_prefix_length(old: Iterable[str], new: Iterable[str]) -> int:
     count = 0
     for one, other in zip(old, new, strict=False):
         if one != other:
@@ -37,13 +38,17 @@ def _shared(old: Iterable[str], new: Iterable[str]) -> int:
 
 
 def _unified(old: str, new: str, names: tuple[str, str], limit: int) -> str:
+    """A unified diff, cut off at about `limit` characters."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
-    start = max(0, _shared(before, after) - 3)
-    end = max(0, _shared(reversed(before[start:]), reversed(after[start:])) - 3)
+    # Lines that both start or end with are not compared, except for three of context.
+    start = max(0, _common_prefix_length(before, after) - 3)
+    end = max(0, _common_prefix_length(reversed(before[start:]), reversed(after[start:])) - 3)
     before, after = before[start : len(before) - end], after[start : len(after) - end]
-    cut = max(len(before), len(after)) > _CHANGED_LINES
+    cut = max(len(before), len(after)) > _MAX_CHANGED_LINES
     lines, size = [], 0
-    for line in difflib.unified_diff(before[:_CHANGED_LINES], after[:_CHANGED_LINES], *names):
+    for line in difflib.unified_diff(
+        before[:_MAX_CHANGED_LINES], after[:_MAX_CHANGED_LINES], *names
+    ):
         if size + len(line) > limit:
             cut = True
             break
@@ -55,10 +60,11 @@ def _unified(old: str, new: str, names: tuple[str, str], limit: int) -> str:
 
 
 def diffs(snapshots: Snapshots, edits: list[Edit], mask: Callable[[str], str]) -> dict[str, str]:
+    """The masked diff of each edited text file, by path. Changed files go before new ones."""
     found: dict[str, str] = {}
-    room = _ALL
-    for edit in sorted(edits, key=lambda edit: (edit.old is None, edit.path))[: _FILES * 5]:
-        if len(found) == _FILES or room < _NEW_DATA:
+    chars_left = _CHARS_PER_CELL
+    for edit in sorted(edits, key=lambda edit: (edit.old is None, edit.path))[: _MAX_FILES * 5]:
+        if len(found) == _MAX_FILES or chars_left < _CHARS_PER_DATA_FILE:
             break
         if _HOLDS_SECRETS.search(edit.path):
             continue
@@ -67,9 +73,13 @@ def diffs(snapshots: Snapshots, edits: list[Edit], mask: Callable[[str], str]) -
             continue
         path = mask(clean(edit.path))
         names = (f"a/{path}" if edit.old else "/dev/null", f"b/{path}" if edit.new else "/dev/null")
-        limit = _NEW_DATA if path.endswith(_DATA) and not (old and new) else min(_EACH, room)
+        limit = (
+            _CHARS_PER_DATA_FILE
+            if path.endswith(_DATA_SUFFIXES) and not (old and new)
+            else min(_CHARS_PER_FILE, chars_left)
+        )
         # Masked first: a diff's prefixes would split a secret of several lines.
         if text := _unified(mask(old), mask(new), names, limit):
             found[path] = text
-            room -= len(text)
+            chars_left -= len(text)
     return found

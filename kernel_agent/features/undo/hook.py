@@ -43,9 +43,11 @@ class Undoable:
 
     @property
     def summary(self) -> str:
-        parts = [f"{len(self.cells)} cell{'s' * (len(self.cells) != 1)}"]
-        parts += [f"files: {listed(self.files)}"] * bool(self.files)
-        parts += [f"variables: {listed(self.variables)}"] * bool(self.variables)
+        parts = ["1 cell" if len(self.cells) == 1 else f"{len(self.cells)} cells"]
+        if self.files:
+            parts.append(f"files: {listed(self.files)}")
+        if self.variables:
+            parts.append(f"variables: {listed(self.variables)}")
         return f"{_quoted(self.prompt)} ({'; '.join(parts)})"
 
 
@@ -61,6 +63,8 @@ class Left:
 
 @dataclass(frozen=True)
 class UndoResult:
+    """What an undo took back, and what it could not."""
+
     prompt: str
     cells: tuple[str, ...]
     restored: tuple[str, ...]
@@ -79,18 +83,21 @@ class UndoResult:
             ("Removed", self.removed),
             ("Variables put back", self.variables),
         ):
-            lines += [f"{label}: {listed(_outermost(names), _NAMED)}"] * bool(names)
+            if names:
+                lines.append(f"{label}: {listed(_outermost(names), _NAMED)}")
         groups: dict[tuple[str, str], list[str]] = {}
         for left in self.not_restored:
             groups.setdefault((left.kind, left.reason), []).append(left.name)
         for (kind, reason), group in groups.items():
-            plural = "s" * (len(group) > 1)
+            plural = "s" if len(group) > 1 else ""
             lines.append(f"Not undone, {kind}{plural} {listed(group, _NAMED)}: {reason}.")
         return "\n".join(lines)
 
 
 @dataclass
 class _Turn:
+    """A turn's prompt, and its cells that ran and are not yet undone."""
+
     id: str
     prompt: Cell | None
     cells: list[Cell] = field(default_factory=list)
@@ -116,7 +123,7 @@ def _quoted(prompt: str) -> str:
 
 
 def _outermost(names: Sequence[str]) -> list[str]:
-    """A folder stands for all that is in it."""
+    """Leave out the paths that are inside a listed folder."""
     folders = {PurePosixPath(name) for name in names if name.endswith("/")}
     return [name for name in names if folders.isdisjoint(PurePosixPath(name).parents)]
 
@@ -126,6 +133,8 @@ def _left(kind: str, reasons: Mapping[str, str]) -> list[Left]:
 
 
 class Undo(Hook):
+    """Provides `/undo` and `/history`."""
+
     def commands(self) -> Iterable[Command]:
         async def undo(argument: str) -> Outcome:
             if argument:
@@ -151,14 +160,15 @@ class Undo(Hook):
         )
 
     def _turns(self) -> list[_Turn]:
-        """Those that can be taken back, the next one first."""
+        """The turns that can be taken back, the latest first."""
         notebook, settings = self.state.notebook, self.state.settings.undo
         turns: dict[str, _Turn] = {}
         for cell in notebook.cells:
             key = cell.meta.turn
             if cell.role is Role.CALL and isinstance(key, str) and cell.status not in _NEVER_RAN:
                 turn = turns.setdefault(key, _Turn(key, notebook.get(key)))
-                turn.cells += [cell] * (cell.status is not CellStatus.UNDONE)
+                if cell.status is not CellStatus.UNDONE:
+                    turn.cells.append(cell)
         latest = list(turns.values())[::-1][: settings.max_turns if settings.enabled else 0]
         return [turn for turn in latest if turn.cells]
 
@@ -222,7 +232,9 @@ class Undo(Hook):
             places.append(state.notebook.path.parent / (first.meta.cwd or "."))
         deleted = turn.names("files_deleted")
         done = restore(places, cells, deleted, state.secrets.mask)
-        inside = "no copy was kept" + (" of a remote kernel's files" * state.kernel.link.remote)
+        inside = "no copy was kept"
+        if state.kernel.link.remote:
+            inside += " of a remote kernel's files"
         left = done.left | {
             path: "outside the workspace" if Path(path).is_absolute() else inside
             for path in (*turn.names("files_written"), *deleted)

@@ -66,6 +66,8 @@ def _merge(edits: Iterable[Edit]) -> dict[str, Edit]:
 
 @dataclass
 class Restored:
+    """What restoring did to each path."""
+
     restored: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
@@ -98,6 +100,8 @@ def restore(
 
 
 class _Restoration:
+    """Takes back one turn's edits in one workspace."""
+
     def __init__(self, root: Path, snapshots: Snapshots, done: Restored) -> None:
         self.restored, self.removed, self.left = done.restored, done.removed, done.left
         self._root, self._snapshots = root, snapshots
@@ -105,7 +109,10 @@ class _Restoration:
         self._parked: dict[tuple[int, int, int], tuple[Path, str]] = {}
 
     def run(self, edits: dict[str, Edit], lost_elsewhere: bool) -> None:
-        """`lost_elsewhere` says that the turn deleted a file that no edit covers."""
+        """Remove what the edits made, then put back what they replaced.
+
+        `lost_elsewhere` says that the turn deleted a file that no edit covers.
+        """
         self._databases(edits)
         todo = [edit for _, edit in sorted(edits.items()) if self._is_due(edit)]
         uncopied = {
@@ -248,7 +255,7 @@ class _Restoration:
         elif old is None or is_folder(old.stamp):
             path.unlink()
         if old is None:
-            self.removed.append(edit.path + "/" * is_folder(found))
+            self.removed.append(f"{edit.path}/" if is_folder(found) else edit.path)
 
     def _put_back(self, name: str, old: Version) -> None:
         path, mode = self._root / name, stat.S_IMODE(old.stamp.mode)
@@ -270,10 +277,13 @@ class _Restoration:
                 self._write(path, old)
             if not stat.S_ISLNK(old.stamp.mode):
                 path.chmod(mode)
-        self.restored.append(name + "/" * is_folder(old.stamp))
+        self.restored.append(f"{name}/" if is_folder(old.stamp) else name)
 
     def _write(self, path: Path, old: Version) -> None:
-        """Its time is now, so that build tools and editors see that it has changed."""
+        """Write a version's stored content to `path`.
+
+        The file gets the current time, so that build tools and editors see that it has changed.
+        """
         if (copy := self._snapshots.open(old.digest)) is None:
             raise OSError(NO_COPY)
         was_file = stat.S_ISREG(old.stamp.mode)

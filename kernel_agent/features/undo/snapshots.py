@@ -22,10 +22,11 @@ from kernel_agent.config import folders
 from kernel_agent.runtime.stamps import Stamp, stamp
 
 FAILURES = (OSError, sqlite3.Error)
-_INLINE = 256_000
+_MAX_INLINE_BYTES = 256_000
 """A smaller copy goes into the database, which is much quicker than a file of its own."""
 _HOUR = 3600
 _MONTH = 30 * 24 * _HOUR
+# `copies.loose` is the time at which a copy was first found to be unused.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;
 BEGIN;
@@ -46,6 +47,8 @@ UNION SELECT new_digest FROM edits WHERE new_digest IS NOT NULL
 
 @dataclass(frozen=True)
 class Version:
+    """A file, link or folder as it was at one moment."""
+
     stamp: Stamp
     digest: str | None = None
     """Of a file's content or a link's target. None for a folder, or if no copy was taken."""
@@ -53,6 +56,8 @@ class Version:
 
 @dataclass(frozen=True)
 class Edit:
+    """One cell's change to one path. A version of None means that the path did not exist."""
+
     path: str
     old: Version | None
     new: Version | None
@@ -68,12 +73,12 @@ def _folder(workspace: str | Path) -> Path:
     return home() / hashlib.sha256(os.fsencode(os.path.realpath(workspace))).hexdigest()[:24]
 
 
-def _text(found: Stamp) -> str:
+def _stamp_text(found: Stamp) -> str:
     return str(list(found))
 
 
 def _columns(version: Version | None) -> tuple[str | None, str | None]:
-    return (None, None) if version is None else (_text(version.stamp), version.digest)
+    return (None, None) if version is None else (_stamp_text(version.stamp), version.digest)
 
 
 def _version(text: str | None, digest: str | None) -> Version | None:
@@ -89,6 +94,8 @@ def open_content(path: str, found: Stamp) -> IO[bytes]:
 
 
 class Snapshots:
+    """One workspace's store of file copies and edits, indexed in SQLite."""
+
     def __init__(self, workspace: str | Path) -> None:
         self.folder = _folder(workspace)
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -128,36 +135,41 @@ class Snapshots:
 
     @staticmethod
     def matches(row: tuple[str, str], found: Stamp) -> bool:
-        return row[0] == _text(found)
+        return row[0] == _stamp_text(found)
 
     def forget_files(self, paths: Iterable[str]) -> None:
         rows = ((os.fsencode(path),) for path in paths)
         self._db.executemany("DELETE FROM files WHERE path = ?", rows)
 
     def copy(self, root: str, path: str, found: Stamp) -> str | None:
-        """Returns the digest, or None if the file is unreadable or no longer as stamped."""
+        """Store a copy of a file, and return its digest.
+
+        Returns None if the file is unreadable, or no longer matches the stamp.
+        """
         full = f"{root}/{path}"
         try:
             source = open_content(full, found)
         except OSError:
             return None
         with source:
-            data = source.read() if found.size <= _INLINE else None
-            digest = self._spool(source) if data is None else hashlib.sha256(data).hexdigest()
+            data = source.read() if found.size <= _MAX_INLINE_BYTES else None
+            digest = (
+                self._copy_to_file(source) if data is None else hashlib.sha256(data).hexdigest()
+            )
         self._db.execute(
             "INSERT INTO copies VALUES (?, ?, NULL, ?) ON CONFLICT (digest) DO NOTHING",
             (digest, found.size, data),
         )
         if stamp(full) != found:
             return None
-        row = (digest, os.fsencode(path), _text(found))
+        row = (digest, os.fsencode(path), _stamp_text(found))
         self._db.execute("REPLACE INTO files (digest, path, stamp) VALUES (?, ?, ?)", row)
         self._db.execute(
             "UPDATE edits SET new_digest = ? WHERE path = ? AND new = ? AND new_digest IS NULL", row
         )
         return digest
 
-    def _spool(self, source: IO[bytes]) -> str:
+    def _copy_to_file(self, source: IO[bytes]) -> str:
         self.commit()  # Other sessions need not wait for this.
         digest = hashlib.sha256()
         descriptor, partial = tempfile.mkstemp(dir=self.folder, suffix=".part")
@@ -172,7 +184,7 @@ class Snapshots:
         return digest.hexdigest()
 
     def open(self, digest: str | None) -> IO[bytes] | None:
-        """None if there is no such copy, or it has been damaged."""
+        """Open the copy with this digest. None if it is missing or damaged."""
         row = self._db.execute("SELECT data FROM copies WHERE digest = ?", (digest,)).fetchone()
         if digest is None or row is None:
             return None
@@ -208,7 +220,7 @@ class Snapshots:
         ]
 
     def is_due(self) -> bool:
-        """True once a day."""
+        """Whether the daily pruning is due. Asking marks it as done for today."""
         today = int(time.time() / (24 * _HOUR))
         (last,) = self._db.execute("PRAGMA user_version").fetchone()
         if last != today:
@@ -220,11 +232,11 @@ class Snapshots:
         db, now = self._db, time.time()
         db.execute("DELETE FROM edits WHERE time < ?", (now - _MONTH,))
         # Another session's running cell may need a copy that has only just gone out of use.
-        self._sweep(now - _HOUR)
+        self._delete_unused(now - _HOUR)
         query = "SELECT turn FROM edits WHERE turn IS NOT ? GROUP BY turn ORDER BY max(time) DESC"
         turns = [turn for (turn,) in db.execute(query, (keep,))]
         while self.size() > budget:
-            self._sweep(float("inf"))
+            self._delete_unused(float("inf"))
             if not turns or self.size() <= budget:
                 break
             db.execute("DELETE FROM edits WHERE turn = ?", (turns.pop(),))
@@ -232,9 +244,13 @@ class Snapshots:
         for stale in (*self.folder.glob("*.part"), *self.folder.glob("removed/*")):
             with suppress(OSError):
                 if stale.stat().st_mtime < now - (_MONTH if stale.is_dir() else _HOUR):
-                    shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+                    if stale.is_dir():
+                        shutil.rmtree(stale)
+                    else:
+                        stale.unlink()
 
-    def _sweep(self, before: float) -> None:
+    def _delete_unused(self, before: float) -> None:
+        """Delete the copies that nothing has referred to since the time `before`."""
         db, unused = self._db, f"digest NOT IN ({_IN_USE})"
         db.execute(f"UPDATE copies SET loose = ? WHERE loose IS NULL AND {unused}", (time.time(),))
         gone = db.execute(f"SELECT digest FROM copies WHERE loose < ? AND {unused}", (before,))

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class Workspace:
+    """Finds the files that each cell changes, and has copies of them kept for undo."""
+
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self._loop = asyncio.get_running_loop()
@@ -62,7 +64,10 @@ class Workspace:
         return await asyncio.shield(asyncio.wrap_future(job))
 
     def _keeping(self, work: Callable[["Baseline"], T]) -> T | None:
-        """A cache that is full or unwritable costs the session its undo, and nothing else."""
+        """Run `work` on the baseline. If the cache fails, warn and stop keeping copies.
+
+        A cache that is full or unwritable costs the session its undo, and nothing else.
+        """
         from kernel_agent.features.undo.baseline import Baseline
         from kernel_agent.features.undo.snapshots import FAILURES, home
 
@@ -133,7 +138,7 @@ class Workspace:
 
     @asynccontextmanager
     async def aside(self) -> AsyncIterator[None]:
-        """What changes meanwhile is not the running cell's doing."""
+        """Keep the changes made within this block out of the running cell's record."""
         await self._credit()
         try:
             yield

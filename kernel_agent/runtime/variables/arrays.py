@@ -1,4 +1,4 @@
-"""Mementos of arrays and data frames, which cost little however big those are."""
+"""Save the state of arrays and data frames, at little cost however big they are."""
 
 from __future__ import annotations
 
@@ -111,8 +111,9 @@ def _columns(frame: Any) -> list[Any]:
 
 
 class Frame(SavedState):
-    """Under copy-on-write a shallow copy is exact and free: a write then moves the frame's data.
+    """The saved state of a pandas frame or series.
 
+    Under copy-on-write a shallow copy is exact and free, since a write moves the frame's data.
     Without it, the frame is copied or sampled as an array is.
     """
 
@@ -183,7 +184,10 @@ class Frame(SavedState):
 
 
 class Polars(SavedState):
-    """A clone shares its data. Comparing reads it all, so that waits until a write may come."""
+    """The saved state of a Polars frame: a clone, which shares its data.
+
+    Comparing reads all the data, so that waits until a write may come.
+    """
 
     certain = restorable = True
 
@@ -231,7 +235,7 @@ def is_small(memento: SavedState) -> bool:
 
 
 def of_generator(target: Any) -> SavedState:
-    """For NumPy's `Generator` and `RandomState`."""
+    """Save the state of a NumPy `Generator` or `RandomState`."""
     if hasattr(target, "bit_generator"):
         return Value(
             target,

@@ -25,6 +25,8 @@ _NEVER = 1 << 62
 
 
 class Uses(NamedTuple):
+    """What a code object does with global names."""
+
     loads: frozenset[str]
     """Names whose earlier value the code may need."""
     stores: frozenset[str]

@@ -9,6 +9,8 @@ from . import arrays
 
 
 class Outline(NamedTuple):
+    """The size of a container, array or data frame."""
+
     unit: str
     length: Any
     columns: int | None = None
@@ -39,7 +41,7 @@ def _whole(shape: Outline) -> str:
 
 
 def difference(old: Outline | None, new: Outline | None) -> str:
-    """Empty if the outlines tell nothing that is worth saying."""
+    """Describe a change of size in a phrase. Empty if there is nothing worth saying."""
     if new is None or old == new:
         return ""
     if old is None or old.unit != new.unit or (old.columns is None) != (new.columns is None):

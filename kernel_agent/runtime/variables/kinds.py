@@ -46,6 +46,8 @@ _LINKS: dict[type, tuple[str, ...]] = {
 
 
 class Kind(NamedTuple):
+    """How to save the objects of one type, and find the objects that they refer to."""
+
     remember: Callable[[Any], SavedState] | None = None
     follow: Callable[[Any], Iterable[Any]] | None = None
     """What it leads to, besides what its memento holds."""
@@ -74,6 +76,8 @@ def _of_function(function: Any) -> list[Any]:
 
 
 class _Class(object_state.Contents):
+    """The saved attributes of a class."""
+
     def read(self) -> list[Any]:
         # Python adds some special names by itself, such as `__slotnames__` on a copy.
         self.now = {k: v for k, v in vars(self.target).items() if not k.startswith("__")}

@@ -28,6 +28,8 @@ _SMALL_COPIES = 64_000_000
 
 
 class _Length(SavedState):
+    """Only the length of a container that is too long to save."""
+
     certain, obstacle = True, "deep"
 
     def __init__(self, target: Any) -> None:
@@ -38,6 +40,8 @@ class _Length(SavedState):
 
 
 class ObjectGraph:
+    """The saved state of the objects that can be reached from some variables."""
+
     def __init__(self, namespace: dict[str, Any], room: int) -> None:
         self.namespace = namespace
         self.room = room
@@ -56,7 +60,7 @@ class ObjectGraph:
         self._small_room = min(room, _SMALL_COPIES)
 
     def take(self, name: str, value: Any) -> set[str]:
-        """Returns the globals that the functions within it use."""
+        """Start tracking a variable. Returns the globals that the functions within it use."""
         if name in self._needs:
             return self._needs[name]
         self._needs[name] = set()

@@ -18,7 +18,10 @@ _EMPTY = object()
 
 
 class SavedState:
-    """The base stands for an object whose state can't be seen, so that any use may change it."""
+    """One object's state at one moment.
+
+    This base class is for an object whose state can't be seen, so any use may have changed it.
+    """
 
     certain = False
     """Whether `changed` is an observation."""
@@ -78,6 +81,8 @@ class Contents(SavedState):
 
 
 class Items(Contents):
+    """The keys and values that a mapping holds."""
+
     def read(self) -> list[Any]:
         return [*self.base.keys(self.target), *self.base.values(self.target)]
 
@@ -89,7 +94,7 @@ class Items(Contents):
 
 
 class Slots(Contents):
-    """Its `base` is a list of descriptors."""
+    """The values in an object's slots. Its `base` is the list of their descriptors."""
 
     def read(self) -> list[Any]:
         held = []

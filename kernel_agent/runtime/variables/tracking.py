@@ -17,6 +17,8 @@ MISSING = object()
 
 
 class Variables:
+    """Tracks what one cell does to the variables, as its statements run."""
+
     def __init__(self, shell: Any, room: int) -> None:
         self.namespace: dict[str, Any] = shell.user_ns
         self._hidden: dict[str, Any] = shell.user_ns_hidden

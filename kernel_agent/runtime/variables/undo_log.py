@@ -21,6 +21,8 @@ _SEAL_ROOM = 16_000_000
 
 
 class TurnLog:
+    """What the variables were before one turn changed them."""
+
     def __init__(self, cwd: str | None) -> None:
         self.cwd = cwd
         self.moved = False
@@ -80,7 +82,7 @@ def _weigh(value: Any, namespace: dict[str, Any]) -> int | None:
 
 
 def _make_room(size: int, turn: TurnLog, budget: int) -> bool:
-    """Older turns give way to the newest."""
+    """Reserve memory for a turn, releasing older turns if needed. Returns whether it fits."""
     if turn.size + size > budget:
         return False
     turn.size += size
@@ -191,7 +193,11 @@ def _reread_databases() -> None:
 
 
 def undo(turn: str, wrote_files: bool) -> dict[str, Any] | None:
-    """None if this kernel does not know the turn."""
+    """Restore the variables and working folder from before a turn.
+
+    Returns the restored names, and a reason for each name not restored. Returns None if this
+    kernel has no record of the turn.
+    """
     if wrote_files:
         _reread_databases()
     if turn not in _turns:

@@ -64,7 +64,7 @@ assert not {"handle", "db", "lazy", "locked", "fragile"} & set(globals())
 """
 
 
-def told(model, path="s.ipynb", code="print(x)", **options):
+def resume(model, path="s.ipynb", code="print(x)", **options):
     """Resume, and return what the model was told and what `code` gave."""
     model.script(run(code), say("Done."))
     with Session(path, **options) as session:
@@ -74,6 +74,10 @@ def told(model, path="s.ipynb", code="print(x)", **options):
 
 def checkpoints(home):
     return sorted((home / "cache" / "kernel-agent" / "checkpoints").glob("*"))
+
+
+def has_manifest(home):
+    return any((folder / "manifest.json").exists() for folder in checkpoints(home))
 
 
 @pytest.fixture
@@ -91,32 +95,34 @@ def test_state_comes_back_without_its_side_effects(work, model, home):
         session.ask("Set up.")
     (work / "s.ipynb").rename("renamed.ipynb")
 
-    news, result = told(model, "renamed.ipynb", CHECK + "print('all there')")
+    notice, result = resume(model, "renamed.ipynb", CHECK + "print('all there')")
     assert result.startswith("all there")
     assert (work / "log").read_text() == "ran\n"
-    back, lost = news.partition("with no cell run again: ")[2].split("Not restored: ")
+    back, lost = notice.partition("with no cell run again: ")[2].split("Not restored: ")
     assert all(f"{name}," in back for name in ("Point", "alias", "j", "scaled", "point"))
     assert all(f"{name} (" in lost for name in ("handle", "db", "lazy", "locked", "fragile"))
     assert "no way back" in lost
-    assert "are gone" not in news
-    assert "may not have run" not in news
+    assert "are gone" not in notice
+    assert "may not have run" not in notice
     [folder] = checkpoints(home)
     assert {stat.S_IMODE(p.stat().st_mode) for p in (folder, *folder.iterdir())} == {0o700, 0o600}
 
-    news, result = told(model, "renamed.ipynb", "print(tick(), type(point) is Point)")
+    notice, result = resume(model, "renamed.ipynb", "print(tick(), type(point) is Point)")
     assert result.startswith("3 True")
-    assert "db (Connection" in news
-    assert "may not have run" not in news
+    assert "db (Connection" in notice
+    assert "may not have run" not in notice
 
 
-def test_a_crash_loses_only_the_turn_in_hand(session, model):
+def test_a_crash_loses_only_the_current_turn(session, model, home):
     model.script(run("x = 42"), say("Set."), run("y = 1"), run("import os; os._exit(1)"))
     model.script(run("print(x, 'y' in globals())"), say("Done."))
     session.ask("Set it.")
+    # On a busy machine the save is not quick, and the next prompt would cancel it.
+    wait_for(lambda: has_manifest(home))
     session.ask("Crash.")
-    news = model.requests[-2].last
-    assert "with no cell run again: x." in news
-    assert "may lack their state: `y = 1`\n" in news
+    notice = model.requests[-2].last
+    assert "with no cell run again: x." in notice
+    assert "may lack their state: `y = 1`\n" in notice
     assert model.requests[-1].last.startswith("42 False")
     session.command("/restart")
     assert "NameError" in session.run("x").text
@@ -135,14 +141,14 @@ def test_large_values_are_skipped_unread_and_unchanged_ones_are_saved_once(work,
             "copyreg.pickle(pd.DataFrame, lambda frame: (\n"
             "    open('pickled', 'a').write(f'{len(frame)} ') and object.__reduce_ex__(frame, 5)))"
         )
-        wait_for(lambda: any((folder / "manifest.json").exists() for folder in checkpoints(home)))
+        wait_for(lambda: has_manifest(home))
         session.run("x = 1")
     assert (work / "pickled").read_text() == "600000 "
     with Session("s.ipynb") as session:
         session.run("table.loc[0, 'a'] = -5")
-    news, result = told(model, code="print(x, len(table), table.a[0])")
+    notice, result = resume(model, code="print(x, len(table), table.a[0])")
     assert result.startswith("1 600000 -5")
-    assert "huge (DataFrame: too large), nested (dict: too large)" in news
+    assert "huge (DataFrame: too large), nested (dict: too large)" in notice
     assert sum(file.stat().st_size for file in stored()) < 5e6
 
 
@@ -150,23 +156,23 @@ def test_a_copy_of_the_notebook_gets_nothing(saved, work, model):
     (work / "sent").mkdir()
     for copy in ("copy.ipynb", "sent/s.ipynb"):
         shutil.copy(saved, copy)
-        news, result = told(model, copy, cwd=work)
+        notice, result = resume(model, copy, cwd=work)
         assert "NameError" in result
-        assert "variables and imports are gone" in news
+        assert "variables and imports are gone" in notice
 
 
 def test_nothing_is_loaded_after_an_edit_to_the_cells_behind_it(saved, model):
     notebook = nbformat.read(saved, 4)
     notebook.cells[-1].source = "x = 0"
     nbformat.write(notebook, saved)
-    news, result = told(model)
+    notice, result = resume(model)
     assert "NameError" in result
-    assert "have since been edited" in news
+    assert "have since been edited" in notice
 
 
 def test_a_checkpoint_that_others_could_have_written_is_ignored(saved, model, home):
     checkpoints(home)[0].chmod(0o777)
-    assert "NameError" in told(model)[1]
+    assert "NameError" in resume(model)[1]
 
 
 def test_a_value_that_ends_the_kernel_or_is_damaged_or_secret_loses_only_itself(
@@ -181,14 +187,16 @@ def test_a_value_that_ends_the_kernel_or_is_damaged_or_secret_loses_only_itself(
     for file in checkpoints(home)[0].iterdir():
         assert b"correct horse" not in file.read_bytes()
         file.write_bytes(file.read_bytes().replace(b"torn text", b"torn t3xt"))
-    news, result = told(model)
+    notice, result = resume(model)
     assert result.startswith("42")
-    assert "fatal (loading it hung or ended the kernel), key (it holds a secret), torn (its" in news
+    assert (
+        "fatal (loading it hung or ended the kernel), key (it holds a secret), torn (its" in notice
+    )
 
 
 def test_a_borrowed_kernel_is_left_alone(saved, work, model):
     with live_kernel(work) as owner:
-        assert "NameError" in told(model, existing=owner.file)[1]
+        assert "NameError" in resume(model, existing=owner.file)[1]
 
 
 def test_a_gateway_kernel_gets_its_state_back_and_no_other_kernel_does(work, model, tmp_path):
@@ -196,10 +204,10 @@ def test_a_gateway_kernel_gets_its_state_back_and_no_other_kernel_does(work, mod
         remote = {"gateway": gateway.url, "gateway_token": TOKEN}
         with Session("s.ipynb", **remote) as session:
             session.run("data = bytes(12_000_000)\nx = lambda: len(data)")
-        assert told(model, code="print(x())", **remote)[1].startswith("12000000")
-    news, result = told(model)
+        assert resume(model, code="print(x())", **remote)[1].startswith("12000000")
+    notice, result = resume(model)
     assert "NameError" in result
-    assert "on another machine" in news
+    assert "on another machine" in notice
 
 
 def test_an_undone_turn_does_not_come_back(saved, model):
@@ -207,7 +215,7 @@ def test_an_undone_turn_does_not_come_back(saved, model):
     with Session(saved) as session:
         session.ask("Reset it.")
         session.undo()
-    assert told(model)[1].startswith("42")
+    assert resume(model)[1].startswith("42")
 
 
 def test_old_checkpoints_are_pruned(saved, home):
