@@ -13,7 +13,7 @@ _SETTER = re.compile(
     r"|addsitedir|manual_seed|field_size_limit|switch_backend|insert|append|extend|update|pop"
     r"|remove|clear|add\w*|start"
 )
-_ONLY_WORKS = re.compile(
+_KEEPS_NO_STATE = re.compile(
     r"(matplotlib|seaborn|time|shutil|json|pickle|joblib|subprocess|IPython|pprint|pathlib|numpy"
     r"|pandas|requests|httpx|urllib|csv|gc|sys\.std(out|err)|os(?!\.environ))\b"
 )
@@ -26,10 +26,17 @@ _ONLY_SHOWS = re.compile(
     r"|mkdir|unlink|head|tail|describe|len|type|dir|repr|sum|sorted|min|max|raise_for_status"
 )
 _CHANGES_ARGUMENT = re.compile(r"shuffle|heap(push|pop|ify|replace)|insort\w*|(set|del)attr|next")
-_DRAWS = re.compile(r"sample|rvs|train_test_split|shuffle|fit\w*|cross_val\w+")
+_MUTATING_METHODS = frozenset(
+    {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"}
+    | {"update", "setdefault", "discard", "fill", "resize", "put", "appendleft", "popleft"}
+    | {"fit", "partial_fit", "fit_transform", "set_params", "load_state_dict", "close"}
+)
+_MUTATING_FUNCTIONS = ("shuffle", "setattr", "delattr", "fill_diagonal", "copyto", "heappush")
+_USES_RANDOMNESS = re.compile(r"sample|rvs|train_test_split|shuffle|fit\w*|cross_val\w+")
 
 
 def root(node: ast.AST) -> str:
+    """The name that an expression starts with: `a` for `a.b().c`."""
     return syntax.dotted(node).partition(".")[0]
 
 
@@ -38,8 +45,33 @@ def arguments(call: ast.Call) -> list[str]:
     return [root(part) for part in (*call.args, *(keyword.value for keyword in call.keywords))]
 
 
-def changed_by(call: ast.Call, names: Names, *, discarded: bool) -> Iterator[str]:
-    """A call whose value is `discarded` was made for an effect."""
+def containing_variable(node: ast.expr) -> str:
+    """The variable that an expression is a part of: `a` for `a.b[0]`, but none for `a.copy()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def plainly_changed_by(call: ast.Call) -> Iterator[str]:
+    """The variables that a call changes in place, by a well-known name or by its options."""
+    name = syntax.dotted(call.func).rpartition(".")[2]
+    options = {keyword.arg: keyword.value for keyword in call.keywords}
+    in_place = getattr(options.get("inplace"), "value", False) is True
+    # A trailing underscore is how tensors mark a change in place.
+    is_mutator = name in _MUTATING_METHODS or (name.endswith("_") and not name.endswith("__"))
+    if isinstance(call.func, ast.Attribute) and (in_place or is_mutator):
+        yield containing_variable(call.func)
+    if name in _MUTATING_FUNCTIONS and call.args:
+        yield containing_variable(call.args[0])
+    if "out" in options:
+        yield containing_variable(options["out"])
+
+
+def possibly_changed_by(call: ast.Call, names: Names, *, discarded: bool) -> Iterator[str]:
+    """The variables and hidden state that a call may change.
+
+    A call whose value is `discarded` is taken to be made for an effect.
+    """
     owner, path = root(call.func), names.path(call.func)
     value, last = names.value(owner), path.rpartition(".")[2]
     is_method = "." in syntax.dotted(call.func)
@@ -67,22 +99,27 @@ def changed_by(call: ast.Call, names: Names, *, discarded: bool) -> Iterator[str
 
 
 def _module_state(path: str, names: Names, for_effect: bool) -> Iterator[str]:
+    """The hidden state that a call of a module's function may change."""
     package, last = path.partition(".")[0], path.rpartition(".")[2]
     if re.match(r"matplotlib\.(use|pyplot\.switch_backend)|.*set_matplotlib_close", path):
-        names.figures_stay = True  # Otherwise each cell ends by closing them.
+        names.keeps_figures_open = True  # Otherwise each cell ends by closing them.
     sets = for_effect and _SETTER.fullmatch(last) and path != "os.remove"
     if sets or path in ("os.environ.setdefault", "os.environ.pop"):
         yield SETTINGS
-    elif for_effect and not _ONLY_WORKS.match(path) and package != "random":
+    elif for_effect and not _KEEPS_NO_STATE.match(path) and package != "random":
         yield f"~module {package}"
-    if names.figures_stay and package in ("matplotlib", "seaborn"):
+    if names.keeps_figures_open and package in ("matplotlib", "seaborn"):
         yield "~pyplot"
 
 
-def generator(call: ast.Call, names: Names) -> str | None:
+def random_generator(call: ast.Call, names: Names) -> str | None:
     """The global random generator that the call seeds or may draw from."""
     path = names.path(call.func)
     if match := re.fullmatch(r"((?:numpy\.)?random)\.(?!default_rng)[a-z_]+", path):
         return f"~{match[1]}"
     has_seed = any(keyword.arg in ("random_state", "seed") for keyword in call.keywords)
-    return "~numpy.random" if _DRAWS.fullmatch(path.rpartition(".")[2]) and not has_seed else None
+    return (
+        "~numpy.random"
+        if _USES_RANDOMNESS.fullmatch(path.rpartition(".")[2]) and not has_seed
+        else None
+    )

@@ -1,57 +1,119 @@
-"""Parse a cell, magics and all, without the cost of importing IPython."""
+"""What IPython's magics run and which names they bind, read from the calls that they become."""
 
 import ast
-import re
-import textwrap
-import warnings
+from dataclasses import dataclass
+from itertools import pairwise
 
-MAGIC = "__magic__"
-"""In the tree, a magic is a call of this name with its own name, its line and its body."""
-
-_LINE = re.compile(r"(\s*(?:[\w.,() \[\]*]+=\s*)?)(!!?|%(?=\w))(.*)", re.DOTALL)
-_AUTOMATIC = re.compile(r"(rm|rmdir|mv|cp|mkdir|cat|pip|conda|uv) +[^=(\n][^\n]*")
-_PYTHON_BODY = ("time", "timeit", "capture", "prun", "python", "python3", "memit")
-_MOST_MAGICS = 300
-
-
-def parse(code: str) -> ast.Module:
-    """The tree is empty if the cell is not valid, since none of it will run."""
-    code = textwrap.dedent(code.replace("\r\n", "\n")).strip("\n")
-    if code.startswith("%%"):
-        head, _, body = code[2:].partition("\n")
-        name, _, line = head.strip().partition(" ")
-        if name in _PYTHON_BODY:
-            return parse(body)
-        code = f"{MAGIC}({name!r}, {line!r}, {body!r})"
-    elif _AUTOMATIC.fullmatch(code):
-        code = f"!{code}"
-    lines = code.split("\n")
-    for _ in range(_MOST_MAGICS):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse("\n".join(lines))
-        except SyntaxError as error:
-            # Only a line at which Python stumbles is a magic. One within a string is not.
-            if not _rewrite(lines, (error.lineno or 0) - 1):
-                break
-        except (ValueError, RecursionError, MemoryError):
-            break
-    return ast.Module([], [])
+RUN_PYTHON = {"time": "", "timeit": "nrpv", "prun": "DlsT", "debug": "b", "memit": "rti"}
+"""The magics that run their line as Python, each with the letters of its options with values."""
+SHELL_COMMANDS = (
+    *("rm", "rmdir", "mkdir", "mv", "cp", "cat"),
+    *("pip", "conda", "mamba", "micromamba", "uv"),
+)
+"""The magics that run the program of the same name."""
+_AUTOMAGICS = (
+    *RUN_PYTHON,
+    *SHELL_COMMANDS,
+    *("sx", "sc", "system", "cd", "sql", "reset", "reset_selective", "xdel", "store", "macro"),
+)
+"""IPython runs any line magic without its `%`. These are the ones whose effects we follow."""
+_SCRIPTS = ("script", "bash", "sh", "python", "python2", "python3", "pypy", "perl", "ruby")
 
 
-def _rewrite(lines: list[str], at: int) -> bool:
-    if not 0 <= at < len(lines):
-        return False
-    while lines[at].endswith("\\") and at + 1 < len(lines):
-        lines[at] = lines[at][:-1] + lines.pop(at + 1)
-    if found := _LINE.fullmatch(lines[at]):
-        start, mark, rest = found.groups()
-        name, _, line = rest.partition(" ") if mark == "%" else ("sx", "", rest)
-        if name in _PYTHON_BODY:
-            lines[at] = start + (re.sub(r"^\s*(-\w ?\d* +)*", "", line) or "pass")
-        else:
-            lines[at] = f"{start}{MAGIC}({name!r}, {line!r}, '')"
-        return True
-    if asked := re.fullmatch(r"(\s*)(\?.*|\S+\?)\s*", lines[at]):
-        lines[at] = f"{asked[1]}pass"
-    return bool(asked)
+@dataclass(frozen=True)
+class Magic:
+    """One use of a line magic or a cell magic. A `!command` counts as `%sx command`."""
+
+    name: str
+    line: str
+    body: str = ""
+
+    @property
+    def resets_namespace(self) -> bool:
+        return self.name in ("reset", "reset_selective")
+
+    def python_code(self) -> list[str]:
+        """The pieces of code that it runs in the kernel, in order."""
+        if self.name == "capture":
+            return [self.body]
+        if self.name in RUN_PYTHON:
+            return [self._options_and_code()[1], self.body]
+        return []
+
+    def bound_names(self) -> list[str]:
+        """The variables that its arguments tell it to assign or delete."""
+        words = self.line.split()
+        operands = [word for word in words if not word.startswith("-")]
+        names = []
+        if self.name in ("capture", "xdel", "macro"):
+            names = operands[:1]
+        elif self.name == "store" and "-r" in words:
+            names = operands
+        elif self.name == "sc" and operands:
+            names = [operands[0].partition("=")[0]]
+        elif self.name == "timeit":
+            names = [self._options_and_code()[0].get("v", "")]
+        elif self.name in _SCRIPTS:
+            words = self.line.replace("=", " ").split()
+            pairs = pairwise(words)
+            names = [value for option, value in pairs if option in ("--out", "--err", "--proc")]
+        return [name for name in names if name.isidentifier()]
+
+    def _options_and_code(self) -> tuple[dict[str, str], str]:
+        """Split a line such as `-q -n 5 f(x)` into the options that have values, and the code."""
+        options, rest = {}, self.line.strip()
+        while rest.startswith("-") and (self.name != "time" or rest.startswith("--")):
+            word, rest = _first_word(rest)
+            if word.startswith("--"):
+                continue
+            for place, letter in enumerate(word):
+                if letter in RUN_PYTHON[self.name]:
+                    options[letter] = word[place + 1 :]
+                    if not options[letter]:
+                        options[letter], rest = _first_word(rest)
+                    break
+        return options, rest
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    word, rest, *_ = *text.split(maxsplit=1), "", ""
+    return word, rest
+
+
+def called_by(node: ast.AST) -> Magic | None:
+    """The magic that a node calls, if it is a call of the form that IPython writes for one."""
+    match node:
+        case ast.Call(
+            ast.Attribute(attr="run_cell_magic"),
+            [ast.Constant(str(name)), ast.Constant(str(line)), ast.Constant(str(body)), *_],
+        ):
+            return Magic(name, line, body)
+        case ast.Call(
+            ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
+            [ast.Constant(str(name)), ast.Constant(str(line)), *_],
+        ):
+            return Magic(name, line)
+        case ast.Call(
+            ast.Attribute(ast.Call(ast.Name("get_ipython")), "system" | "getoutput"),
+            [ast.Constant(str(command)), *_],
+        ):
+            return Magic("sx", command)
+    return None
+
+
+def automagic(code: str) -> Magic | None:
+    """The magic that a one-line cell names without a `%`, as in `rm -r data`.
+
+    IPython's transformer leaves these alone, because only the running shell knows whether a
+    variable hides the magic.
+    """
+    line = code.strip()
+    if "\n" in line:
+        return None
+    end = 0
+    while end < len(line) and (line[end].isalnum() or line[end] in "_.*"):
+        end += 1
+    name, rest = line[:end], line[end:].lstrip()
+    if name not in _AUTOMAGICS or rest.startswith(("=", ",")):
+        return None
+    return Magic(name, rest)

@@ -64,7 +64,7 @@ class Dataflow:
         body = syntax.tree(cell.source).body
         unsure = shows_value or not record.has_outputs(cell)
         ran = body if whole else _completed(cell, body)
-        flow = read_code(ran, self._names, shows_value=unsure, views=not known)
+        flow = read_code(ran, self._names, shows_value=unsure, parts_are_aliases=not known)
         if not whole:
             flow.reads |= {n.id for s in body for n in ast.walk(s) if _is_load(n)} - flow.binds
             flow.binds.clear()
@@ -103,7 +103,7 @@ class Dataflow:
             read |= {name} if lists or is_module or path.name in source else set()
         through = {name for handle in flow.changes for name in self._handles.get(handle, ())}
         for name in flow.binds:
-            self._handles[name] = written if self._names.value(name).used_up else set()
+            self._handles[name] = written if self._names.value(name).is_stateful else set()
         is_partial = _EXTENDS.search(source) or external_effects.uses_rows(source) or not known
         replaced = set() if is_partial or record.has_failed(cell) else written - read - through
         replaced -= set(effects(cell, "files_deleted"))

@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kernel_agent.analysis import magics
+from kernel_agent.analysis import magics, syntax
+from kernel_agent.analysis.magics import Magic
 from kernel_agent.runtime.policy import LATER, Act, programs, sql
 
-_ON_FIRST = {
+_VERB_FOR_FIRST_ARGUMENT = {
     "shutil.rmtree": "delete_tree",
     **dict.fromkeys(("os.remove", "os.unlink", "os.rmdir", "os.removedirs"), "delete"),
     **dict.fromkeys(("os.mkdir", "os.makedirs", "os.chmod", "os.truncate"), "write"),
     **dict.fromkeys(("rt.write", "rt.edit", "rt.insert"), "write"),
 }
-_ON_PATH = {"unlink": "delete", "rmdir": "delete"} | dict.fromkeys(
+_VERB_FOR_PATH_METHOD = {"unlink": "delete", "rmdir": "delete"} | dict.fromkeys(
     ("write_text", "write_bytes", "touch", "mkdir", "chmod"), "write"
 )
 _MOVES = ("os.rename", "os.replace", "shutil.move")
@@ -31,33 +32,47 @@ _READERS = re.compile(r"(?i).*(read|load|open|scan|connect|copy|file|dataset).*|
 _SQL = re.compile(r"execute\w*|exec_driver_sql|sql|query|text|read_sql\w*")
 _IN_MEMORY = re.compile(r":memory:|duckdb\.connect\(\)|duckdb\.(sql|execute)\((?!.*COPY)")
 _HTTP = re.compile(r"(?:requests|httpx)(?:\.\w+)?\.(post|put|patch|delete)")
-_REMOTE_LOSS = re.compile(
+_REMOTE_DELETES = re.compile(
     r"delete_(objects?|bucket|blobs?|table|dataset|repo)|drop_(all|database|collection)"
     r"|terminate_instances|flush(all|db)"
 )
-_REMOTE_CHANGE = re.compile(r"sendmail|upload_(file|folder|from_filename)|put_object|push_to_hub")
-_SAME_PATH = ("Path", "str", "expanduser", "abspath", "realpath", "resolve", "absolute", "fspath")
-_LISTS = ("sorted", "list")
+_REMOTE_WRITES = re.compile(r"sendmail|upload_(file|folder|from_filename)|put_object|push_to_hub")
+_RETURN_SAME_PATH = (
+    "Path",
+    "str",
+    "expanduser",
+    "abspath",
+    "realpath",
+    "resolve",
+    "absolute",
+    "fspath",
+)
+_RETURN_SAME_ITEMS = ("sorted", "list")
 SHELL_MAGICS = ("bash", "sh", "zsh", "script")
+_PYTHON_MAGICS = ("python", "python2", "python3", "pypy")
 
 
 def acts_of(code: str) -> list[Act]:
-    reader = _Reader(code)
+    """What a cell would do to files, programs, servers and databases, in order."""
+    finder = _ActFinder(code)
     with suppress(RecursionError):
-        reader.visit(magics.parse(code))
-    return reader.acts
+        finder.visit(syntax.parse(code))
+    return finder.acts
 
 
-class _Reader(ast.NodeVisitor):
-    """Walks in order, and follows the imports and the names that hold plain text or paths."""
+class _ActFinder(ast.NodeVisitor):
+    """Collects the acts of a cell, following its imports and the variables that hold paths."""
 
     def __init__(self, code: str) -> None:
         self.acts: list[Act] = []
         self._code = code
         self._modules = {"agent_rt": "rt"}
         self._values: dict[str, str] = {}
-        self._lists: dict[str, str] = {}
+        """The text that each variable holds."""
+        self._patterns: dict[str, str] = {}
+        """A glob pattern for each variable that holds a list of paths."""
         self._folder = ""
+        """Where the cell has moved to, relative to where it started."""
 
     def visit_Import(self, node: ast.Import) -> None:
         self._modules |= {alias.asname: alias.name for alias in node.names if alias.asname}
@@ -68,27 +83,32 @@ class _Reader(ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Store):
             self._values.pop(node.id, None)
-            self._lists.pop(node.id, None)
+            self._patterns.pop(node.id, None)
 
     def visit_arg(self, node: ast.arg) -> None:
         self._values.pop(node.arg, None)
 
     def visit_Assign(self, node: ast.Assign) -> None:
-        text, items = self._text(node.value), self._items(node.value)
+        text, pattern = self._text(node.value), self._pattern(node.value)
         self.visit(node.value)
         for target in node.targets:
             self.visit(target)
             if isinstance(target, ast.Name):
-                self._values[target.id], self._lists[target.id] = text, items
+                self._values[target.id], self._patterns[target.id] = text, pattern
 
     def visit_For(self, node: ast.For) -> None:
         self.visit(node.iter)
         self.visit(node.target)
         # With a condition in the loop, there is no telling which of the files are meant.
         if isinstance(node.target, ast.Name) and not any(isinstance(n, ast.If) for n in node.body):
-            self._values[node.target.id] = self._items(node.iter)
+            self._values[node.target.id] = self._pattern(node.iter)
         for statement in (*node.body, *node.orelse):
             self.visit(statement)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        # The code of a literal `exec` already follows it in the tree.
+        if syntax.executed_text(node.value) is None:
+            self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> None:
         self.generic_visit(node)
@@ -97,6 +117,7 @@ class _Reader(ast.NodeVisitor):
             self.acts += acts_of(act.target) if act.verb == "python" else [act]
 
     def _name(self, node: ast.expr) -> str:
+        """The dotted name of an expression, with import aliases spelled out."""
         if isinstance(node, ast.Attribute):
             return f"{self._name(node.value)}.{node.attr}"
         if isinstance(node, ast.Call):
@@ -104,6 +125,7 @@ class _Reader(ast.NodeVisitor):
         return self._modules.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
     def _text(self, node: ast.expr | None) -> str:
+        """The text or path that an expression gives, with `LATER` for each unknown part."""
         match node:
             case ast.Constant(value=str(text)):
                 return text.encode(errors="replace").decode()
@@ -122,70 +144,71 @@ class _Reader(ast.NodeVisitor):
             case ast.Subscript(value=value, slice=ast.Constant(value="HOME")):
                 return "~" if self._name(value) == "os.environ" else LATER
             case ast.Call():
-                return self._returned(node)
+                return self._returned_text(node)
         return LATER
 
-    def _returned(self, node: ast.Call) -> str:
+    def _returned_text(self, node: ast.Call) -> str:
         name = self._name(node.func)
         last = name.rpartition(".")[2]
         if name.endswith(("Path.home", "Path.cwd", "os.getcwd")):
             return "~" if last == "home" else "."
         if name in ("os.getenv", "os.environ.get") and node.args:
             return "~" if self._text(node.args[0]) == "HOME" else LATER
-        if node.args and (name == "os.path.join" or last in _SAME_PATH):
+        if node.args and (name == "os.path.join" or last in _RETURN_SAME_PATH):
             return os.path.join(*map(self._text, node.args))
-        if last in _SAME_PATH and isinstance(node.func, ast.Attribute):
+        if last in _RETURN_SAME_PATH and isinstance(node.func, ast.Attribute):
             return self._text(node.func.value)
         return LATER
 
-    def _items(self, node: ast.expr) -> str:
-        """A pattern for the paths that an expression lists."""
+    def _pattern(self, node: ast.expr) -> str:
+        """A glob pattern for the paths that an expression lists."""
         if isinstance(node, ast.Name):
-            return self._lists.get(node.id, LATER)
+            return self._patterns.get(node.id, LATER)
         if not isinstance(node, ast.Call):
             return LATER
         name, first = self._name(node.func), node.args[0] if node.args else None
-        if name in _LISTS and first:
-            return self._items(first)
+        if name in _RETURN_SAME_ITEMS and first:
+            return self._pattern(first)
         if name in ("glob.glob", "glob.iglob"):
             return self._text(first)
         if name == "os.listdir":
             return "*"
         if isinstance(node.func, ast.Attribute) and node.func.attr in ("glob", "rglob", "iterdir"):
-            deep = "**" if node.func.attr == "rglob" else ""
+            recursive = "**" if node.func.attr == "rglob" else ""
             return os.path.join(
-                self._text(node.func.value), deep, self._text(first) if first else "*"
+                self._text(node.func.value), recursive, self._text(first) if first else "*"
             )
         return LATER
 
     def _call(self, node: ast.Call) -> Iterator[Act]:
+        """The acts of one call."""
         name = self._name(node.func)
         last = name.rpartition(".")[2]
-        named = {keyword.arg: keyword.value for keyword in node.keywords}
-        given = [*node.args, *named.values()]
-        first, second, third = (*map(self._text, given[:3]), LATER, LATER, LATER)[:3]
+        keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+        arguments = [*node.args, *keywords.values()]
+        first, second = (*map(self._text, arguments[:2]), LATER, LATER)[:2]
         owner = self._text(node.func.value) if isinstance(node.func, ast.Attribute) else LATER
-        if name == magics.MAGIC:
-            yield from self._magic(first, second, third)
+        if magic := magics.called_by(node):
+            yield from self._magic(magic)
         elif name in ("exec", "eval") and LATER not in first:
             yield Act("python", first)
         elif name in ("os.chdir", "rt.cd"):
             self._folder = programs.joined(self._folder, first)
-        elif _COMMANDS.fullmatch(name) and given:
-            folder = self._text(named["cwd"]) if "cwd" in named else ""
-            yield from programs.moved(list(self._command(given[0])), folder)
+        elif _COMMANDS.fullmatch(name) and arguments:
+            folder = self._text(keywords["cwd"]) if "cwd" in keywords else ""
+            yield from programs.moved(list(self._command(arguments[0])), folder)
         elif name == "rt.install":
             packages = " ".join(map(self._text, node.args))
             yield Act("install", "", f"install {packages} into your environment")
-        elif name in _ON_FIRST:
-            yield Act(_ON_FIRST[name], first)
+        elif name in _VERB_FOR_FIRST_ARGUMENT:
+            yield Act(_VERB_FOR_FIRST_ARGUMENT[name], first)
         elif name in _MOVES or name.startswith("shutil.copy"):
             yield from (Act("move" if name in _MOVES else "read", first), Act("write", second))
-        elif last in _ON_PATH:
-            yield Act(_ON_PATH[last], owner)
+        elif last in _VERB_FOR_PATH_METHOD:
+            yield Act(_VERB_FOR_PATH_METHOD[last], owner)
         elif last == "open" or name == "h5py.File":
             path, mode = (first, second) if owner == LATER else (owner, first)
-            mode = self._text(named["mode"]) if "mode" in named else mode
+            mode = self._text(keywords["mode"]) if "mode" in keywords else mode
             yield Act("write" if re.fullmatch(r"[rbt]*[wax+][bt+]*", mode) else "read", path)
         elif last in ("write_table", "write_feather") or name in ("torch.save", "joblib.dump"):
             yield Act("write", second)
@@ -193,18 +216,18 @@ class _Reader(ast.NodeVisitor):
             yield Act("write", first)
         elif method := _HTTP.fullmatch(name):
             yield from programs.request(
-                method[1], self._text(named["url"]) if "url" in named else first
+                method[1], self._text(keywords["url"]) if "url" in keywords else first
             )
         elif name in ("requests.request", "httpx.request"):
             yield from programs.request(first, second)
         elif name.startswith("urllib.request.") and last in ("Request", "urlopen"):
-            usual = "POST" if "data" in named or len(node.args) > 1 else "GET"
+            default = "POST" if "data" in keywords or len(node.args) > 1 else "GET"
             yield from programs.request(
-                self._text(named["method"]) if "method" in named else usual, first
+                self._text(keywords["method"]) if "method" in keywords else default, first
             )
-        elif _REMOTE_LOSS.fullmatch(last):
+        elif _REMOTE_DELETES.fullmatch(last):
             yield Act("destroy", last, f"delete stored data, with {last}()")
-        elif _REMOTE_CHANGE.fullmatch(last):
+        elif _REMOTE_WRITES.fullmatch(last):
             yield Act("endanger", last, f"send data away, with {last}()")
         elif last == "to_sql" or _SQL.fullmatch(last):
             yield from self._sql("INSERT INTO" if last == "to_sql" else first)
@@ -223,17 +246,24 @@ class _Reader(ast.NodeVisitor):
             return programs.of_words(words)
         return programs.of_script(self._text(node))
 
-    def _magic(self, name: str, line: str, body: str) -> Iterator[Act]:
-        def filled(found: re.Match[str]) -> str:
+    def _magic(self, magic: Magic) -> Iterator[Act]:
+        """The acts of a magic. Python code that it runs in the kernel is already in the tree."""
+
+        def expand(found: re.Match[str]) -> str:
             variable = found[1] or found[2]
             return "~" if variable == "HOME" else self._values.get(variable, LATER)
 
-        line = re.sub(r"\$?\{(\w[^{}]*)\}|\$(\w+)", filled, line)
+        line = re.sub(r"\$?\{(\w[^{}]*)\}|\$(\w+)", expand, magic.line)
+        name, body = magic.name, magic.body
         if name in SHELL_MAGICS:
             yield from programs.of_script(body)
         elif name in ("sx", "system", "!"):
             yield from programs.of_script(f"{line}\n{body}")
-        elif name in ("pip", "conda", "mamba", "micromamba", "uv", "rm", "mv", "cp", "cat"):
+        elif name == "sc":
+            yield from programs.of_script(line.partition("=")[2])
+        elif name in _PYTHON_MAGICS:
+            yield Act("python", body)
+        elif name in magics.SHELL_COMMANDS:
             yield from programs.of_script(f"{name} {line}")
         elif name in ("writefile", "file"):
             yield Act("write", line.removeprefix("-a ").strip(" '\""))
