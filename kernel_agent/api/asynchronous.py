@@ -16,7 +16,7 @@ from kernel_agent.session.cells import run_own_cell
 from kernel_agent.session.commands import Outcome
 from kernel_agent.session.dispatch import run_command
 from kernel_agent.session.loop import Turn
-from kernel_agent.session.state import Responder, SessionState
+from kernel_agent.session.state import CLOSED, Responder, SessionState
 
 if TYPE_CHECKING:
     from kernel_agent.features.undo.hook import Undo, Undoable, UndoResult
@@ -47,7 +47,7 @@ class AsyncSession:
         self._state = state
         state.take_turn = self._take_turn
         self._work: asyncio.Task[Any] | None = None
-        self._unasked: asyncio.Task[Any] | None = None
+        self._plugin_turn: asyncio.Task[Any] | None = None
         """The latest turn that a plugin started."""
         self._opened = self._closed = False
 
@@ -71,15 +71,19 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _open(self) -> None:
+    def _check_not_closed(self) -> None:
         if self._closed:
-            raise KernelAgentError("This session is closed. Open another on the same notebook.")
+            raise KernelAgentError(CLOSED)
+
+    async def _open(self) -> None:
+        self._check_not_closed()
         if self._opened:
             return await self._state.open()
         self._opened = True
         self._state.start_kernel()
         try:
             await asyncio.sleep(0)  # The kernel's process starts now, and boots while we go on.
+            self._check_not_closed()
             if self._state.named:
                 self._state.notebook.claim()
             return await self._state.open()
@@ -99,8 +103,10 @@ class AsyncSession:
     async def _do(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do one piece of work at a time, in a task of its own that `interrupt` can cancel."""
         await self._open()
-        while self._unasked and self._work is self._unasked and self.busy:
-            await asyncio.wait([self._unasked])  # The caller could not know of it.
+        while self._plugin_turn and self._work is self._plugin_turn and self.busy:
+            # The caller could not know of a plugin's turn, so it waits and is not refused.
+            await asyncio.wait([self._plugin_turn])
+        self._check_not_closed()  # It may have closed while we waited.
         if self.busy:
             raise KernelAgentError("The session is busy. Wait for it, or call interrupt().")
         self._state.new_budget()
@@ -122,7 +128,7 @@ class AsyncSession:
             await asyncio.wait([self._work])
         if self._closed:
             raise KernelAgentError("The session has closed.")
-        self._work = self._unasked = task = asyncio.create_task(Turn(self._state, prompt).run())
+        self._work = self._plugin_turn = task = asyncio.create_task(Turn(self._state, prompt).run())
         return await task
 
     async def ask(self, prompt: str, *, images: Images = ()) -> TurnResult:

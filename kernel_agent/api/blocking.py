@@ -16,7 +16,7 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import CellResult, Emit, Event, Question, TurnResult
 from kernel_agent.messages import Usage
 from kernel_agent.session.commands import Outcome
-from kernel_agent.session.state import Responder
+from kernel_agent.session.state import CLOSED, Responder
 
 if TYPE_CHECKING:
     from kernel_agent.features.undo.hook import Undoable, UndoResult
@@ -73,7 +73,7 @@ class Session:
             return await work()
 
         if self._loop.is_closed():
-            raise KernelAgentError("This session is closed. Open another on the same notebook.")
+            raise KernelAgentError(CLOSED)
         future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         try:
             return future.result()

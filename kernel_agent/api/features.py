@@ -1,4 +1,4 @@
-"""The features of every session. At each seam they are called in this order."""
+"""The features of every session. Each `Hook` method is called on them in this order."""
 
 from kernel_agent.features.checkpoints.hook import Checkpoints
 from kernel_agent.features.citations import Citations
@@ -13,8 +13,6 @@ from kernel_agent.features.notices.updates import Updates
 from kernel_agent.features.nudges import Nudges
 from kernel_agent.features.other_sessions import OtherSessions
 from kernel_agent.features.permissions.hook import Guard
-from kernel_agent.features.recall import Recall
-from kernel_agent.features.reporting import Reporting
 from kernel_agent.features.sandbox.hook import Sandboxing
 from kernel_agent.features.spending import Spending
 from kernel_agent.features.titles import Titles
@@ -27,8 +25,6 @@ FEATURES: tuple[type[Hook], ...] = (
     Titles,
     BuiltinCommands,
     CoreCalls,
-    Reporting,
-    Recall,
     OtherSessions,
     Guard,
     Sandboxing,

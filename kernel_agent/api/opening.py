@@ -55,7 +55,7 @@ def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -
 
         return [sandboxing if kind is Sandboxing else kind(state) for kind in FEATURES]
 
-    state.equip([sandboxing], features)
+    state.set_features([sandboxing], features)
     return state
 
 

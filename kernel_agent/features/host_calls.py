@@ -1,22 +1,31 @@
-"""The host's end of `input`, `getpass`, `rt.ask`, `rt.submit` and `rt.output`."""
+"""The host's end of `input`, `getpass` and most of the helpers in `runtime/rt/host.py`."""
 
+import os
 import re
 from collections.abc import Mapping
 
 from kernel_agent.context import views
-from kernel_agent.notebook.cells import FAILS_TAG
+from kernel_agent.events import Notice
+from kernel_agent.notebook.cells import FAILS_TAG, Cell, Role
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
 
 _NOBODY = "Nobody is there to answer. Go on without asking, or say what you need."
+_MAX_LINE_LENGTH = 120
 
 
 class CoreCalls(Hook):
+    """Answers a cell that asks the person, reports a result, or reads earlier cells."""
+
     def host_calls(self) -> Mapping[str, HostCall]:
         return {
             "input": HostCall(self._input),
             "getpass": HostCall(self._getpass, recorded=False),
             "ask": HostCall(self._ask),
             "submit": HostCall(self._submit, recorded=False),
+            "log": HostCall(self._log, recorded=False),
+            "artifact": HostCall(self._artifact, recorded=False),
+            "cells": HostCall(self._cells),
+            "source": HostCall(self._source),
             "output": HostCall(self._output),
         }
 
@@ -30,7 +39,7 @@ class CoreCalls(Hook):
         return answer
 
     async def _getpass(self, run: CellRun, prompt: str) -> str:
-        # It is never recorded, so a re-run with nobody there fails here, and should go on.
+        # A password is never recorded, so an unattended re-run fails here. The tag lets it go on.
         run.cell.tag(FAILS_TAG)
         password = await self.state.ask_person("password", prompt)
         if password is None:
@@ -40,6 +49,34 @@ class CoreCalls(Hook):
 
     async def _submit(self, run: CellRun, text: str) -> None:
         self.state.submitted = self.state.secrets.mask(text)
+
+    async def _log(self, run: CellRun, message: str, level: str = "info") -> None:
+        text = self.state.secrets.mask(message)
+        self.state.emit(Notice(text, "warning" if level in ("warning", "error") else "info"))
+
+    async def _artifact(self, run: CellRun, path: str) -> None:
+        name = os.path.relpath(path, self.state.kernel_cwd)
+        run.cell.note(artifacts=[*(run.cell.meta.artifacts or ()), name])
+
+    async def _cells(self, run: CellRun, find: str | None, last: int) -> list[str]:
+        try:
+            pattern = re.compile(find or r"\S")
+        except re.error as error:
+            raise ValueError(f"`find` is not a regular expression: {error}.") from None
+        notebook = self.state.notebook
+        rows: list[str] = []
+        for cell in reversed(notebook.cells[: notebook.place(run.cell)]):
+            if len(rows) >= last:
+                break
+            if cell.role is not Role.SETUP and (line := _matching_line(cell, pattern)):
+                rows.append(f"{cell.id} {cell.role or 'person'}: {line}")
+        return [self.state.secrets.mask(row) for row in reversed(rows)]
+
+    async def _source(self, run: CellRun, cell: str, start: int, length: int) -> str:
+        found = self.state.notebook.get(str(cell))
+        if found is None:
+            raise LookupError(f"There is no cell with the id {cell!r}. rt.cells() lists them.")
+        return self.state.secrets.mask(found.text)[start:][:length]
 
     async def _output(
         self, run: CellRun, cell: str, start: int, length: int, find: str | None
@@ -51,3 +88,12 @@ class CoreCalls(Hook):
         if find is not None:
             text = "\n".join(filter(re.compile(find).search, text.splitlines()))
         return text[start:][:length]
+
+
+def _matching_line(cell: Cell, pattern: re.Pattern[str]) -> str:
+    """The first line of the source or outputs that matches, cut to the part around the match."""
+    lines = f"{cell.text}\n{views.outputs_text(cell.outputs)}".splitlines()
+    for line in lines:
+        if match := pattern.search(line):
+            return line[max(0, match.start() - _MAX_LINE_LENGTH // 2) :][:_MAX_LINE_LENGTH].strip()
+    return ""

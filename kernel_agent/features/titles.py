@@ -71,8 +71,10 @@ class Titles(Hook):
         return result
 
     async def on_close(self) -> None:
-        self.state.notebook.refresh()
-        self._take()  # The file keeps the name that the last result gave for it.
-        if self._asking is not None:
-            self._asking.cancel()
-            await asyncio.gather(self._asking, return_exceptions=True)
+        try:
+            self.state.notebook.refresh()
+            self._take()  # The file keeps the name that the last result gave for it.
+        finally:
+            if self._asking is not None:
+                self._asking.cancel()
+                await asyncio.gather(self._asking, return_exceptions=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import difflib
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +17,9 @@ from kernel_agent.messages import Reply
 from kernel_agent.plugin_host import helpers
 from kernel_agent.plugin_host.base import Mark
 from kernel_agent.plugin_host.host import Host
+from kernel_agent.plugin_host.registry import Registry
 from kernel_agent.plugin_host.running import PluginError, RunningPlugin, Switches, checked
+from kernel_agent.plugin_host.sessions import registered_factory
 from kernel_agent.runtime.rt.namespace import HELPERS
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
@@ -43,11 +44,7 @@ class Plugins(Hook):
         self._all: list[RunningPlugin] = []
         self._calls: dict[str, HostCall] = {"plugins": HostCall(self._manual, recorded=False)}
         self._listed: dict[str, list[Command]] = {}
-        self.data: dict[str, Any] = {}
-        """What the plugins keep in the notebook."""
-        self._unsaved = False
-        self._prompts: deque[str] = deque()
-        self._submitting: asyncio.Task[None] | None = None
+        self._registry = Registry(state)
 
     @property
     def _working(self) -> list[RunningPlugin]:
@@ -55,7 +52,7 @@ class Plugins(Hook):
 
     async def on_open(self) -> None:
         state, installed = self.state, _installed()
-        self._read_data()
+        self._registry.read_data()
         for name in sorted(state.settings.plugins.keys() - installed.keys()):
             close = difflib.get_close_matches(name, installed, n=1)
             hint = f"Did you mean `{close[0]}`?" if close else "Install it, or remove the table."
@@ -70,7 +67,10 @@ class Plugins(Hook):
                 text = f"The plugin `{name}` is left out, since rt.{name} can't be its name."
                 state.emit(Notice(text, "warning"))
                 continue
-            self._all.append(running := RunningPlugin(entry, Host(name, self), switches.timeout))
+            host = Host(name, state, self._registry, registered_factory())
+            running = RunningPlugin(entry, host, switches.timeout)
+            self._all.append(running)
+            self._registry.add(running)
             await running.load(table)
             self._calls |= helpers.host_calls(running)
             if running.overrides("on_event"):
@@ -78,24 +78,9 @@ class Plugins(Hook):
         state.feature(Nudges).checks.append(self._unfinished)
         await self.before_command()
 
-    def _read_data(self) -> None:
-        stored = self.state.notebook.meta.plugins
-        if not self._unsaved:
-            self.data = dict(stored) if isinstance(stored, dict) else {}
-
-    def save_data(self) -> None:
-        self._unsaved = True
-
-    def _write_data(self) -> bool:
-        unsaved, self._unsaved = self._unsaved, False
-        if unsaved:
-            kept = {name: value for name, value in self.data.items() if value is not None}
-            self.state.notebook.note(plugins=kept or None)
-        return unsaved
-
     async def before_turn(self, prompt: str) -> None:
-        self._read_data()  # The person may have edited the file.
-        self._write_data()
+        self._registry.read_data()  # The person may have edited the file.
+        self._registry.write_data()
         state = self.state
         if state.subfolder and not state.subfolder.is_dir():
             state.subfolder, state.must_move = None, True
@@ -103,7 +88,7 @@ class Plugins(Hook):
             await state.place_kernel(state.subfolder or state.cwd)
 
     async def after_cell(self, run: CellRun) -> None:
-        if self._write_data():
+        if self._registry.write_data():
             self.state.notebook.flush(durable=False)  # A journal holds cells alone.
 
     async def standing(self) -> Mapping[str, str]:
@@ -152,7 +137,7 @@ class Plugins(Hook):
     ) -> Outcome:
         if not mark.while_busy:
             self.state.notebook.refresh()
-            self._read_data()
+            self._registry.read_data()
         try:
             outcome = await running.use(mark, f"/{mark.name}", lambda: method(argument))
         except KernelAgentError:
@@ -163,9 +148,9 @@ class Plugins(Hook):
         except Exception as error:
             text = running.describe(f"/{mark.name}", error)
             raise PluginError(self.state.secrets.mask(text)) from None
-        if self._unsaved and not mark.while_busy:
+        if self._registry.has_unsaved_data and not mark.while_busy:
             await transcript.begin(self.state)
-            self._write_data()
+            self._registry.write_data()
             self.state.flush()
         if isinstance(outcome, Outcome):
             return outcome
@@ -175,17 +160,6 @@ class Plugins(Hook):
         states = {r.name: f"off. {r.fault}" if r.fault else "on" for r in self._all}
         lines = [f"{name}: {states.get(name, 'off, by the config')}" for name in _installed()]
         return Outcome(self.state.secrets.mask("\n".join(lines)))
-
-    def actions(self) -> list[str]:
-        return [f"{r.name}.{n}" for r in self._working for m, n, _ in r.marks if m.kind == "action"]
-
-    async def act(self, action: str, arguments: Mapping[str, Any]) -> Any:
-        for running in self._working:
-            for mark, name, method in running.marks:
-                if mark.kind == "action" and action == f"{running.name}.{name}":
-                    return await running.use(mark, action, partial(method, **arguments))
-        known = ", ".join(self.actions()) or "none"
-        raise LookupError(f"There is no action `{action}`. The plugins have: {known}.")
 
     async def serve(self) -> None:
         """For the daemon: run each plugin's `serve`, until cancelled and all have ended."""
@@ -200,28 +174,17 @@ class Plugins(Hook):
         await asyncio.gather(*serving, return_exceptions=True)
         await asyncio.Event().wait()
 
-    def submit(self, prompt: str) -> None:
-        self._prompts.append(prompt)
-        if self._submitting is None or self._submitting.done():
-            self._submitting = asyncio.create_task(self._take_turns())
-
-    async def _take_turns(self) -> None:
-        while self._prompts:
-            try:
-                await self.state.take_turn(self._prompts.popleft())
-            except KernelAgentError as error:
-                self.state.emit(Notice(f"A plugin's turn failed. {error}", "warning"))
-
     async def on_close(self) -> None:
-        self._prompts.clear()
-        if self._submitting is not None:
-            self._submitting.cancel()
-            await asyncio.wait([self._submitting])
-        await asyncio.gather(*(running.close() for running in self._all))
-        if self._unsaved and self.state.notebook.cells:
+        await self._registry.stop_turns()
+        closing = (running.close() for running in self._all)
+        results = await asyncio.gather(*closing, return_exceptions=True)
+        if self._registry.has_unsaved_data and self.state.notebook.cells:
             with suppress(KernelAgentError):
                 self.state.notebook.refresh()
-            self._write_data()
+            self._registry.write_data()
+        for result in results:  # Only now, so that one plugin's failure costs the others nothing.
+            if isinstance(result, BaseException):
+                raise result
 
 
 def _as_parts(name: str, context: Any) -> dict[str, str]:

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from kernel_agent.config import folders, logs, trust
 from kernel_agent.config.language import language, localise
@@ -22,26 +22,24 @@ from kernel_agent.features.sandbox.hook import Sandboxing
 from kernel_agent.features.undo.effects import Effects
 from kernel_agent.kernels import process
 from kernel_agent.messages import Request, UserMessage
+from kernel_agent.plugin_host.registry import Registry
+from kernel_agent.plugin_host.sessions import SessionFactory
 from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.session.cells import run_own_cell
 from kernel_agent.session.state import SessionState
-
-if TYPE_CHECKING:
-    from kernel_agent.api.asynchronous import AsyncSession
-    from kernel_agent.api.children import ChildSession
-    from kernel_agent.plugin_host.hook import Plugins
 
 SHOWN: ContextVar[list[Mapping[str, Any]]] = ContextVar("shown")
 """What the helper that is running has asked to display."""
 
 
 class Host:
-    def __init__(self, name: str, plugins: "Plugins") -> None:
+    def __init__(
+        self, name: str, state: SessionState, registry: Registry, sessions: SessionFactory
+    ) -> None:
         self.name = name
         self.settings: Any = {}
         """The plugin's table in the config: an instance of its `Settings`, or else a dict."""
-        self._plugins = plugins
-        self._state: SessionState = plugins.state
+        self._state, self._registry, self._sessions = state, registry, sessions
         self._loop = asyncio.get_running_loop()
         self._waiting = 0
         self._waited_until = 0.0
@@ -102,12 +100,14 @@ class Host:
 
         Anyone can edit a notebook, so never take a command or an address from it.
         """
-        return copy.deepcopy(self._plugins.data.get(self.name))
+        return copy.deepcopy(self._registry.data.get(self.name))
 
     @data.setter
     def data(self, value: Any) -> None:
-        self._plugins.data[self.name] = self._state.secrets.mask_json(json.loads(json.dumps(value)))
-        self._soon(self._plugins.save_data)
+        self._registry.data[self.name] = self._state.secrets.mask_json(
+            json.loads(json.dumps(value))
+        )
+        self._soon(self._registry.mark_data_changed)
 
     def read_trusted(self, name: str) -> bytes | None:
         """The project's `.mcp.json`, if `kernel-agent trust` covers it as it is now."""
@@ -163,7 +163,7 @@ class Host:
 
     def submit(self, prompt: str) -> None:
         """Start a turn once the session is free. This returns at once."""
-        self._soon(lambda: self._plugins.submit(prompt))
+        self._soon(lambda: self._registry.submit(prompt))
 
     async def ask(self, question: str, choices: Sequence[str] = ()) -> str | None:
         """Ask the person. None, at once, if nobody is there."""
@@ -201,19 +201,18 @@ class Host:
 
     async def act(self, action: str, /, **arguments: Any) -> Any:
         """Run `PLUGIN.METHOD`, an action of any plugin."""
-        return await self._wait(lambda: self._plugins.act(action, arguments))
+        return await self._wait(lambda: self._registry.act(action, arguments))
 
     @property
     def actions(self) -> list[str]:
-        return self._plugins.actions()
+        return list(self._registry.actions())
 
-    def open(self, path: Path | None = None, **options: Unpack[Options]) -> "AsyncSession":
-        """Another session with this one's folder and config, its own budget, and nobody there."""
-        from kernel_agent.api.asynchronous import AsyncSession
-        from kernel_agent.api.opening import inherited
+    def open(self, path: Path | None = None, **options: Unpack[Options]) -> Any:
+        """Make an independent `AsyncSession` with this one's folder and config.
 
-        keywords: dict[str, Any] = {**inherited(self._state), **options}
-        return AsyncSession(path, **keywords)
+        It has its own budget, and nobody answers its questions.
+        """
+        return self._sessions.open(self._state, path, options)
 
     def child(
         self,
@@ -222,22 +221,25 @@ class Host:
         path: Path | None = None,
         cwd: str | Path | None = None,
         level: str | None = None,
-    ) -> "ChildSession":
-        """A sub-agent's session, for `async with`. It shares this one's budget, mode and person.
+    ) -> Any:
+        """Make a sub-agent's `ChildSession`, for `async with`.
 
+        It shares this session's budget and mode, and its questions go to the same person.
         Its notebook is named after `name`, unless you give the `path` of one to create or continue.
         """
-        from kernel_agent.api.children import ChildSession
-
-        return ChildSession(self._state, self._loop, name, path, cwd, level)
+        return self._sessions.child(self._state, self._loop, name, path, cwd, level)
 
     def _soon(self, work: Callable[[], object]) -> None:
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() is self._loop:
-                work()
-                return
-        with suppress(RuntimeError):  # The session has closed.
-            self._loop.call_soon_threadsafe(work)
+        """Call `work` on the session's loop: at once if we are on it, and else without waiting."""
+        try:
+            is_on_session_loop = asyncio.get_running_loop() is self._loop
+        except RuntimeError:  # This thread has no loop.
+            is_on_session_loop = False
+        if is_on_session_loop:
+            work()
+        else:
+            with suppress(RuntimeError):  # The session has closed.
+                self._loop.call_soon_threadsafe(work)
 
     async def _wait(self, work: Callable[[], Any]) -> Any:
         with self._off_the_clock():

@@ -16,6 +16,7 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import Event
 from kernel_agent.plugin_host.base import Mark, Plugin, marked
 from kernel_agent.plugin_host.host import Host
+from kernel_agent.plugin_host.registry import Action
 from kernel_agent.plugin_host.thread import PluginThread, run_on
 
 _QUICK = 10
@@ -84,6 +85,20 @@ class RunningPlugin:
     async def use(self, mark: Mark, name: str, work: Callable[[], Any]) -> Any:
         """Call a helper, a command or an action. What it raises is for the caller."""
         return await self.call(name, work, None if mark.slow else self._timeout)
+
+    def actions(self) -> dict[str, Action]:
+        """The plugin's actions by `PLUGIN.METHOD`, or none if it is switched off."""
+        actions: dict[str, Action] = {}
+        for mark, name, method in self.marks:
+            if mark.kind == "action" and not self.fault:
+                full_name = f"{self.name}.{name}"
+                actions[full_name] = partial(self._run_action, mark, full_name, method)
+        return actions
+
+    async def _run_action(
+        self, mark: Mark, name: str, method: Callable[..., Any], arguments: Mapping[str, Any]
+    ) -> Any:
+        return await self.use(mark, name, partial(method, **arguments))
 
     async def call(
         self, what: str, work: Callable[[], Any], limit: float | None, grace: float | None = 30

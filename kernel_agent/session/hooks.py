@@ -59,7 +59,11 @@ class Hook:
         self.state = state
 
     def wrap_launch(self, launch: Launch) -> Launch:
-        """Our local kernel is about to start."""
+        """Change how our local kernel is started.
+
+        The kernel starts before the features load. A feature that overrides this must therefore
+        be made early, in `api/opening.py`. `SessionState.hooks` raises if it was not.
+        """
         return launch
 
     def system_prompt(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kernel_agent.errors import ContextOverflowError, KernelAgentError, NotebookError
+from kernel_agent.errors import ContextOverflowError, KernelAgentError
 from kernel_agent.events import (
     CellStatus,
     ExitReason,
@@ -20,6 +20,7 @@ from kernel_agent.messages import Image, Reply
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session import transcript
 from kernel_agent.session.cells import run_cell
+from kernel_agent.session.failures import Failures
 from kernel_agent.session.state import SessionState
 
 log = logging.getLogger(__name__)
@@ -118,14 +119,18 @@ class Turn:
         message = None if error is None else state.secrets.mask(str(error))
         result = TurnResult(self._output, reason, "", budget.steps, budget.usage, message)
         log.info("Turn ended: %s after %d steps %s", reason, budget.steps, message or "")
+        failures = Failures(state.emit, state.secrets.mask)
         try:
             for hook in state.hooks:
-                result = await hook.after_turn(result)
-            state.flush()
-        except NotebookError as unwritten:
-            result = replace(result, exit_reason=ExitReason.FAILED, error=message or str(unwritten))
-            raise
+                with failures.collect(f"Ending the turn in {type(hook).__name__}"):
+                    result = await hook.after_turn(result)
         finally:
+            with failures.collect("Saving the notebook"):
+                state.flush()
+            if failures.first is not None:
+                message = message or state.secrets.mask(str(failures.first))
+                result = replace(result, exit_reason=ExitReason.FAILED, error=message)
             result = replace(result, notebook=str(state.notebook.path))
             state.emit(TurnFinished(result))
+        failures.raise_first()
         return result

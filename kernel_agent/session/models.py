@@ -1,22 +1,35 @@
 """The models that a session talks to, its own and other levels', with their limits and prices."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.models import LOCAL_PROVIDER, Endpoint, Price
+from kernel_agent.config.secrets import Secrets
+from kernel_agent.config.settings import Settings
 from kernel_agent.context import limits, listings
 from kernel_agent.context.gain import Rates
 from kernel_agent.context.tokens import Size
 from kernel_agent.errors import ConfigError, ContextOverflowError
-from kernel_agent.events import Emit
+from kernel_agent.events import Emit, Event
 from kernel_agent.messages import Reply, Request
 from kernel_agent.models import open_model
 from kernel_agent.models.base import Model
 from kernel_agent.models.local import DEFAULT_CONTEXT_WINDOW
 
-if TYPE_CHECKING:
-    from kernel_agent.session.state import SessionState
+
+class ModelOwner(Protocol):
+    """All that `Models`, or a subclass of it, needs of its session."""
+
+    @property
+    def settings(self) -> Settings:
+        """Read on each use, since /config replaces the settings."""
+
+    @property
+    def secrets(self) -> Secrets: ...
+
+    def emit(self, event: Event) -> None: ...
 
 
 @dataclass
@@ -39,7 +52,7 @@ class _Known:
 class Models:
     """A level of None means the session's own model."""
 
-    def __init__(self, state: "SessionState") -> None:
+    def __init__(self, state: ModelOwner) -> None:
         self._state = state
         self._chosen: dict[str | None, _Known] = {}
         self._all: list[_Known] = []
@@ -118,7 +131,8 @@ class Models:
         return replace(reply, usage=replace(reply.usage, cost=cost))
 
     async def aclose(self) -> None:
-        for known in self._all:
-            model, known.model = known.model, None
-            if model is not None:
-                await model.aclose()
+        async with AsyncExitStack() as closing:  # It closes the rest even if one fails.
+            for known in self._all:
+                model, known.model = known.model, None
+                if model is not None:
+                    closing.push_async_callback(model.aclose)

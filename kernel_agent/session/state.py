@@ -15,7 +15,7 @@ from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.context.history import History, base_system_prompt
-from kernel_agent.errors import NotebookError
+from kernel_agent.errors import KernelAgentError, NotebookError
 from kernel_agent.events import Emit, Event, Notice, Question
 from kernel_agent.kernels import calls, open_kernel
 from kernel_agent.kernels.link import Launch
@@ -24,6 +24,7 @@ from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role, new_id
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.budget import Budget
+from kernel_agent.session.failures import Failures
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.models import Models
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 Responder = Callable[[Question], Awaitable[str | None] | str | None]
 """Answers for the person. None means that nobody is there."""
 HookT = TypeVar("HookT", bound=Hook)
+CLOSED = "This session is closed. Open another on the same notebook."
 
 
 class SessionState:
@@ -78,20 +80,33 @@ class SessionState:
         self.children_asking = asyncio.Lock()
 
         self._token = ""
+        self._closed = False
         self._opening: asyncio.Task[None] | None = None
         self._starting: asyncio.Task[None] | None = None
-        self._catch_up: asyncio.TimerHandle | None = None
+        self._delayed_flush: asyncio.TimerHandle | None = None
         self._unheard: list[Event] = []
         notebook.on_conflict = self._report_conflict
 
-    def equip(self, for_launch: list[Hook], make_all: Callable[[], list[Hook]]) -> None:
-        """The features load on first use, so that the kernel need not wait for their imports."""
-        self._hooks, self._make_hooks = for_launch, make_all
+    def set_features(self, at_launch: list[Hook], make_all: Callable[[], list[Hook]]) -> None:
+        """Say how to make the features. That is done on first use, while the kernel starts.
+
+        So a feature that overrides `wrap_launch` must exist already, and be in `at_launch`.
+        `make_all` returns those too, each at its place in the order.
+        """
+        self._hooks, self._make_hooks = at_launch, make_all
 
     @property
     def hooks(self) -> list[Hook]:
+        """The features, in the order in which they are called. A face may add its own."""
         if self._make_hooks is not None:
-            self._hooks, self._make_hooks = self._make_hooks(), None
+            hooks = self._make_hooks()
+            for hook in hooks:
+                if type(hook).wrap_launch is not Hook.wrap_launch and hook not in self._hooks:
+                    raise TypeError(
+                        f"{type(hook).__name__} overrides wrap_launch, but is made too late for "
+                        "the kernel's launch. Pass it to set_features in `at_launch`."
+                    )
+            self._hooks, self._make_hooks = hooks, None
         return self._hooks
 
     def name_after_title(self) -> None:
@@ -199,12 +214,14 @@ class SessionState:
         self._starting = asyncio.create_task(self.kernel.ready())
 
     def _wrap_launch(self, launch: Launch) -> Launch:
-        for hook in self._hooks:
+        for hook in self._hooks:  # Not `hooks`, which would load every feature first.
             launch = hook.wrap_launch(launch)
         return launch
 
     async def kernel_started(self) -> None:
         """Have a live kernel, without touching the notebook."""
+        if self._closed:  # Nothing would shut down a kernel that started now.
+            raise KernelAgentError(CLOSED)
         if (starting := self._starting) is not None:
             await asyncio.wait([starting])  # Unlike a plain await, this leaves it be if cancelled.
             self._starting = None
@@ -247,19 +264,22 @@ class SessionState:
 
     def save(self) -> None:
         self.notebook.save()
-        if (due := self.notebook.due) is not None and self._catch_up is None:
-            self._catch_up = asyncio.get_running_loop().call_later(due, self._fold_journal)
+        if (due := self.notebook.due) is not None and self._delayed_flush is None:
+            self._delayed_flush = asyncio.get_running_loop().call_later(due, self._fold_journal)
 
     def _fold_journal(self) -> None:
-        self._catch_up = None
+        self._delayed_flush = None
         with suppress(NotebookError):  # The next save meets the same fault, and reports it.
             self.notebook.flush(durable=False)
 
+    def _cancel_delayed_flush(self) -> None:
+        if self._delayed_flush is not None:
+            self._delayed_flush.cancel()
+            self._delayed_flush = None
+
     def flush(self) -> None:
         """Leave the file whole. If it can't be written, save what it lacks elsewhere."""
-        if self._catch_up is not None:
-            self._catch_up.cancel()
-            self._catch_up = None
+        self._cancel_delayed_flush()
         try:
             self.notebook.flush()
         except NotebookError:
@@ -275,18 +295,29 @@ class SessionState:
         )
 
     async def close(self) -> None:
+        """Close the features, save the notebook, and close the kernel and the models.
+
+        Every step runs even if another fails. The first failure is raised at the end.
+        """
         for task in filter(None, (self._opening, self._starting)):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+        failures = Failures(self.emit, self.secrets.mask)
         try:
             for hook in self.hooks:
-                await hook.on_close()
-            self.notebook.refresh()
-            with suppress(NotebookError):  # The work that failed to save has reported it.
-                self.notebook.flush()
+                with failures.collect(f"Closing {type(hook).__name__}"):
+                    await hook.on_close()
         finally:
-            if self._catch_up is not None:
-                self._catch_up.cancel()
-            self.notebook.release()
-            await self.kernel.close()
-            await self.models.aclose()
+            self._closed = True
+            self._cancel_delayed_flush()
+            with failures.collect("The last save"):
+                self.notebook.refresh()
+                with suppress(NotebookError):  # The work that failed to save has reported it.
+                    self.notebook.flush()
+            with failures.collect("Unlocking the notebook"):
+                self.notebook.release()
+            with failures.collect("Closing the kernel"):
+                await self.kernel.close()
+            with failures.collect("Closing the models"):
+                await self.models.aclose()
+        failures.raise_first()

@@ -1,10 +1,11 @@
+import asyncio
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from kernel_agent import KernelAgentError, Session, replay
+from kernel_agent import AsyncSession, KernelAgentError, Session, replay
 from kernel_agent.config import logs
 from kernel_agent.events import Notice, TurnFinished
 from tests.scripted import run, say
@@ -184,3 +185,45 @@ def test_an_interrupted_call_cleans_up_before_its_plugin_is_stopped(work, model,
         interrupt_when(lambda: "began" in steps)
         assert session.ask("Wait.").exit_reason == "interrupted"
     assert steps == ["left", "began", "cleaned", "stopped"]
+
+
+KEEPS_ITS_HOST = """
+hosts = []
+class It(Plugin):
+    def start(self): hosts.append(self.host)
+"""
+
+
+def test_a_callback_that_raises_runtime_error_runs_once(work, model, install):
+    install("keeper", KEEPS_ITS_HOST)
+    calls = []
+
+    def fail():
+        calls.append("called")
+        raise RuntimeError("its own")
+
+    async def main():
+        async with AsyncSession("s.ipynb"):
+            (host,) = sys.modules["keeper_plugin"].hosts
+            with pytest.raises(RuntimeError, match="its own"):
+                host._soon(fail)
+
+    asyncio.run(main())
+    assert calls == ["called"]
+
+
+def test_a_plugin_starts_no_kernel_or_turn_after_its_session_has_closed(work, model, install):
+    install("keeper", KEEPS_ITS_HOST)
+
+    async def main():
+        async with AsyncSession("s.ipynb") as session:
+            await session.run("1")
+        (host,) = sys.modules["keeper_plugin"].hosts
+        with pytest.raises(KernelAgentError, match="closed"):
+            await host.run("open('ran', 'w').close()")
+        tasks = asyncio.all_tasks()
+        host.submit("Go on.")
+        assert asyncio.all_tasks() == tasks
+
+    asyncio.run(main())
+    assert [file.name for file in work.iterdir()] == ["s.ipynb"]

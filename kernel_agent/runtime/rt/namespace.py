@@ -32,14 +32,14 @@ HELPERS = {
     "look_at": "pictures",
     "ask": "host",
     "submit": "host",
-    "log": "runs",
-    "artifact": "runs",
+    "log": "host",
+    "artifact": "host",
     "output": "host",
     "sessions": "other_sessions",
     "plan": "host",
     "given": "host",
-    "cells": "recall",
-    "source": "recall",
+    "cells": "host",
+    "source": "host",
 }
 
 # The second name is for kernels in which `rt` is already someone's variable.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..rt import runs
+from ..rt import host
 
 _LONGEST = 2_000
 """A longer value is left out whole. Cut short, a secret in it would no longer be masked."""
@@ -81,7 +81,7 @@ class Patch:
         if self._active and not getattr(_logging, "now", False):
             _logging.now = True
             try:
-                runs.log(text(), level)
+                host.log(text(), level)
             finally:
                 _logging.now = False
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import bridge
 from ..rt import host
-from ..rt.runs import artifact, log
+from ..rt.host import artifact, log
 from .call_logging import patch
 
 __all__ = ["artifact", "ask", "info", "log", "patch"]
