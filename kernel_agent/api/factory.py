@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 # Every use of the package loads this module, so the heavy imports wait until they are needed.
 if TYPE_CHECKING:
     from kernel_agent.api.asynchronous import AsyncSession
-    from kernel_agent.api.children import ChildSession
     from kernel_agent.session.state import SessionState
 
 
@@ -31,7 +30,7 @@ class Sessions:
         path: Path | None,
         cwd: str | Path | None,
         level: str | None,
-    ) -> "ChildSession":
+    ) -> Any:
         from kernel_agent.api.children import ChildSession
 
         return ChildSession(parent, parent_loop, name, path, cwd, level)

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from kernel_agent.config import folders, logs, trust
 from kernel_agent.config.language import language, localise
@@ -27,6 +27,9 @@ from kernel_agent.plugin_host.sessions import SessionFactory
 from kernel_agent.plugin_host.thread import run_on
 from kernel_agent.session.cells import run_own_cell
 from kernel_agent.session.state import SessionState
+
+if TYPE_CHECKING:
+    from kernel_agent.plugin_host.sessions import SubAgent
 
 SHOWN: ContextVar[list[Mapping[str, Any]]] = ContextVar("shown")
 """What the helper that is running has asked to display."""
@@ -104,9 +107,8 @@ class Host:
 
     @data.setter
     def data(self, value: Any) -> None:
-        self._registry.data[self.name] = self._state.secrets.mask_json(
-            json.loads(json.dumps(value))
-        )
+        as_json = json.loads(json.dumps(value))
+        self._registry.data[self.name] = self._state.secrets.mask_json(as_json)
         self._soon(self._registry.mark_data_changed)
 
     def read_trusted(self, name: str) -> bytes | None:
@@ -221,7 +223,7 @@ class Host:
         path: Path | None = None,
         cwd: str | Path | None = None,
         level: str | None = None,
-    ) -> Any:
+    ) -> "SubAgent":
         """Make a sub-agent's `ChildSession`, for `async with`.
 
         It shares this session's budget and mode, and its questions go to the same person.

@@ -12,6 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from kernel_agent.session.state import SessionState
 
+    class SubAgent(Any):  # type: ignore[misc]
+        """Stands for `ChildSession`, which this layer can't name. Its methods go unchecked."""
+
+        cwd: Path
+        path: Path
+        link: dict[str, str]
+
 
 class SessionFactory(Protocol):
     """Makes the sessions that `Host.open` and `Host.child` return."""
@@ -27,7 +34,7 @@ class SessionFactory(Protocol):
         path: Path | None,
         cwd: str | Path | None,
         level: str | None,
-    ) -> Any:
+    ) -> "SubAgent":
         """A sub-agent's `ChildSession`."""
 
 
