@@ -7,6 +7,7 @@ import difflib
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from .results import Text
 
 StrPath = Union[str, "os.PathLike[str]"]
 
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
@@ -37,13 +38,16 @@ class TextFile:
     text: str = ""
     encoding: str = "utf-8"
     mark: bytes = b""
+    """The byte order mark, if the file has one."""
     guessed: bool = False
+    """Whether the real encoding is unknown, so that only the ASCII in `text` is sure."""
 
     @classmethod
     def load(cls, path: StrPath, encoding: str | None = None) -> TextFile:
+        """Read a file in the encoding of its byte order mark, else `encoding`, else UTF-8."""
         file = Path(path).expanduser()
         data = file.read_bytes()
-        for mark, marked in _MARKS:
+        for mark, marked in _BYTE_ORDER_MARKS:
             if data.startswith(mark):
                 return cls(file, data[len(mark) :].decode(marked), marked, mark)
         if encoding:
@@ -53,19 +57,42 @@ class TextFile:
         try:
             return cls(file, data.decode())
         except UnicodeDecodeError:
-            # Whatever the real encoding, these two give back the same bytes.
-            single = "latin-1" if re.search(b"[\x81\x8d\x8f\x90\x9d]", data) else "cp1252"
-            return cls(file, data.decode(single), single, guessed=True)
+            # Either of these encodes back to the same bytes, whatever the real encoding is.
+            # cp1252 is the likelier, but leaves five bytes undefined.
+            guess = "latin-1" if re.search(b"[\x81\x8d\x8f\x90\x9d]", data) else "cp1252"
+            return cls(file, data.decode(guess), guess, guessed=True)
 
     @property
     def newline(self) -> str:
+        """The file's most common line end."""
         ends = _LINE_END.findall(self.text)
         return max(("\n", "\r\n", "\r"), key=ends.count)
 
     def with_line_ends(self, text: str) -> str:
         return _LINE_END.sub(self.newline, text)
 
+    def check_can_add(self, text: str) -> None:
+        """Refuse new text that is not ASCII if the encoding is a guess.
+
+        A wrong guess would store other letters: the byte for é in cp1252 is й in cp1251.
+        """
+        if self.guessed and not text.isascii():
+            character = next(c for c in text if not c.isascii())
+            raise ValueError(
+                f"{self.path} is not UTF-8 and its encoding is unknown, so {character!r} can't be "
+                "written safely. Nothing was changed. Find the encoding in which "
+                "rt.read(path, encoding=...) looks right, such as 'cp1252', 'cp1251' or 'gbk', "
+                "and pass the same encoding= here."
+            )
+
+    def nearest(self, wanted: str) -> str:
+        """Return a hint for an error message about text that was not found in the file."""
+        if self.guessed and not wanted.isascii():
+            return " The file is not UTF-8, so its letters may be misread. Pass its encoding=."
+        return _nearest(self.text, wanted)
+
     def save(self, text: str) -> None:
+        """Replace the file's contents. Check any new text with `check_can_add` first."""
         try:
             data = self.mark + text.encode(self.encoding)
         except UnicodeEncodeError as error:
@@ -130,6 +157,10 @@ def write(path: StrPath, text: str, encoding: str | None = None) -> Text:
         file = TextFile(Path(path).expanduser())
     if encoding:
         file.encoding, file.mark = encoding, b""
+    elif file.guessed:
+        # Lines that were read from the file and are written back unchanged keep their bytes.
+        new_lines = Counter(_LINE_END.split(text)) - Counter(_LINE_END.split(file.text))
+        file.check_can_add("".join(new_lines))
     file.save(file.with_line_ends(text) if _LINE_END.search(file.text) else text)
     return Text(f"Wrote {path} ({len(split_lines(text)):,} lines)")
 
@@ -141,10 +172,12 @@ def edit(
     if not old:
         raise ValueError("`old` is empty. Give the text to replace, or use rt.write.")
     file = TextFile.load(path, encoding)
+    file.check_can_add(new)
+    # A line end in `old` matches one of any kind, but never half of a CRLF.
     pattern = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     places = [match.start() for match in pattern.finditer(file.text)]
     if not places:
-        raise ValueError(f"`old` is not in {path}.{nearest(file.text, old)}")
+        raise ValueError(f"`old` is not in {path}.{file.nearest(old)}")
     lines = ", ".join(str(len(_LINE_END.findall(file.text, 0, at)) + 1) for at in places[:10])
     if len(places) > 1 and not all:
         raise ValueError(
@@ -159,6 +192,7 @@ def edit(
 def insert(path: StrPath, line: int | None, text: str, encoding: str | None = None) -> Text:
     """Insert whole lines so that the first is number `line`, counted from 1. None appends."""
     file = TextFile.load(path, encoding)
+    file.check_can_add(text)
     lines = exact_lines(file.text)
     line = len(lines) + 1 if line is None else line
     if not 1 <= line <= len(lines) + 1:
@@ -172,7 +206,8 @@ def insert(path: StrPath, line: int | None, text: str, encoding: str | None = No
     return Text(f"Inserted into {path} at line {line}")
 
 
-def nearest(text: str, wanted: str) -> str:
+def _nearest(text: str, wanted: str) -> str:
+    """Return a sentence that quotes the lines most like `wanted`, or nothing if none are."""
     lines, sought = split_lines(text), split_lines(wanted)
     anchor = max(sought, key=lambda line: len(line.strip()))
     stripped = [line.strip() for line in lines]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import git
 from .finding import is_session
 from .results import Rows, Text
-from .textfiles import StrPath, TextFile, exact_lines, nearest, split_lines
+from .textfiles import StrPath, TextFile, exact_lines, split_lines
 from .transactions import all_or_nothing
 
 _NO_NEWLINE = "\\ No newline at end of file\n"
@@ -19,12 +20,15 @@ _NO_NEWLINE = "\\ No newline at end of file\n"
 
 @dataclass
 class _Hunk:
+    """One `@@` section of a diff, with the line number and the counts that its header gives."""
+
     line: int | None
     counts: tuple[int, int] | None
     rows: list[str] = field(default_factory=list)
     """Each starts with its sign, and ends in a newline unless the file's last line has none."""
 
     def side(self, sign: str) -> list[str]:
+        """Return the lines before the change for `-`, or after it for `+`."""
         return [row[1:] for row in self.rows if row[0] in (" ", sign)]
 
     @property
@@ -34,20 +38,23 @@ class _Hunk:
 
 @dataclass
 class _Change:
+    """The changes to one file. `old` is None for a new file, and `new` for a deleted one."""
+
     old: str | None
     new: str | None
     hunks: list[_Hunk] = field(default_factory=list)
     mode: int | None = None
 
 
-def _name(text: str) -> str | None:
+def _parse_name(text: str) -> str | None:
     name = text.rstrip("\n").partition("\t")[0]
-    if name.startswith('"'):  # git's way with unusual characters.
+    if name.startswith('"'):  # git quotes and escapes a name with unusual characters.
         name = os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1"))
     return None if name == "/dev/null" else name
 
 
 def _unprefixed(old: str | None, new: str | None) -> tuple[str | None, str | None]:
+    """Remove git's `a/` and `b/` from a pair of names."""
     if (old or "a/").startswith("a/") and (new or "b/").startswith("b/"):
         return old and old[2:], new and new[2:]
     return old, new
@@ -56,20 +63,23 @@ def _unprefixed(old: str | None, new: str | None) -> tuple[str | None, str | Non
 def _parse(text: str) -> list[_Change]:
     lines = split_lines(text.strip("\r\n") + "\n")
     changes: list[_Change] = []
-    hunk, announced, at = None, False, 0
+    hunk, at = None, 0
+    in_git_header = False  # Between a `diff --git` line and its `---` line.
     while at < len(lines):
         line, following = lines[at], [*lines[at + 1 : at + 3], "", ""]
         at += 1
         if line.startswith("diff --git "):
             names = re.fullmatch(r'diff --git ("?a/.*) ("?b/.*)\n', line)
-            old, new = _unprefixed(_name(names[1]), _name(names[2])) if names else (None, None)
+            old, new = (
+                _unprefixed(_parse_name(names[1]), _parse_name(names[2])) if names else (None, None)
+            )
             changes.append(_Change(old, new))
-            hunk, announced = None, True
+            hunk, in_git_header = None, True
         elif line[:4] == "--- " and following[0][:4] == "+++ " and following[1][:2] == "@@":
-            mode = changes.pop().mode if announced else None
-            old, new = _unprefixed(_name(line[4:]), _name(following[0][4:]))
+            mode = changes.pop().mode if in_git_header else None
+            old, new = _unprefixed(_parse_name(line[4:]), _parse_name(following[0][4:]))
             changes.append(_Change(old, new, mode=mode))
-            hunk, announced, at = None, False, at + 1
+            hunk, in_git_header, at = None, False, at + 1
         elif line.startswith("@@") and changes:
             found = re.match(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))?", line)
             counts = (int(found[2] or 1), int(found[3] or 1)) if found else None
@@ -84,7 +94,7 @@ def _parse(text: str) -> list[_Change]:
             raise ValueError(f"Line {at} of the patch must start with a space, + or -: {line!r}")
         elif line.startswith(("Binary files ", "GIT binary patch", "copy from ")):
             raise ValueError(f"rt.patch can't apply line {at}: {line!r}. Use `git apply`.")
-        elif announced:
+        elif in_git_header:
             if found := re.fullmatch(r"new (file )?mode 100([0-7]{3})\n", line):
                 changes[-1].mode = int(found[2], 8)
                 changes[-1].old = None if found[1] else changes[-1].old
@@ -97,7 +107,7 @@ def _parse(text: str) -> list[_Change]:
     return changes
 
 
-def _place(hunk: _Hunk, lines: list[str], start: int, where: str) -> int:
+def _locate(hunk: _Hunk, file: TextFile, lines: list[str], start: int, where: str) -> int:
     """Where a hunk's old lines stand. Its line number only decides between equal places."""
     wanted = [line.rstrip("\n") for line in hunk.side("-")]
     if not wanted:
@@ -111,14 +121,15 @@ def _place(hunk: _Hunk, lines: list[str], start: int, where: str) -> int:
         bare, sought = [line.rstrip() for line in lines], [line.rstrip() for line in wanted]
         places = [at for at in range(start, len(bare)) if bare[at : at + len(sought)] == sought]
     if not places:
-        hint = nearest("\n".join(lines), "\n".join(wanted) + "\n")
+        hint = file.nearest("\n".join(wanted) + "\n")
         raise ValueError(f"{where} does not fit, so no file was changed.{hint}")
     if len(places) > 1 and hunk.line is None:
         raise ValueError(f"{where} fits in {len(places)} places. Give more context, or its line.")
     return min(places, key=lambda at: abs(at + 1 - (hunk.line or 0)))
 
 
-def _applied(file: TextFile, hunks: list[_Hunk]) -> str:
+def _apply_hunks(file: TextFile, hunks: list[_Hunk]) -> str:
+    """Return the file's text with the hunks applied."""
     exact, newline = exact_lines(file.text), file.newline
     lines = [line.rstrip("\r\n") for line in exact]
     result, done = [], 0
@@ -126,25 +137,26 @@ def _applied(file: TextFile, hunks: list[_Hunk]) -> str:
         # A blank line between two hunks is no part of either.
         while hunk.rows[-1:] == [" \n"] and not hunk.is_complete:
             hunk.rows.pop()
-        at = _place(hunk, lines, done, f"Hunk {number} of {file.path}")
+        at = _locate(hunk, file, lines, done, f"Hunk {number} of {file.path}")
         result += exact[done:at]
         for row in hunk.rows:
             if row[0] == " ":
                 result.append(exact[at])  # With its own line end.
             elif row[0] == "+":
                 result.append(row[1:].replace("\n", newline))
-            at += row[0] != "+"
+            if row[0] != "+":
+                at += 1
         done = at
     result += exact[done:]
     ended = (line if line.endswith(("\n", "\r")) else line + newline for line in result[:-1])
     return "".join([*ended, *result[-1:]])
 
 
-def patch(diff: str) -> Rows:
+def patch(diff: str, *, encoding: str | None = None) -> Rows:
     """Apply a unified diff to one file or several: all of it, or nothing.
 
     It may create, delete and rename files. Hunks are found by their text, so wrong line numbers
-    and counts do no harm.
+    and counts do no harm. `encoding` is for all its files, except those that are plainly Unicode.
     """
     changes, done = _parse(diff), Rows()
     for change in changes:
@@ -152,16 +164,32 @@ def patch(diff: str) -> Rows:
         if change.old and change.new and change.hunks and not os.path.exists(change.old):
             change.old = change.new
     with all_or_nothing(name for c in changes for name in (c.old, c.new) if name):
-        done.extend(map(_carry_out, changes))
+        done.extend(_apply_change(change, encoding) for change in changes)
     return done
 
 
-def _carry_out(change: _Change) -> str:
+def _load(path: str, encoding: str | None) -> TextFile:
+    """Load a file to patch. One patch may also cover UTF-8 files, which `encoding` would damage."""
+    if encoding:
+        with suppress(ValueError):
+            file = TextFile.load(path)
+            if not file.guessed and not file.text.isascii():
+                return file
+    return TextFile.load(path, encoding)
+
+
+def _apply_change(change: _Change, encoding: str | None) -> str:
+    """Change one file on disk. Returns a line that says what was done."""
     old, new = change.old, change.new
     if new and new != old and os.path.lexists(new):
         raise FileExistsError(f"The patch makes {new}, which exists, so no file was changed.")
-    file = TextFile.load(old) if old and (change.hunks or not new) else TextFile(Path(new or ""))
-    text = _applied(file, change.hunks)
+    if old and (change.hunks or not new):
+        file = _load(old, encoding)
+    else:
+        file = TextFile(Path(new or ""), encoding=encoding or "utf-8")
+    rows = [row for hunk in change.hunks for row in hunk.rows]
+    file.check_can_add("".join(row for row in rows if row[0] == "+"))
+    text = _apply_hunks(file, change.hunks)
     if new is None:
         if text:
             raise ValueError(f"The patch deletes {old}, but not all its lines. Nothing changed.")
@@ -174,8 +202,13 @@ def _carry_out(change: _Change) -> str:
         os.rename(old, new)
     if change.mode is not None:
         os.chmod(new, change.mode)
-    signs = [row[0] for hunk in change.hunks for row in hunk.rows]
-    verb = "Created" if not old else "Patched" if old == new else f"Renamed {old} to"
+    signs = [row[0] for row in rows]
+    if not old:
+        verb = "Created"
+    elif old == new:
+        verb = "Patched"
+    else:
+        verb = f"Renamed {old} to"
     return f"{verb} {new} (+{signs.count('+')} -{signs.count('-')})"
 
 

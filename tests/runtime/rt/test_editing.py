@@ -28,7 +28,7 @@ def test_insert_and_patch_keep_the_encoding_and_line_ends(encoding, end):
     Path("a").write_bytes(f"é{end}b{end}c".encode(encoding))
     rt.insert("a", 1, "first")
     rt.insert("a", None, "x\ny")
-    rt.patch("--- a/a\n+++ b/a\n@@ -2,2 +2,2 @@\n é\n-b\n+ü\n")
+    rt.patch("--- a/a\n+++ b/a\n@@ -2,2 +2,2 @@\n é\n-b\n+ü\n", encoding="cp1252")
     assert Path("a").read_bytes() == end.join(["first", *"éücxy", ""]).encode(encoding)
     with pytest.raises(ValueError, match="from 1 to 7"):
         rt.insert("a", 0, "x")
