@@ -114,7 +114,7 @@ def find_rules(*, root: str) -> list[str]:
 
 @_in_kernel("rules.read")
 def read_rules(*, root: str, folders: list[str]) -> dict[str, str]:
-    """The AGENTS.md of each of these folders that has one."""
+    """The bytes of the AGENTS.md of each of these folders that has one, as base64."""
 
 
 # Uploads and downloads

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
@@ -12,6 +13,7 @@ from kernel_agent.agents.config import checked
 from kernel_agent.agents.reading import parse_json, without_nulls
 from kernel_agent.config.section import Section
 from kernel_agent.errors import ConfigError
+from kernel_agent.text import decode
 
 STARTER = Path(__file__).with_name("starter")
 _SHIPPED = {
@@ -22,6 +24,8 @@ _SHIPPED = {
 
 
 class Task(Section):
+    """One prompt to evaluate, with its files and the way to score the answer."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: str = Field(min_length=1)
@@ -35,11 +39,11 @@ class Task(Section):
     solution: str | None = None
     """Python that solves the task, and prints the answer if one is expected."""
     metadata: dict[str, Any] = {}
-    """The author's own."""
+    """Anything that the task's author wants to keep with it."""
 
     @field_validator("prompt")
     @classmethod
-    def _says_something(cls, prompt: str) -> str:
+    def _is_not_blank(cls, prompt: str) -> str:
         if not prompt.strip():
             raise ValueError("it is empty")
         return prompt
@@ -68,7 +72,7 @@ class Task(Section):
         return files
 
     @model_validator(mode="after")
-    def _has_one_judge(self) -> Self:
+    def _has_expect_or_check(self) -> Self:
         if (self.expect in (None, "")) == (self.check is None):
             raise ValueError("give either `expect` or `check`")
         for name in ("setup", "check", "solution"):
@@ -87,7 +91,7 @@ def _compile(name: str, code: str) -> None:
 
 
 class TaskSet:
-    """`name` is a JSON Lines file, or one of the shipped sets."""
+    """The tasks of a JSON Lines file, or of one of the shipped sets."""
 
     def __init__(self, name: str) -> None:
         path = Path(name).expanduser()
@@ -99,7 +103,7 @@ class TaskSet:
         self.folder = self.files[0].parent
         self.tasks: list[Task] = []
         self.digests: dict[str, str] = {}
-        """By id. One changes with its task, and with the files that the task copies."""
+        """Each task's digest, by id. It changes with the task and the files that it copies."""
         for file in self.files:
             for place, task in _read(file):
                 if task.id in self.digests:
@@ -128,17 +132,17 @@ class TaskSet:
 
 
 def _read(file: Path) -> Iterator[tuple[str, Task]]:
+    """Yield each task, after a phrase that locates it for error messages."""
     try:
-        data = file.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        decoded = decode(file.read_bytes())
     except OSError as error:
         raise ConfigError(
             f"Cannot read {file}: {error.strerror}. Name a file of tasks, or one of "
             f"{', '.join(_SHIPPED)}."
         ) from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    for number, line in enumerate(text.split("\n"), 1):
+    if decoded.guessed:  # A wrong guess would change an expected answer, and so the score.
+        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+    for number, line in enumerate(re.split(r"\r\n?|\n", decoded.text), 1):
         if line.strip():
             place = f"line {number} of {file}"
             try:

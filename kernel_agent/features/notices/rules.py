@@ -1,7 +1,9 @@
 """Give the model the project's AGENTS.md, and a folder's own once its work gets there."""
 
+import base64
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import PurePath, PurePosixPath
 
 from kernel_agent.events import Notice
@@ -11,11 +13,20 @@ from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime import rules
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import Decoded, decode
 
-_NAMED = 12
+_MAX_LISTED_FOLDERS = 12
+
+
+@lru_cache(maxsize=32)  # The rules are read again for each turn, and have seldom changed.
+def _decode(encoded: str) -> Decoded:
+    data = base64.b64decode(encoded)
+    return decode(data, truncated=len(data) == rules.MAX_BYTES)
 
 
 class Rules(Hook):
+    """Tracks the folders that the session has worked in, and gives the model their rules."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._root = self._start = ""
@@ -26,7 +37,7 @@ class Rules(Hook):
         self._warned: set[str] = set()
 
     @property
-    def _is_apart(self) -> bool:
+    def _is_outside_project(self) -> bool:
         """Whether the kernel works outside the project."""
         return self.state.kernel.link.remote or not self.state.cwd.is_relative_to(
             self.state.project
@@ -35,11 +46,11 @@ class Rules(Hook):
     async def on_kernel(self) -> None:
         state = self.state
         self._start = state.kernel_cwd if state.kernel.link.remote else str(state.cwd)
-        self._root = self._start if self._is_apart else str(state.project)
+        self._root = self._start if self._is_outside_project else str(state.project)
         self._visit(self._start)
 
     def _visit(self, folder: str) -> list[str]:
-        """Returns those of the folder and its parents that are new."""
+        """Mark a folder and its parents as visited. Returns those that are new."""
         path = PurePath(os.path.normpath(os.path.join(self._start, folder)))
         if not path.is_relative_to(self._root):
             return []
@@ -49,6 +60,7 @@ class Rules(Hook):
         return sorted(new)
 
     async def _read(self, folders: list[str]) -> dict[str, str]:
+        """Return each folder's rules as base64, from the disk that the kernel works on."""
         if not self.state.kernel.link.remote:
             return rules.read(self._root, folders)
         found: dict[str, str] = await self.state.kernel.call(
@@ -61,14 +73,18 @@ class Rules(Hook):
         known = (PurePosixPath(name) for name in instructions.told(state))
         self._visited |= {name.parent.as_posix() for name in known if name.name == rules.NAME}
         found = await self._read(sorted(self._visited))
-        if self._is_apart:
+        if self._is_outside_project:
             found = rules.read(str(state.project), ["."]) | found
         parts = {}
-        for folder, text in found.items():
+        for folder, encoded in found.items():
+            decoded = _decode(encoded)
+            text = decoded.text.replace("\r\n", "\n").replace("\r", "\n").strip()
+            if not text:
+                continue
             name = PurePosixPath(folder, rules.NAME).as_posix()
             scope = "this project" if folder == "." else f"work in {folder}/"
             parts[name] = f"The rules for {scope}, from {name}:\n{text}"
-            self._check(name, parts[name])
+            self._warn_once(name, parts[name], decoded)
         if self._nested is None:
             self._nested = (
                 await state.kernel.call(calls.find_rules, root=self._root)
@@ -76,22 +92,26 @@ class Rules(Hook):
                 else rules.find(self._root)
             )
         if nested := self._nested:
-            more = ", and more" if len(nested) > _NAMED else ""
+            more = ", and more" if len(nested) > _MAX_LISTED_FOLDERS else ""
             parts["rule files"] = (
                 f"These folders have an {rules.NAME} of their own, which you get on entering or "
-                f"touching them: {', '.join(nested[:_NAMED])}{more}"
+                f"touching them: {', '.join(nested[:_MAX_LISTED_FOLDERS])}{more}"
             )
         return parts
 
-    def _check(self, name: str, text: str) -> None:
-        """Rules that the model gets only in part are better than none, but the person must know."""
-        if len(text) > instructions.MOST:
-            fault = f"is cut to {instructions.MOST:,} characters for the model. Shorten it."
-        elif "\ufffd" in text:
-            fault = "is not UTF-8, so the model can't read some of its letters. Save it as UTF-8."
-        else:
+    def _warn_once(self, name: str, text: str, decoded: Decoded) -> None:
+        """Tell the user if the model gets only a part of a file, or may get it misread."""
+        if name in self._warned:
             return
-        if name not in self._warned:
+        faults = []
+        if len(text) > instructions.MOST:
+            faults.append(f"is cut to {instructions.MOST:,} characters for the model. Shorten it.")
+        if decoded.guessed:
+            faults.append(
+                f"is not UTF-8. It was read as {decoded.encoding}, which is a guess, so the model "
+                "may get some letters wrong. Save it as UTF-8."
+            )
+        for fault in faults:
             self._warned.add(name)
             self.state.emit(Notice(f"{name} {fault}", "warning"))
 

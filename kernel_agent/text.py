@@ -1,0 +1,46 @@
+"""Turn the bytes of a text file into text, whichever editor saved it."""
+
+import math
+from dataclasses import dataclass
+
+# The Unicode forms, and what Windows saves as "ANSI" in each region. Rarer encodings are left out,
+# because they often win by chance on a short file.
+_ENCODINGS = (
+    *("utf_8", "utf_16", "utf_32"),
+    *("gb18030", "big5", "cp932", "cp949", "cp874"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A file's text, and the encoding in which it was read."""
+
+    text: str
+    encoding: str
+    guessed: bool
+    """Whether the text may be wrong: the file is not UTF-8, and has no byte order mark."""
+
+
+def decode(data: bytes, *, truncated: bool = False) -> Decoded:
+    """Detect the encoding of a file's bytes and decode them. Tell the user of any guess.
+
+    `truncated` data is the start of a file, so up to three bytes of its last character are dropped.
+    """
+    from charset_normalizer import from_bytes
+
+    # By default the library rejects text that looks odd, such as a table or a directory tree, and
+    # obeys any "charset=..." in the text. Either would make it misread valid UTF-8.
+    matches = [
+        match
+        for dropped in range(4 if truncated else 1)
+        for match in from_bytes(
+            data[: len(data) - dropped],
+            cp_isolation=list(_ENCODINGS),
+            threshold=math.inf,
+            preemptive_behaviour=False,
+        )
+    ]
+    certain = [match for match in matches if match.bom or "utf_8" in match.could_be_from_charset]
+    best = certain[0] if certain else min(matches)  # cp1256 decodes any bytes, so there is a match.
+    return Decoded(str(best), best.encoding, guessed=not certain)
