@@ -17,6 +17,8 @@ every_api = pytest.mark.parametrize("api", APIS)
 
 
 class Conversation:
+    """A model on the scripted server, with the history and the events so far."""
+
     def __init__(self, server, runner, **settings):
         self.server, self.runner = server, runner
         defaults = {"provider": "custom", "model": "m", "base_url": server.url}

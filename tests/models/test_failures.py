@@ -6,6 +6,7 @@ import time
 import traceback
 from email.utils import formatdate
 
+import httpx
 import pytest
 
 from kernel_agent.errors import ConfigError, ContextOverflowError, ModelError
@@ -14,6 +15,7 @@ from kernel_agent.models.failures import Failure
 from kernel_agent.models.retry import next_delay, requested_delay
 from tests.models.conversation import APIS, codes, converse, delta, events, every_api, plain
 from tests.scripted import cut, fail, raw, run, say, stall
+from tests.support import wait_for
 
 NOW = {"Retry-After": "0"}
 KEY = "sk-live-0123456789abcdef"
@@ -63,18 +65,30 @@ def test_a_stream_that_ends_tidily_inside_a_call_is_retried(ending):
         assert codes(talk.step()) == ["whole()"]
 
 
-def test_a_stall_names_the_timeout():
-    error, requests = error_from(stall(), stall(), timeout=0.3, retries=1)
-    assert "silent for 0.3 s on the last of 2 attempts" in str(error) and requests == 2
+def test_a_stall_names_the_timeout(monkeypatch):
+    # Only reading gets the short limit, since a loaded machine can take longer to connect.
+    limits = httpx.Timeout.as_dict
+    slow = {"connect": 90, "write": 90, "pool": 90}
+    monkeypatch.setattr(httpx.Timeout, "as_dict", lambda self: limits(self) | slow)
+    with converse(stall(), stall(), timeout=0.3, retries=1) as talk:
+        with pytest.raises(
+            ModelError, match=r"silent for 0\.3 s on the last of 2 attempts"
+        ) as caught:
+            talk.step()
+        # The client can give up before the server's thread has read the request.
+        wait_for(lambda: len(talk.server.all_requests) >= 2)
+    assert str(caught.value).isprintable()
+    assert len(talk.server.all_requests) == 2
 
 
 def test_the_wait_follows_the_server_or_else_doubles(monkeypatch):
     monkeypatch.undo()
     assert requested_delay({"retry-after": "7"}, "") == 7
     assert requested_delay({"retry-after": "7", "retry-after-ms": "1500"}, "") == 1.5
-    assert (
-        50 < requested_delay({"retry-after": formatdate(time.time() + 60, usegmt=True)}, "") <= 60
-    )
+    before = time.time()
+    due = int(before) + 3600
+    delay = requested_delay({"retry-after": formatdate(due, usegmt=True)}, "")
+    assert due - time.time() <= delay <= due - before
     assert requested_delay({}, "Please retry in 23.5s.") == 23.5
     assert [requested_delay({"retry-after": v}, "") for v in ("soon", "-1", "nan")] == [None] * 3
     *delays, last = (next_delay(Failure("", 503), attempts, 4) for attempts in range(1, 6))

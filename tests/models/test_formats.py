@@ -145,7 +145,7 @@ def test_cancelling_hangs_up_and_spares_a_request_beside_it(api):
 
     with converse(stall(), say("Again"), api=api) as talk:
         talk.runner.run(scenario(talk))
-        assert talk.server.abandoned.wait(10)
+        assert talk.server.abandoned.wait(90)
         assert talk.step().message.text == "Again"
 
 

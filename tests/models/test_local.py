@@ -19,6 +19,7 @@ from kernel_agent.errors import ConfigError, ContextOverflowError, ModelError
 from kernel_agent.events import Notice, TextDelta
 from kernel_agent.messages import Image, Request, ToolResult, UserMessage
 from kernel_agent.models import open_model
+from tests.support import is_running, wait_for
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITAL = Request("Be brief.", [UserMessage("What is the capital of France?")], "title")
@@ -168,7 +169,7 @@ asyncio.run(model.reply(CAPITAL, lambda event: print(event.type, flush=True)))
         assert "text_delta\n" in host.stdout
         (engine,) = engines(host.pid)
         host.kill()
-    engine.wait(30)
+    wait_for(lambda: not is_running(engine.pid))
 
 
 def test_a_file_that_is_no_model_is_one_clear_line(loop, tmp_path):

@@ -114,7 +114,7 @@ def test_a_cancelled_download_resumes_in_the_next_run(hub):
 
 def test_two_at_once_share_one_download(hub):
     events, waiting = [], threading.Event()
-    hub.spoil = lambda data: data if waiting.wait(30) else b""
+    hub.spoil = lambda data: data if waiting.wait(90) else b""
 
     def emit(event):
         events.append(event)

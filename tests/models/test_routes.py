@@ -121,6 +121,10 @@ def test_https_to_a_plain_server_suggests_http(tls):
         def handle(self):
             self.request.recv(65536)
             self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            # Closing with unread data would reset the connection before the client has the reply.
+            with contextlib.suppress(OSError):
+                while self.request.recv(65536):
+                    pass
 
     with socketserver.TCPServer(("127.0.0.1", 0), Plain) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()

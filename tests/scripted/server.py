@@ -32,7 +32,7 @@ class ScriptedModel:
         """Set once a `stall` has sent its first part."""
         self.abandoned = threading.Event()
         """Set once a client has hung up on a `stall`."""
-        self._steps, self._standing = deque(steps), {"title": say("Scripted title")}
+        self._steps, self._defaults = deque(steps), {"title": say("Scripted title")}
         self._key, self._tls, self._chunk_size, self._validate = key, tls, chunk_size, validate
         self._releases, self._sockets, self._errors = 0, set(), []
         self._lock = threading.Lock()
@@ -46,13 +46,14 @@ class ScriptedModel:
         self._steps.extend(steps)
 
     def on(self, purpose, step):
-        """Set the standing reply for a purpose. For `turn`, it is used when the queue is empty."""
-        self._standing[purpose] = step
+        """Set the default reply for a purpose. For `turn`, it is used when the queue is empty."""
+        self._defaults[purpose] = step
 
     def release(self):
         """Let the streams that are stalled now finish."""
-        self.stalled.clear()
-        self._releases += 1
+        with self._lock:
+            self.stalled.clear()
+            self._releases += 1
 
     def close(self):
         for sock in (self._listener, *self._sockets.copy()):
@@ -101,7 +102,7 @@ class ScriptedModel:
             if request.purpose == "turn" and self._steps:
                 return self._steps.popleft()
         exhausted = fail(400, f"The script has no reply left for purpose `{request.purpose}`.")
-        return self._standing.get(request.purpose, exhausted)
+        return self._defaults.get(request.purpose, exhausted)
 
     def _respond(self, sock, request):
         """Returns whether the connection may be used again."""
@@ -129,7 +130,10 @@ class ScriptedModel:
         sock.sendall(_STREAM + _chunk(events[:middle]))
         if step.ending == "cut":
             return False
-        self.stalled.set()
+        with self._lock:
+            # A test that saw the first part may have released this stream already.
+            if self._releases == releases:
+                self.stalled.set()
         while self._releases == releases:
             if select.select([sock], [], [], 0.005)[0]:
                 self.abandoned.set()

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's reply, which the server sends in the format that was asked for."""
+
     text: str = ""
     reasoning: str = ""
     calls: tuple = ()
@@ -17,6 +19,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Raw:
+    """An HTTP response that is sent as it is."""
+
     body: bytes
     status: int = 200
     headers: dict = field(default_factory=dict)
