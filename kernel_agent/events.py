@@ -1,4 +1,4 @@
-"""What a session tells its faces. A face renders events and answers questions, nothing more."""
+"""The events that a session sends to a front end, which shows them and answers questions."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -48,6 +48,8 @@ class CellStatus(StrEnum):
 
 @dataclass(frozen=True)
 class TurnResult:
+    """How a turn ended, with its answer and its cost."""
+
     output: str
     """The model's last text, unchanged, or the value given to `rt.submit`."""
     exit_reason: ExitReason
@@ -62,6 +64,8 @@ class TurnResult:
 
 @dataclass(frozen=True)
 class CellResult:
+    """How a cell ended, with its outputs and what it changed."""
+
     cell_id: str
     status: CellStatus
     outputs: Sequence[Output]
@@ -76,6 +80,8 @@ class CellResult:
 
 @dataclass(frozen=True)
 class Event:
+    """The base class of all events."""
+
     @property
     def type(self) -> str:
         """The class's name in snake case, such as `cell_started`."""
@@ -90,6 +96,8 @@ Emit = Callable[[Event], None]
 
 @dataclass(frozen=True)
 class TurnStarted(Event):
+    """A turn has begun, and its prompt is in the notebook."""
+
     prompt: str
     cell_id: str
     notebook: str
@@ -97,11 +105,15 @@ class TurnStarted(Event):
 
 @dataclass(frozen=True)
 class TextDelta(Event):
+    """The next piece of the model's reply."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ReasoningDelta(Event):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
@@ -125,6 +137,8 @@ class ReplyFinished(Event):
 
 @dataclass(frozen=True)
 class CellStarted(Event):
+    """A cell is about to run."""
+
     cell_id: str
     code: str
     author: Literal["agent", "person"] = "agent"
@@ -140,6 +154,8 @@ class CellOutput(Event):
 
 @dataclass(frozen=True)
 class CellFinished(Event):
+    """A cell has ended."""
+
     result: CellResult
 
 
@@ -173,4 +189,6 @@ class Progress(Event):
 
 @dataclass(frozen=True)
 class TurnFinished(Event):
+    """A turn has ended, for any reason."""
+
     result: TurnResult

@@ -41,12 +41,16 @@ class ToolCall:
 
 @dataclass(frozen=True, eq=False)
 class UserMessage:
+    """What the model is told: a prompt, a notice or a cell that the user ran."""
+
     text: str
     images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class AssistantMessage:
+    """What the model wrote in one reply."""
+
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
@@ -57,6 +61,8 @@ class AssistantMessage:
 
 @dataclass(frozen=True, eq=False)
 class ToolResult:
+    """The outputs of the cell that a call ran."""
+
     call_id: str
     text: str
     images: tuple[Image, ...] = ()
@@ -99,6 +105,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """The model's whole answer to one request."""
+
     message: AssistantMessage
     usage: Usage = Usage()
     finish: Literal["stop", "length", "refusal"] = "stop"

@@ -1,6 +1,7 @@
-"""Turn the bytes of a text file into text, whichever editor saved it."""
+"""Plain text: decode a file whichever editor saved it, and make text safe to store or quote."""
 
 import math
+import re
 from dataclasses import dataclass
 
 # The Unicode forms, and what Windows saves as "ANSI" in each region. Rarer encodings are left out,
@@ -44,3 +45,17 @@ def decode(data: bytes, *, truncated: bool = False) -> Decoded:
     certain = [match for match in matches if match.bom or "utf_8" in match.could_be_from_charset]
     best = certain[0] if certain else min(matches)  # cp1256 decodes any bytes, so there is a match.
     return Decoded(str(best), best.encoding, guessed=not certain)
+
+
+def well_formed(text: str) -> str:
+    """Return text that UTF-8 can hold: surrogate pairs are joined, and lone halves replaced."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def code_block(text: str, language: str = "text") -> str:
+    """Put text in a Markdown code block, with a fence longer than any run of backticks in it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}{language}\n{text}\n{fence}"

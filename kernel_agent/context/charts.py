@@ -6,11 +6,21 @@ import re
 import struct
 from typing import Any
 
-_SHOWN = 8
-_PACKED = {"f8": "d", "f4": "f", "i4": "i", "u4": "I", "i2": "h", "u2": "H", "i1": "b", "u1": "B"}
+_MAX_SHOWN = 8
+_STRUCT_CODES = {
+    "f8": "d",
+    "f4": "f",
+    "i4": "i",
+    "u4": "I",
+    "i2": "h",
+    "u2": "H",
+    "i1": "b",
+    "u1": "B",
+}
 
 
 def summarise(bundle: dict[str, Any]) -> str | None:
+    """Describe the chart in a MIME bundle, or return None if it holds none."""
     try:
         for mime, value in bundle.items():
             if mime.startswith("application/vnd.plotly"):
@@ -33,21 +43,22 @@ def _title(owner: dict[str, Any]) -> str:
 
 
 def _values(values: Any) -> str:
+    """List the first few values of a series, or give the range of a long numeric one."""
     if isinstance(values, dict):  # Plotly packs numeric arrays.
         packed = base64.b64decode(values["bdata"])
-        values = [v for (v,) in struct.iter_unpack("<" + _PACKED[values["dtype"]], packed)]
-    numbers = [v for v in values if isinstance(v, int | float) and v == v]
-    if len(values) > _SHOWN and numbers:
+        values = [v for (v,) in struct.iter_unpack("<" + _STRUCT_CODES[values["dtype"]], packed)]
+    numbers = [v for v in values if isinstance(v, int | float) and v == v]  # Drops NaN.
+    if len(values) > _MAX_SHOWN and numbers:
         return f"{len(values)} values from {min(numbers):.6g} to {max(numbers):.6g}"
-    shown = [f"{v:.6g}" if isinstance(v, float) else str(v)[:40] for v in values[:_SHOWN]]
-    return ", ".join(shown) + (f", ... ({len(values)} values)" if len(values) > _SHOWN else "")
+    shown = [f"{v:.6g}" if isinstance(v, float) else str(v)[:40] for v in values[:_MAX_SHOWN]]
+    return ", ".join(shown) + (f", ... ({len(values)} values)" if len(values) > _MAX_SHOWN else "")
 
 
 def _plotly(figure: dict[str, Any]) -> str:
     layout, traces = figure.get("layout", {}), figure["data"]
     axes = [f", {axis} axis{t}" for axis in "xy" if (t := _title(layout.get(f"{axis}axis", {})))]
     lines = [f"[Plotly chart{_title(layout)}{''.join(axes)}, {len(traces)} trace(s)]"]
-    for trace in traces[:_SHOWN]:
+    for trace in traces[:_MAX_SHOWN]:
         keys = [key for key in ("x", "y", "z", "labels", "values") if trace.get(key) is not None]
         data = "; ".join(f"{key}: {_values(trace[key])}" for key in keys)
         lines.append(
@@ -71,7 +82,7 @@ def _vega(spec: dict[str, Any]) -> str:
                 shown = f"{how}({field})" if how else field
                 lines.append(f"{channel} = {shown}" + (f": {_values(column)}" if column else ""))
         for key in ("layer", "hconcat", "vconcat", "concat"):
-            for child in view.get(key, [])[:_SHOWN]:
+            for child in view.get(key, [])[:_MAX_SHOWN]:
                 describe(child, data)
         if "spec" in view:
             describe(view["spec"], data)

@@ -8,19 +8,18 @@ from kernel_agent.context.tokens import text_size
 from kernel_agent.notebook.cells import Cell, Role
 
 _HEADING = "Cells that no summary covers, in brief:"
-_LINE = 160
+_LINE_LENGTH = 160
 
 
 def earlier_summary(cells: Sequence[Cell]) -> str:
     """What a model last wrote, without the rest of that summary cell."""
     if not cells or cells[0].role is not Role.SUMMARY:
         return ""
-    length = cells[0].meta.written
-    return cells[0].text[: length if isinstance(length, int) else None]
+    return cells[0].text[: cells[0].meta.written]
 
 
 def digest(cells: Sequence[Cell], tokens: float) -> str:
-    """The person's words come first in line for the room, and then the newest cells."""
+    """List the cells in brief, within `tokens`. The user's prompts come first, then the newest."""
     shown = (cell for cell in cells if not cell.meta.quiet)
     listed = [cell for cell in shown if cell.role not in (Role.NOTICE, Role.SUMMARY)]
     if not listed:
@@ -29,8 +28,10 @@ def digest(cells: Sequence[Cell], tokens: float) -> str:
     lines = _as_many_as_fit(reversed(prompts), tokens / 2)
     left = tokens - text_size("\n".join(lines.values())).tokens
     lines |= _as_many_as_fit((cell for cell in reversed(listed) if cell not in lines), left)
-    missing = [f"({len(listed) - len(lines)} more are left out)"] * (len(lines) < len(listed))
-    return "\n".join([_HEADING, *missing, *(lines[cell] for cell in listed if cell in lines)])
+    heading = _HEADING
+    if len(lines) < len(listed):
+        heading += f"\n({len(listed) - len(lines)} more are left out)"
+    return "\n".join([heading, *(lines[cell] for cell in listed if cell in lines)])
 
 
 def _as_many_as_fit(cells: Iterable[Cell], tokens: float) -> dict[Cell, str]:
@@ -45,15 +46,18 @@ def _as_many_as_fit(cells: Iterable[Cell], tokens: float) -> dict[Cell, str]:
 
 
 def _line(cell: Cell, tokens: float) -> str:
-    """The newest cell is given `tokens` for its output, which the model may not have seen yet."""
-    length = _LINE * 3 if cell.role is Role.USER else _LINE
-    line = f"{cell.id} {cell.role or 'person'}: {_squeezed(cell.text, length)}"
+    """Describe one cell in brief.
+
+    The newest cell is given `tokens` for its output, which the model may not have seen yet.
+    """
+    length = _LINE_LENGTH * 3 if cell.role is Role.USER else _LINE_LENGTH
+    line = f"{cell.id} {cell.role or 'person'}: {_shortened(cell.text, length)}"
     if not cell.outputs:
         return line
     shown = views.fixed_view(cell) or views.render(cell, 2_000)
-    return f"{line} -> {clip_text(shown, tokens) if tokens else _squeezed(shown, _LINE)}"
+    return f"{line} -> {clip_text(shown, tokens) if tokens else _shortened(shown, _LINE_LENGTH)}"
 
 
-def _squeezed(text: str, length: int) -> str:
+def _shortened(text: str, length: int) -> str:
     text = " ".join(text.split())
     return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"

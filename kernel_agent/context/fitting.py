@@ -1,22 +1,25 @@
 """Cut what the model is shown down to a number of tokens. The notebook keeps all of it."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from kernel_agent.context import views
 from kernel_agent.context.tokens import Size, image_size, text_size
 from kernel_agent.notebook.cells import Cell
+from kernel_agent.text import code_block
 
-_LEAST = 300
+_MIN_CHARACTERS = 300
 """Characters: enough for both ends of a text and the note between them."""
 
 
 def _fitted(text: str, tokens: float, cut: Callable[[int], str]) -> str:
-    """A text's ends may be denser than its middle, so one cut may not be enough."""
+    """Shorten a text until it fits. `cut` gives the text within a number of characters.
+
+    A text's ends may be denser than its middle, so one cut may not be enough.
+    """
     limit = len(text)
-    while limit > _LEAST and (size := text_size(text).tokens) > tokens:
-        limit = max(_LEAST, int(limit * min(0.9, max(tokens, 0) / size)))
+    while limit > _MIN_CHARACTERS and (size := text_size(text).tokens) > tokens:
+        limit = max(_MIN_CHARACTERS, int(limit * min(0.9, max(tokens, 0) / size)))
         text = cut(limit)
     return text
 
@@ -47,16 +50,18 @@ def _clip_view(cell: Cell, view: str, tokens: float) -> str:
     return _fitted(view, tokens, lambda limit: views.clip(view, limit, cell.id))
 
 
-def drop_images(cells: Sequence[Cell], room: Size) -> tuple[list[Cell], int]:
-    """Show the newest cells' images as far as they fit. Returns the cells that lost some, and
-    how many were lost."""
+def drop_images(cells: Sequence[Cell], space_left: Size) -> tuple[list[Cell], int]:
+    """Keep as many images as fit, those of the newest cells first.
+
+    Returns the cells that lost some, and how many images were lost.
+    """
     changed, dropped = [], 0
     for cell in reversed(cells):
         images, kept = views.cell_images(cell), []
         for image in images:
-            if (size := image_size(image)).within(room):
+            if (size := image_size(image)).within(space_left):
                 kept.append(asdict(image))
-                room -= size
+                space_left -= size
         if len(kept) < len(images):
             view = views.fixed_view(cell) or views.render(cell, 2_000)
             cell.note(images=kept)
@@ -68,5 +73,4 @@ def drop_images(cells: Sequence[Cell], room: Size) -> tuple[list[Cell], int]:
 
 def fenced(text: str) -> str:
     """Text that Markdown shows as it is."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return code_block(text)

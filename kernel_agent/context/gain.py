@@ -10,7 +10,8 @@ from typing import Self
 from kernel_agent.config.models import Price
 from kernel_agent.messages import Usage
 
-# Each lies below its bucket's middle: too few calls misses a saving, and too many makes a loss.
+# The calls assumed for each forecast. Each is below its bucket's middle, because assuming too few
+# only misses a saving, while assuming too many makes a loss.
 CALLS = {"0_10": 3, "10_30": 15, "30_60": 40, "60_plus": 70}
 # The share of what a summary replaces that is read again, if nothing is kept word for word.
 _NEEDED_AGAIN = {"low": 0.05, "medium": 0.25, "high": 0.6}
@@ -39,7 +40,7 @@ class Rates:
 
     @classmethod
     def assumed(cls, price: Price | None) -> Self:
-        """For weighing alone. Without a price, or with none to pay, the usual proportions hold."""
+        """Return the rates to decide by. For a free or unpriced model they are typical ratios."""
         return cls.of(price if price and price.input else Price(input=1, output=5, cached=0.1))
 
     def cost(self, usage: Usage) -> float:
@@ -52,13 +53,15 @@ class Rates:
         )
 
     def aside(self, context: float, answer: float, *, cached: bool = True) -> float:
-        """The cost of one request beside the turn's own."""
+        """Return the cost of one extra request, such as for a summary or a verdict."""
         read = context * (self.cached if cached else self.fresh)
         return read + _INSTRUCTION * self.fresh + answer * self.output
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The model's forecast: how many calls remain, and how much they need the history."""
+
     remaining_calls_bucket: str
     history_dependency: str
 
@@ -76,7 +79,7 @@ class Verdict:
 
 
 VERDICTS = tuple(Verdict(bucket, dependency) for bucket in CALLS for dependency in _NEEDED_AGAIN)
-"""All those under which anything may be replaced."""
+"""Every verdict that allows some of the history to be replaced."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Outlook:
-    """All that the decision rests on, but for the verdict."""
+    """Everything that the decision to compact depends on, except the verdict."""
 
     cuts: Sequence[Cut]
     context: float
@@ -103,6 +106,7 @@ class Outlook:
     margin: float
 
     def gain(self, cut: Cut, verdict: Verdict) -> float:
+        """Return the expected saving of a cut, less what compacting costs."""
         calls = CALLS[verdict.remaining_calls_bucket]
         cached, fresh = self.rates.cached, self.rates.fresh
         crowding = 1 + _CROWDING * self.context / self.window

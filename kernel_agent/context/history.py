@@ -27,14 +27,17 @@ def base_system_prompt() -> str:
 
 @dataclass(frozen=True)
 class Block:
-    """Cells that travel together: all that the user side said in a row, or one whole reply."""
+    """Cells that are kept or dropped together: one whole reply, or all between two replies."""
 
     cells: Sequence[Cell]
     messages: Sequence[Message]
 
 
 class History:
-    """Keeps what it has converted, so that a step costs the same however long the session is."""
+    """Converts a notebook's cells to messages.
+
+    It keeps what it has converted, so that a step costs the same however long the session is.
+    """
 
     def __init__(self, notebook: Notebook, shown_text: int) -> None:
         self._notebook = notebook
@@ -47,42 +50,46 @@ class History:
         self._messages: list[Message] = []
         self._call_ids: set[str] = set()
         self._system = ""
-        self._read = 0
-        self._source = self._notebook.cells  # Another list once the file has been read again.
+        self._cells_read = 0
+        self._source = self._notebook.cells  # Reloading the file replaces this list.
 
     def request(self, purpose: Purpose = "turn") -> Request:
-        self._catch_up()
+        self._update()
         return Request(self._system or base_system_prompt(), tuple(self._messages), purpose)
 
     @property
     def blocks(self) -> Sequence[Block]:
         """The current epoch, in the order in which it is sent."""
-        self._catch_up()
+        self._update()
         return self._blocks
 
     @property
     def has_system_prompt(self) -> bool:
         return any(cell.meta.system is not None for cell in self._notebook.cells)
 
-    def _catch_up(self) -> None:
+    def _update(self) -> None:
+        """Convert the new cells, or all of them after an edit or a new summary."""
         notebook = self._notebook
         edits, self._edits_seen = notebook.edits[self._edits_seen :], len(notebook.edits)
         stale = self._source is not notebook.cells or any(
-            place < self._read and notebook.cells[place].role is not Role.SETUP for place in edits
+            place < self._cells_read and notebook.cells[place].role is not Role.SETUP
+            for place in edits
         )
-        new = notebook.cells[self._read :]
+        new = notebook.cells[self._cells_read :]
         if stale or any(cell.role is Role.SUMMARY for cell in new):
             self._reset()
             new = notebook.cells
         for cell in new:
-            if isinstance(system := cell.meta.system, str):
+            if (system := cell.meta.system) is not None:
                 self._system = system
-        cells = [c for c in (new if self._read else _epoch(new)) if c.role is not Role.SETUP]
-        self._read = len(notebook.cells)
+        cells = [c for c in (new if self._cells_read else _epoch(new)) if c.role is not Role.SETUP]
+        self._cells_read = len(notebook.cells)
         if cells and self._blocks and _same_block(self._blocks[-1].cells[-1], cells[0]):
             cells = [*self._pop().cells, *cells]
         for group in _grouped(cells):
-            block = Block(group, self._reply(group) if _is_reply(group[0]) else self._said(group))
+            block = Block(
+                group, self._reply(group) if _is_reply(group[0]) else self._user_messages(group)
+            )
             self._blocks.append(block)
             self._messages += block.messages
 
@@ -92,12 +99,13 @@ class History:
         self._call_ids -= {m.call_id for m in block.messages if isinstance(m, ToolResult)}
         return block
 
-    def _said(self, cells: Sequence[Cell]) -> list[Message]:
+    def _user_messages(self, cells: Sequence[Cell]) -> list[Message]:
         text = "\n\n".join(filter(None, map(self._quote, cells)))
         images = tuple(image for cell in cells for image in views.cell_images(cell))
         return [UserMessage(text, images)] if text or images else []
 
     def _quote(self, cell: Cell) -> str:
+        """Return the text that the model gets for a cell that it did not write."""
         if cell.role is Role.USER:
             return cell.text
         if cell.role in (Role.NOTICE, Role.SUMMARY):
@@ -110,26 +118,27 @@ class History:
         return f'<cell id="{cell.id}" type="{cell.kind}">\n{source}{output}\n</cell>'
 
     def _reply(self, cells: Sequence[Cell]) -> list[Message]:
+        """Convert one reply to an assistant message, followed by the result of each call."""
         head, calls, results = cells[0], [], []
         for cell in cells:
             if cell.role is Role.CALL:
                 calls.append(call := self._call(cell))
                 results.append(self._result(cell, call.id))
         text = head.text if head.role is Role.ASSISTANT else ""
-        # Signed reasoning vouches for the reply as it was. With a part changed, it must go.
+        # Signed reasoning is valid only with the original reply, so an edit drops it.
         intact = head.meta.reply_digest == reply_digest(cells)
         native = (head.meta.native or {}) if intact else {}
         reasoning = (head.meta.reasoning or "") if intact else ""
         return [AssistantMessage(text, tuple(calls), reasoning, native), *results]
 
     def _call(self, cell: Cell) -> ToolCall:
-        call_id = str(cell.meta.call_id or cell.id)
+        call_id = cell.meta.call_id or cell.id
         if call_id in self._call_ids:  # A copied cell, or a server that reuses its ids.
             call_id = f"call_{cell.id}"
         self._call_ids.add(call_id)
-        is_foreign = cell.meta.agent is not None  # Another maker's agent called a tool of its own.
+        is_foreign = cell.meta.agent is not None  # An external agent called one of its own tools.
         if (is_foreign or cell.status is CellStatus.INVALID) and cell.kind == "raw":
-            return ToolCall(call_id, (cell.meta.tool or TOOL_NAME), cell.body)
+            return ToolCall(call_id, cell.meta.tool or TOOL_NAME, cell.body)
         arguments: dict[str, str | float] = {"code": cell.source}
         if cell.meta.timeout_s is not None:
             arguments["timeout_s"] = cell.meta.timeout_s
@@ -148,6 +157,7 @@ class History:
 
 
 def reply_digest(cells: Sequence[Cell]) -> str:
+    """Return a value that changes when any of a reply's cells is edited."""
     return "".join(cell.source_digest[:6] for cell in cells)
 
 

@@ -13,7 +13,10 @@ MAX_BYTES = 1_500_000
 
 
 def fit(data: bytes) -> Image | None:
-    """None if the bytes are no picture. One bad image would make every later request fail."""
+    """Return the image in a type and size that every provider takes.
+
+    Returns None if the bytes are not an image. One bad image would make every later request fail.
+    """
     import PIL.Image
     import PIL.ImageOps
 
@@ -50,7 +53,7 @@ def from_bundle(bundle: dict[str, object]) -> Image | None:
 
 
 def attach(source: str | Path | bytes) -> Image:
-    """A picture that a person gave us."""
+    """Load an image that the user attached, or raise ConfigError."""
     name = "The attachment" if isinstance(source, bytes) else source
     try:
         image = fit(source if isinstance(source, bytes) else Path(source).expanduser().read_bytes())

@@ -1,4 +1,4 @@
-"""The most that one request may hold: as configured, as published, and as refusals teach."""
+"""The limits on one request: as configured, as published, and as learnt from errors."""
 
 import math
 import re
@@ -9,8 +9,8 @@ from kernel_agent.config.models import Endpoint
 from kernel_agent.context.tokens import Size
 
 UNKNOWN_WINDOW = 128_000
-_LEAST_WINDOW = 4_096
-_LEAST_BYTES = 16_000
+_MIN_WINDOW = 4_096
+_MIN_BYTES = 16_000
 # Images and bytes. Where a provider's models differ, this is the lowest figure.
 _PROVIDERS = {
     "anthropic": (100, 32e6),
@@ -32,7 +32,7 @@ _ABOUT_BYTES = re.compile(r"\b413\b|payload|entity|\bbody\b|bytes|\d ?MB", re.IG
 
 
 def published(endpoint: Endpoint, window: int) -> Size:
-    """`window` is the listed one, which the endpoint's own settings override like the rest."""
+    """Return the endpoint's limits. Its own settings override `window` and the provider's."""
     labels = (urlsplit(endpoint.base_url).hostname or "").split(".")
     names = [endpoint.provider, *(_HOSTS.get(label, label) for label in labels[-2:-1])]
     images, size = next((_PROVIDERS[n] for n in names if n in _PROVIDERS), (math.inf, math.inf))
@@ -45,17 +45,17 @@ def published(endpoint: Endpoint, window: int) -> Size:
 
 def lowered(limit: Size, refused: Size, words: str) -> Size:
     """The limit, given that the server refused a request of this size in these words."""
-    said = words.partition(" (")[2] or words  # Our own opening has the server's URL in it.
-    if refused.images and re.search("image|media", said) and not _ABOUT_BYTES.search(said):
-        stated = _STATED_IMAGES.search(said)
+    message = words.partition(" (")[2] or words  # Our own prefix has the server's URL in it.
+    if refused.images and re.search("image|media", message) and not _ABOUT_BYTES.search(message):
+        stated = _STATED_IMAGES.search(message)
         images = int(stated[1]) if stated else math.inf
         return replace(limit, images=images if images < refused.images else refused.images // 2)
-    if _ABOUT_BYTES.search(said) and "token" not in said:
-        return replace(limit, bytes=min(limit.bytes, max(refused.bytes * 0.8, _LEAST_BYTES)))
-    if stated := _STATED_WINDOW.search(said):
+    if _ABOUT_BYTES.search(message) and "token" not in message:
+        return replace(limit, bytes=min(limit.bytes, max(refused.bytes * 0.8, _MIN_BYTES)))
+    if stated := _STATED_WINDOW.search(message):
         window = int((stated[1] or stated[2]).replace(",", ""))
-        # A smaller request can fail too, where the room for the reply is counted in.
+        # A smaller request can fail too, if the server counts the reply against the window.
         tokens = min(max(refused.tokens, window / 2), window)
     else:
-        tokens = max(refused.tokens * 0.8, _LEAST_WINDOW)
+        tokens = max(refused.tokens * 0.8, _MIN_WINDOW)
     return replace(limit, tokens=min(limit.tokens, max(int(tokens), 1024)))

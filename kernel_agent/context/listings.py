@@ -15,7 +15,7 @@ from kernel_agent.config import folders
 from kernel_agent.config.models import LOCAL_PROVIDER, Endpoint, Price
 
 _SELF_HOSTED = (LOCAL_PROVIDER, "ollama", "vllm", "lmstudio")
-_OWN_MACHINE = re.compile(r"https?://(localhost|[\d.]+|\[.*\]|[^./:]+)([:/]|$)")
+_LOCAL_URL = re.compile(r"https?://(localhost|[\d.]+|\[.*\]|[^./:]+)([:/]|$)")
 # These are sold by their makers alone, so a proxy or an unlisted reseller serves the same thing.
 _PROPRIETARY = re.compile(r"gpt-(?!oss)|chatgpt|codex|o\d|claude|gemini|grok|deepseek-(chat|reas)")
 _RATES = {
@@ -28,11 +28,13 @@ _RATES = {
 
 @dataclass(frozen=True)
 class Listing:
+    """A model's published context window and prices."""
+
     window: int | None = None
     tiers: tuple[tuple[int, Price], ...] = ()
     """Each price, after the number of input tokens above which it applies."""
     by_the_hour: bool = False
-    """Whether the price depends on the time of day, so that this must not be kept."""
+    """Whether the price depends on the time of day, so that this must not be cached."""
 
     def price(self, input_tokens: int) -> Price | None:
         applying = [price for above, price in self.tiers if not above or input_tokens > above]
@@ -40,10 +42,13 @@ class Listing:
 
 
 def look_up(endpoint: Endpoint) -> Listing:
-    """The package takes a quarter of a second to load, so its answer is kept for the day."""
+    """Find the listing of an endpoint's model, which is empty if the model is unknown.
+
+    The package takes a quarter of a second to load, so its answer is cached for the day.
+    """
     maker_only = _PROPRIETARY.match(_bare_name(endpoint))
     if endpoint.provider in _SELF_HOSTED or (
-        _OWN_MACHINE.match(endpoint.base_url) and not maker_only
+        _LOCAL_URL.match(endpoint.base_url) and not maker_only
     ):
         return Listing()
     spec = importlib.util.find_spec("genai_prices")
@@ -54,16 +59,16 @@ def look_up(endpoint: Endpoint) -> Listing:
     key = hashlib.sha256(f"{endpoint.base_url} {endpoint.model}".encode()).hexdigest()[:16]
     file = folders.cache_dir() / "listings" / f"{key}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
-        kept = json.loads(file.read_bytes())[stamp]
-        tiers = tuple((int(above), Price(**price)) for above, price in kept["tiers"])
-        return Listing(kept["window"] and int(kept["window"]), tiers)
+        cached = json.loads(file.read_bytes())[stamp]
+        tiers = tuple((int(above), Price(**price)) for above, price in cached["tiers"])
+        return Listing(cached["window"] and int(cached["window"]), tiers)
     listing = _from_package(endpoint, now)
     if not listing.by_the_hour:
-        _keep(listing, file, stamp)
+        _store(listing, file, stamp)
     return listing
 
 
-def _keep(listing: Listing, file: Path, stamp: str) -> None:
+def _store(listing: Listing, file: Path, stamp: str) -> None:
     tiers = [(above, price.model_dump()) for above, price in listing.tiers]
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -91,6 +96,7 @@ def _from_package(endpoint: Endpoint, now: datetime) -> Listing:
 
 
 def _tiers(prices: Any) -> tuple[tuple[int, Price], ...]:
+    """Merge the package's tiers for each kind of token into one list of whole prices."""
     steps: dict[str, dict[int, float]] = {}
     for ours, theirs in _RATES.items():
         if (rate := getattr(prices, theirs)) is not None:

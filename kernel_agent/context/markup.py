@@ -7,6 +7,8 @@ _BREAKS = {"p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "h5", "h6", "pr
 
 
 class _Reader(HTMLParser):
+    """Collects the visible text of an HTML document in `parts`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []

@@ -24,12 +24,12 @@ _PER_EXTRA_BYTE = 0.45
 _PIXELS_PER_TOKEN = 750
 _IMAGE_TOKENS = (85, 1600)
 # A report outside these bounds counts something else, such as only the uncached part.
-_SCALE = (0.5, 4.0)
+_SCALE_BOUNDS = (0.5, 4.0)
 
 
 @dataclass(frozen=True)
 class Size:
-    """Of a request or a part of one, in the three ways in which a server limits it."""
+    """The size of a request or a part of one, in the three units that servers limit."""
 
     tokens: float = 0
     images: float = 0
@@ -90,7 +90,7 @@ def _message_size(message: Message, sees_images: bool) -> Size:
 
 
 class Meter:
-    """Measures each block of the history once. `update` brings it up to date."""
+    """Estimates the size of the history, measuring each block once. Call `update` first."""
 
     def __init__(self, history: History, notebook: Notebook) -> None:
         self._history, self._notebook = history, notebook
@@ -103,7 +103,10 @@ class Meter:
         self._epoch_start = 0
 
     def update(self, sees_images: bool) -> Size:
-        """The size of the next request. Not for the middle of a reply, whose cells still change."""
+        """Measure any new blocks, and return the size of the next request.
+
+        Do not call it in the middle of a reply, whose cells still change.
+        """
         current, known = self._history.blocks, self.blocks
         while known and (
             sees_images != self._sees_images
@@ -125,18 +128,18 @@ class Meter:
         return self.head + self.after(0)
 
     def _calibrate(self, block: Block) -> None:
-        """A reply's first cell has the server's count of all that came before it."""
+        """Correct `scale` by the server's token count, which a reply's first cell records."""
         first = block.cells[0]
         usage, place, scale = first.meta.usage, self._notebook.place(first), None
         if first.role is Role.SUMMARY:
             self._epoch_start = place  # The replies that it keeps were counted in another epoch.
             scale = first.meta.token_scale
         elif place > self._epoch_start and not first.meta.estimated:
-            reported = usage.get("input_tokens") if isinstance(usage, dict) else None
+            reported = usage.get("input_tokens") if usage else None
             if isinstance(reported, int):
                 scale = min(reported, 10**9) / (self._head.tokens + self._sums[-1].tokens)
-        if isinstance(scale, float) and scale > _SCALE[0] / 2:
-            self.scale = min(max(scale, _SCALE[0]), _SCALE[1])
+        if isinstance(scale, float) and scale > _SCALE_BOUNDS[0] / 2:
+            self.scale = min(max(scale, _SCALE_BOUNDS[0]), _SCALE_BOUNDS[1])
 
     @property
     def head(self) -> Size:
@@ -145,10 +148,14 @@ class Meter:
 
     @property
     def unread(self) -> int:
-        """The first block that the model has yet to answer. News may follow the last results."""
+        """The index of the first block that the model has yet to answer.
+
+        A notice may follow the last results, which are then unread too.
+        """
         last = len(self.blocks) - 1
         if last > 0 and self.blocks[last - 1].cells[-1].role is Role.CALL:
-            return last - (self.blocks[last].cells[0].role not in (Role.CALL, Role.ASSISTANT))
+            is_reply = self.blocks[last].cells[0].role in (Role.CALL, Role.ASSISTANT)
+            return last if is_reply else last - 1
         return max(last, 0)
 
     def after(self, start: int) -> Size:

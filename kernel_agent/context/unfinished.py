@@ -26,9 +26,10 @@ _LITTLE_PROSE = 160
 
 
 def left_code_unrun(reply: str, prompt: str, sources: Iterable[str], *, worked: bool) -> bool:
-    """`sources` is the code that has run, and `worked` whether any did in this turn.
+    """Whether a reply shows or announces code that it should have run.
 
-    In doubt the answer is no, since a nudge costs a request and replaces a good answer.
+    `sources` is the code that has run, and `worked` whether any did in this turn. In doubt the
+    answer is no, since a nudge costs a request and replaces a good answer.
     """
     prose = _FENCE.sub("", reply).strip()
     if _CALL_AS_TEXT.search(prose) and "run_python" not in prompt:
@@ -51,5 +52,6 @@ def left_code_unrun(reply: str, prompt: str, sources: Iterable[str], *, worked: 
 
 
 def _lines(code: str) -> list[str]:
+    """Return the lines of code without comments and spaces, for comparing."""
     lines = ("".join(line.partition("#")[0].split()) for line in code.splitlines())
     return [line for line in lines if line]

@@ -55,6 +55,7 @@ def _error_text(error: Output) -> str:
 
 
 def _bundle_text(bundle: dict[str, Any]) -> str:
+    """Choose the most useful form of a rich output, as text."""
     text = str(bundle.get("text/plain", ""))
     if chart := charts.summarise(bundle):
         return chart
@@ -83,8 +84,8 @@ def clip(text: str, limit: int, cell_id: str | None = None) -> str:
     """At most `limit` characters: the head, the tail, and how to read the rest."""
     if len(text) <= limit:
         return _BLOB.sub(_shorten_blob, text)
-    room = max(0, limit - 150)
-    head, tail = room * 3 // 5, room * 2 // 5
+    available = max(0, limit - 150)
+    head, tail = available * 3 // 5, available * 2 // 5
     how = f' rt.output("{cell_id}", start={head}) reads on.' if cell_id else ""
     gap = f"\n[... {len(text) - head - tail:,} characters clipped.{how} ...]\n"
     return _BLOB.sub(_shorten_blob, text[:head] + gap + text[len(text) - tail :])
@@ -97,12 +98,14 @@ def _shorten_blob(match: re.Match[str]) -> str:
 
 
 def _bundles(cell: Cell) -> list[dict[str, Any]]:
+    """Return the cell's outputs and attachments that hold an image."""
     bundles = [output.get("data", {}) for output in cell.outputs]
     bundles += (cell.data.get("attachments") or {}).values()
     return [bundle for bundle in bundles if any(kind in bundle for kind in images.MEDIA_TYPES)]
 
 
 def cell_images(cell: Cell) -> tuple[Image, ...]:
+    """Return the images of a cell that the model is shown."""
     if cell.meta.images is not None and is_fixed(cell):
         return tuple(Image(**image) for image in cell.meta.images)
     bundles = _bundles(cell)

@@ -20,13 +20,15 @@ from kernel_agent.models.quirks import Quirk
 from kernel_agent.models.wire import Wire, encode, in_order
 
 _CACHE = {"type": "ephemeral"}
-_MARKER = b',"cache_control":%s}' % encode(_CACHE)
+_CACHE_MARKER = b',"cache_control":%s}' % encode(_CACHE)
 _TO_USER = b']},{"role":"user","content":['
 _TO_ASSISTANT = b']},{"role":"assistant","content":['
 _THINKING_BUDGETS = {"low": 2048, "medium": 8192, "high": 16384}
 
 
 class AnthropicDraft(Draft):
+    """Decodes a reply in the Messages format."""
+
     def __init__(self, origin: str, request: Request, offers_tool: bool) -> None:
         super().__init__(origin, request, offers_tool)
         self._layout: list[Json] = []
@@ -113,6 +115,8 @@ class AnthropicDraft(Draft):
 
 
 class AnthropicMessages(Wire):
+    """Encodes requests in the Messages format."""
+
     path = "messages"
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
@@ -125,7 +129,7 @@ class AnthropicMessages(Wire):
             default = min(default, max(window // 4, 1))
         fields["max_tokens"] = limit or default
         if effort := fields.pop("reasoning_effort", None):
-            self._think(fields, "low" if effort == "minimal" else effort)
+            self._set_thinking(fields, "low" if effort == "minimal" else effort)
         if system.strip():
             marker = {} if Quirk.NO_CACHE_MARKERS in self.quirks else {"cache_control": _CACHE}
             fields["system"] = [{"type": "text", "text": system, **marker}]
@@ -134,18 +138,18 @@ class AnthropicMessages(Wire):
             fields["tools"] = [{**about, "input_schema": TOOL_PARAMETERS}]
         return self._open(fields, "messages")
 
-    def _think(self, fields: Json, effort: str) -> None:
+    def _set_thinking(self, fields: Json, effort: str) -> None:
         if effort == "none":
             fields.setdefault("thinking", {"type": "disabled"})
         elif Quirk.THINKING_BUDGET not in self.quirks:
             fields.setdefault("thinking", {"type": "adaptive", "display": "summarized"})
             fields["output_config"] = {"effort": effort, **fields.get("output_config", {})}
-        elif (room := fields["max_tokens"] * 3 // 4) >= 1024:
-            budget = min(_THINKING_BUDGETS.get(effort, room), room)
+        elif (max_budget := fields["max_tokens"] * 3 // 4) >= 1024:
+            budget = min(_THINKING_BUDGETS.get(effort, max_budget), max_budget)
             fields.setdefault("thinking", {"type": "enabled", "budget_tokens": budget})
 
     def _encode(self, message: Message) -> bytes:
-        """Content blocks. `_join` gathers them into turns."""
+        """Encode a message as content blocks, which `_join` gathers into turns."""
         if isinstance(message, AssistantMessage):
             return encode(*(_block(entry, part) for entry, part in in_order(message)))
         blocks: list[Json] = [{"type": "text", "text": message.text}]
@@ -178,7 +182,7 @@ class AnthropicMessages(Wire):
             # The earlier marker is where the last request ended. The server looks only 20 blocks
             # back from a marker, which many parallel calls would exceed.
             for end in [*user_ends[-1:], len(parts) - 1]:
-                parts[end] = parts[end][:-1] + _MARKER
+                parts[end] = parts[end][:-1] + _CACHE_MARKER
         return [*parts, b"]}"]
 
 

@@ -1,4 +1,4 @@
-"""The seam between a session and whatever answers it."""
+"""The interface between a session and the model that answers it."""
 
 from typing import Protocol
 
@@ -7,6 +7,8 @@ from kernel_agent.messages import Reply, Request
 
 
 class Model(Protocol):
+    """Answers requests. It may be remote or embedded."""
+
     async def prepare(self, emit: Emit) -> None:
         """Do the slow one-time work, such as imports or a download. Later calls do nothing."""
 

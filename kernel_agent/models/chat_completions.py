@@ -23,12 +23,15 @@ from kernel_agent.models.quirks import Quirk
 from kernel_agent.models.wire import Wire, data_url, encode, objects
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-_BRIDGE = b"," + encode({"role": "assistant", "content": "Noted."})
+# Goes between two messages on the user side, for servers that need roles to alternate.
+_FILLER_REPLY = b"," + encode({"role": "assistant", "content": "Noted."})
 # Google's stand-in for the signature of a call that Gemini did not write.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatDraft(Draft):
+    """Decodes a reply in the Chat Completions format."""
+
     def __init__(self, origin: str, request: Request, offers_tool: bool) -> None:
         super().__init__(origin, request, offers_tool)
         self._content = InlineTags(self.text, self.reasoning)
@@ -36,7 +39,8 @@ class ChatDraft(Draft):
         self._details: list[Json] = []
         self._field: str | None = None
         self._refused = False
-        self.patience = 5.0  # Usage follows the finish reason, and on some servers more calls do.
+        # Usage follows the finish reason, and on some servers more calls do.
+        self.drain_seconds = 5.0
 
     def take(self, event: Json) -> None:
         self.recognised |= "choices" in event
@@ -57,11 +61,13 @@ class ChatDraft(Draft):
 
     def take_done(self) -> None:
         super().take_done()
-        self.patience = 0.5
+        self.drain_seconds = 0.5
 
     def native(self) -> Json:
         extras = [call.extra for call in self.calls]
-        native = {"field": self._field, "details": self._details, "calls": any(extras) and extras}
+        native: Json = {"field": self._field, "details": self._details}
+        if any(extras):
+            native["calls"] = extras
         return {key: value for key, value in native.items() if value}
 
     def reply(self) -> Reply:
@@ -103,7 +109,10 @@ class ChatDraft(Draft):
                 self.finish = None  # That finish was only the last call's.
 
     def _take_detail(self, detail: Json) -> None:
-        """OpenRouter streams each signed block in pieces, and wants it back whole."""
+        """Join a piece of signed reasoning to its block.
+
+        OpenRouter streams each signed block in pieces, and wants it back whole.
+        """
         last = self._details[-1] if self._details else {}
         is_same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not last or not is_same or "data" in detail or last.get("signature"):
@@ -114,7 +123,10 @@ class ChatDraft(Draft):
                 last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
 
     def _take_call(self, piece: Json) -> None:
-        """Servers leave out, repeat or reuse `index` and `id`, so the arguments decide too."""
+        """Add a streamed piece to the call that it belongs to, or start a new call.
+
+        Servers leave out, repeat or reuse `index` and `id`, so the arguments decide too.
+        """
         function, index = piece.get("function") or {}, piece.get("index")
         call_id, name = piece.get("id") or "", function.get("name") or ""
         arguments = as_text(function.get("arguments"))
@@ -154,6 +166,8 @@ def _usage(usage: Json) -> Usage:
 
 
 class ChatCompletions(Wire):
+    """Encodes requests in the Chat Completions format."""
+
     path = "chat/completions"
     draft_type = ChatDraft
     call_id_pattern = r"[\w.:-]{1,40}"
@@ -163,7 +177,8 @@ class ChatCompletions(Wire):
         if limit:
             # A server that lacks the new name may ignore it, while one that lacks the old says so.
             is_new = "max_completion_tokens" in self.endpoint.params
-            is_new ^= Quirk.OTHER_LIMIT_NAME in self.quirks
+            if Quirk.OTHER_LIMIT_NAME in self.quirks:
+                is_new = not is_new
             fields["max_completion_tokens" if is_new else "max_tokens"] = limit
         if Quirk.NO_STREAM_OPTIONS not in self.quirks:
             fields.setdefault("stream_options", {"include_usage": True})
@@ -183,12 +198,13 @@ class ChatCompletions(Wire):
         result = {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
         if not message.images:
             return b"," + encode(result)
-        # A tool message holds no images. They follow a line break, which JSON here never has.
+        # A tool message can't hold images, so they go in a user message. `_join` splits the two at
+        # the line break, which encoded JSON never contains.
         caption = f"Images from the output of call {message.call_id}:"
         return b",%s\n,%s" % (encode(result), _user(caption, message.images))
 
     def _join(self, messages: Sequence[Message], pieces: list[bytes]) -> Iterator[bytes]:
-        bridge = _BRIDGE if Quirk.ALTERNATING_ROLES in self.quirks else b""
+        filler = _FILLER_REPLY if Quirk.ALTERNATING_ROLES in self.quirks else b""
         pictures: list[bytes] = []
         previous = messages[0]
         yield pieces[0][1:]
@@ -196,12 +212,12 @@ class ChatCompletions(Wire):
             if isinstance(message, ToolResult):
                 if message.images and self._sees_images:
                     piece, _, picture = piece.partition(b"\n")
-                    pictures += [bridge, picture]
+                    pictures += [filler, picture]
             elif pictures:
                 yield from pictures
                 pictures = []
-            if bridge and isinstance(message, UserMessage):
-                yield b"" if isinstance(previous, AssistantMessage) else bridge
+            if isinstance(message, UserMessage) and not isinstance(previous, AssistantMessage):
+                yield filler
             yield piece
             previous = message
         yield from pictures
@@ -221,6 +237,7 @@ class ChatCompletions(Wire):
         return self._reasoning(message) | fields
 
     def _reasoning(self, message: AssistantMessage) -> Json:
+        """Return the fields that carry a reply's reasoning back to this server."""
         name = self.endpoint.reasoning_field
         if name == "" or Quirk.NO_REASONING_FIELD in self.quirks:
             return {}

@@ -27,7 +27,11 @@ _LONGEST_ERROR = 65536
 
 
 class Connection:
-    """Uses httpx's transport alone. Its client would log URLs, and load CAs that may go unused."""
+    """Sends requests to one endpoint.
+
+    It uses httpx's transport alone, because httpx's client would log URLs and load certificates
+    that may go unused.
+    """
 
     def __init__(self, endpoint: Endpoint, wire: Wire) -> None:
         self._endpoint = endpoint
@@ -68,6 +72,7 @@ class Connection:
         await self._transport.aclose()
 
     async def _send(self, body: bytes, purpose: Purpose) -> httpx.Response:
+        """Post the body, following only redirects that stay on the server and keep the method."""
         url = self._url
         headers = [*self._headers, (b"X-Kernel-Agent-Purpose", purpose.encode())]
         for _ in range(_MOST_REDIRECTS + 1):
@@ -97,7 +102,7 @@ class Connection:
             async with asyncio.timeout(None) as drain:
                 async for chunk in response.aiter_bytes():
                     self._take(stream.feed(chunk), draft, emit)
-                    deadline = asyncio.get_running_loop().time() + draft.patience
+                    deadline = asyncio.get_running_loop().time() + draft.drain_seconds
                     drain.reschedule(deadline if draft.finish else None)
         except TimeoutError:
             if not drain.expired():
@@ -126,7 +131,10 @@ class Connection:
 
     @contextlib.contextmanager
     def _decoding(self, draft: Draft, emit: Emit) -> Iterator[None]:
-        """Events are emitted afterwards, so that a listener's fault is not blamed on the server."""
+        """Turn a decoding error into a `Failure`, and then emit the draft's events.
+
+        Events are emitted afterwards, so that a listener's error is not blamed on the server.
+        """
         try:
             yield
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
@@ -137,6 +145,7 @@ class Connection:
         draft.events.clear()
 
     async def _refusal(self, response: httpx.Response) -> Failure:
+        """Read an error response into a `Failure`."""
         body = b""
         with contextlib.suppress(httpx.RequestError):
             async for chunk in response.aiter_bytes():

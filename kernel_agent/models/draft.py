@@ -8,19 +8,13 @@ from typing import Any, Literal
 
 from kernel_agent.events import Event, ReasoningDelta, TextDelta
 from kernel_agent.messages import AssistantMessage, Reply, Request, ToolCall, Usage
+from kernel_agent.text import well_formed
 
 Json = dict[str, Any]
 
 
-def well_formed(text: str) -> str:
-    """Text that UTF-8 can hold: halves of a surrogate pair are joined, and lone ones replaced."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def as_object(arguments: str) -> Json | None:
-    """The JSON object that this text is, by the strictest reading."""
+    """Parse text as a strict JSON object, or return None."""
     try:
         value = json.loads(arguments)
         json.dumps(value, allow_nan=False)
@@ -45,6 +39,8 @@ def count(usage: Any, *path: str) -> int:
 
 @dataclass
 class DraftCall:
+    """A tool call whose parts are still arriving."""
+
     id: str = ""
     name: str = ""
     arguments: str = ""
@@ -57,13 +53,13 @@ class Prose:
     def __init__(self, events: list[Event], kind: type[TextDelta | ReasoningDelta]) -> None:
         self._events, self._kind = events, kind
         self._pieces: list[str] = []
-        self._half = ""
+        self._high_surrogate = ""
         self.length = 0
 
     def add(self, piece: str | None) -> None:
-        piece, self._half = self._half + (piece or ""), ""
+        piece, self._high_surrogate = self._high_surrogate + (piece or ""), ""
         if "\ud800" <= piece[-1:] <= "\udbff":  # The other half comes with the next piece.
-            piece, self._half = piece[:-1], piece[-1]
+            piece, self._high_surrogate = piece[:-1], piece[-1]
         if piece := well_formed(piece):
             self._pieces.append(piece)
             self.length += len(piece)
@@ -92,7 +88,7 @@ class Draft(ABC):
         """Whether anything so far was in this format."""
         self.finish: Literal["stop", "length", "refusal"] | None = None
         """Set once the server has said that the reply is over."""
-        self.patience = 0.5
+        self.drain_seconds = 0.5
         """Seconds to wait for anything more after that."""
 
     @abstractmethod
@@ -136,7 +132,7 @@ class Draft(ABC):
         return tuple(calls)
 
     def _estimate(self, reply: AssistantMessage) -> Usage:
-        """For servers that report no usage, where a token budget would otherwise never end."""
+        """Estimate the usage if the server reports none, so that a token budget still ends."""
         read = len(self._request.system)
         for message in self._request.messages:
             read += _size(message) if isinstance(message, AssistantMessage) else len(message.text)

@@ -1,4 +1,4 @@
-"""A response's bytes as JSON events, be they server-sent events or one plain JSON body."""
+"""Parse a response's bytes into JSON events, from server-sent events or one plain JSON body."""
 
 import codecs
 import json
@@ -15,6 +15,8 @@ _JSON = json.JSONDecoder(strict=False)
 
 
 class EventStream:
+    """An incremental parser. Call `feed` with each chunk, and then `end`."""
+
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._line: list[str] = []
@@ -61,14 +63,18 @@ class EventStream:
             self._data = f"{self._data}\n{value}".strip()
             yield from self._parse()
         elif field in ("event", "id", "retry", ""):
-            self._name = value.strip() if field == "event" else self._name
+            if field == "event":
+                self._name = value.strip()
         elif field == "error":  # llama.cpp
             yield {"error": value.strip()}
         else:
             self._other.append(line)
 
     def _parse(self) -> Iterator[Json]:
-        """Tried after each line, since some servers leave out the blank one between events."""
+        """Yield the event whose data has arrived, if it is whole.
+
+        Tried after each line, since some servers leave out the blank one between events.
+        """
         data = self._data
         if data.startswith("{"):
             try:

@@ -58,19 +58,20 @@ class Failure(Exception):
         return f"{self.codes} {self.text}"
 
     def says(self, pattern: str) -> bool:
+        """Whether the server's error matches a pattern."""
         return self.status is not None and bool(re.search(pattern, self.words, re.IGNORECASE))
 
     @property
     def is_overflow(self) -> bool:
-        if self.status == 429:  # "Too many tokens" is a rate limit here, and passes.
+        if self.status == 429:  # "Too many tokens" is only a rate limit here.
             return self.says("request too large")
         return self.status == 413 or self.says(_OVERFLOW)
 
     @property
     def is_out_of_credit(self) -> bool:
         # Gemini words its limit per minute as a quota, but says when to come back.
-        passes = self.retry_after is not None and not self.says("insufficient_quota")
-        return self.status == 402 or (self.says(_NO_CREDIT) and not passes)
+        is_temporary = self.retry_after is not None and not self.says("insufficient_quota")
+        return self.status == 402 or (self.says(_NO_CREDIT) and not is_temporary)
 
     @property
     def is_transient(self) -> bool:
@@ -80,7 +81,10 @@ class Failure(Exception):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether a changed request might pass. llama.cpp refuses with 500, OpenRouter with 404."""
+        """Whether a changed request might succeed.
+
+        llama.cpp refuses with 500, OpenRouter with 404.
+        """
         if self.is_overflow or self.says(_NO_MODEL):
             return False
         return self.status in (400, 404, 415, 422, 500, 501)
@@ -97,23 +101,24 @@ def reported(body: Any, status: int | None = None) -> Failure:
     for code in codes:
         is_status = re.fullmatch(r"[45]\d\d", code)
         status = status or (int(code) if is_status else _STATUS_OF_CODE.get(code))
-    return Failure(" ".join(_words(body).split())[:4000], status or 500, codes=" ".join(codes))
+    return Failure(" ".join(_error_text(body).split())[:4000], status or 500, codes=" ".join(codes))
 
 
-def _words(error: Any) -> str:
+def _error_text(error: Any) -> str:
     if isinstance(error, list):
-        return "; ".join(map(_words, error))
+        return "; ".join(map(_error_text, error))
     if not isinstance(error, dict):
         return str(error)
     if "msg" in error and isinstance(place := error.get("loc"), list):
         return f"{'.'.join(map(str, place))}: {error['msg']}"
-    text = _words(error.get("message") or error.get("detail") or json.dumps(error))
+    text = _error_text(error.get("message") or error.get("detail") or json.dumps(error))
     # OpenRouter keeps the real provider's words here.
     upstream = isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw")
     return f"{text}: {upstream}" if upstream else text
 
 
 def explain(failure: Failure, endpoint: Endpoint, attempts: int) -> ModelError:
+    """Turn the last failure into an error that names the cause and the fix."""
     server = f"The model server at {public_url(endpoint.base_url)}"
     if failure.status is None:
         cause, fix = failure.text, failure.fix
@@ -127,6 +132,7 @@ def explain(failure: Failure, endpoint: Endpoint, attempts: int) -> ModelError:
 
 
 def _diagnose(failure: Failure, endpoint: Endpoint) -> tuple[str, str]:
+    """Return the cause of an error response, and its fix."""
     variable = endpoint.api_key_env or "KERNEL_AGENT_API_KEY"
     if failure.is_overflow:
         fix = "Start a new session, or choose a model with a larger context window."

@@ -6,7 +6,7 @@ import re
 from kernel_agent.messages import TOOL_NAME
 from kernel_agent.models.draft import DraftCall, Prose, as_text
 
-_THINK, _THOUGHT, _CALL = "<think>", "</think>", "<tool_call>"
+_THINK, _THINK_END, _CALL = "<think>", "</think>", "<tool_call>"
 _CALL_START = re.compile(rf"{_CALL}\s*(?=\{{|<function=)")
 _PARAMETER = re.compile(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 
@@ -27,11 +27,11 @@ class InlineTags:
                 self._state, self._held = "thinking", opening.removeprefix(_THINK)
             elif not _THINK.startswith(opening):
                 self._state = "text"
-        if self._state == "thinking" and self._pass_until(_THOUGHT, self._reasoning):
-            self._state, self._held = "thought", self._held.removeprefix(_THOUGHT)
-        if self._state == "thought":
+        if self._state == "thinking" and self._pass_until(_THINK_END, self._reasoning):
+            self._state, self._held = "after_thinking", self._held.removeprefix(_THINK_END)
+        if self._state == "after_thinking":
             self._held = self._held.lstrip()
-            self._state = "text" if self._held else "thought"
+            self._state = "text" if self._held else "after_thinking"
         while self._state == "text" and self._pass_until(_CALL, self._text):
             rest = self._held.removeprefix(_CALL).lstrip()
             if "<function=".startswith(rest) and rest != "<function=":
@@ -43,6 +43,7 @@ class InlineTags:
                 self._held = self._held.removeprefix(_CALL)
 
     def end(self, takes_calls: bool) -> list[DraftCall]:
+        """Pass on the text that was held back, or return the calls in it."""
         held, self._held = self._held, ""
         if self._state != "calls" or not takes_calls:
             (self._reasoning if self._state == "thinking" else self._text).add(held)
@@ -74,6 +75,7 @@ def _ends_in_code(text: str) -> bool:
 
 
 def _read_call(text: str) -> tuple[DraftCall, int]:
+    """Parse the JSON or XML after a `<tool_call>` tag. Returns the call and its length."""
     body = text.partition("</tool_call>")[0]
     if function := re.match(r"<function=([^>]*)>", body):
         arguments = dict(_PARAMETER.findall(body))

@@ -3,18 +3,22 @@
 import re
 from enum import Enum
 
-_NO = (
+_NOT_SUPPORTED = (
     r"(?:not support|n't support|unsupported|not allowed|not permitted|not enabled|unknown"
     r"|unrecognized|unexpected|extra.forbidden|extra inputs)"
 )
 
 
 def _refusing(subject: str) -> str:
-    return rf"(?:{subject}).{{0,80}}{_NO}|{_NO}.{{0,80}}(?:{subject})"
+    """Return a pattern for an error that says that `subject` is not supported."""
+    return rf"(?:{subject}).{{0,80}}{_NOT_SUPPORTED}|{_NOT_SUPPORTED}.{{0,80}}(?:{subject})"
 
 
 class Quirk(Enum):
-    """Each value is the pattern of its refusal. They are tried in this order."""
+    """A change to requests that some servers need.
+
+    Each value is a pattern for the error that calls for it. They are tried in this order.
+    """
 
     NO_STREAM_OPTIONS = r"stream_options|include_usage"
     OTHER_LIMIT_NAME = _refusing(r"max_(?:completion_)?tokens")

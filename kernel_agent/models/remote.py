@@ -30,7 +30,7 @@ _FORMATS = {
 
 
 def open_remote_model(endpoint: Endpoint) -> Model:
-    """Nothing is contacted yet."""
+    """Make the model for an HTTP endpoint. Nothing is contacted yet."""
     return _ToolsIfPossible(endpoint) if endpoint.tools else _text_model(endpoint)
 
 
@@ -41,7 +41,7 @@ def _text_model(endpoint: Endpoint) -> Model:
 
 
 class _ToolsRefused(Exception):
-    pass
+    """The server does not support tool calling."""
 
 
 class _ToolsIfPossible:
@@ -73,6 +73,8 @@ class _ToolsIfPossible:
 
 
 class _RemoteModel:
+    """Sends requests in one wire format, retrying and adapting to the server's quirks."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         module = importlib.import_module(f"kernel_agent.models.{endpoint.api}")
@@ -93,7 +95,7 @@ class _RemoteModel:
             except Failure as failure:
                 said = quote(failure.text, endpoint, limit=160)
                 log.info("A %s request failed, with status %s", request.purpose, failure.status)
-                # What has streamed was no refusal, whatever the error's words.
+                # Once text has streamed, the request was accepted, whatever the error says.
                 if failure.is_refusal and not (draft.text.length or draft.reasoning.length):
                     if adapted := self._adapt(wire, request, body, failure, emit):
                         wire = adapted
@@ -122,7 +124,10 @@ class _RemoteModel:
     def _adapt(
         self, wire: Wire, request: Request, body: bytes, failure: Failure, emit: Emit
     ) -> Wire | None:
-        """A wire that answers the refusal. A quirk that changes nothing cannot be the cause."""
+        """Return a wire with a quirk that may avoid the refusal, or None.
+
+        A quirk that leaves the request unchanged cannot be the cause, and is skipped.
+        """
         for quirk in suspects(failure.words):
             adapted = wire.adapted(quirk, request)
             if adapted.body(request) != body:
@@ -144,7 +149,7 @@ class _RemoteModel:
 
 
 def _import_httpx() -> None:
-    """Half of httpx's import time goes to its optional command line, which it can do without."""
+    """Import httpx without its optional command line, which takes half of its import time."""
     if "httpx" not in sys.modules:
         sys.modules["httpx._main"] = None  # type: ignore[assignment]
         try:

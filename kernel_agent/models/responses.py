@@ -24,7 +24,10 @@ _REASONING_KEYS = ("type", "id", "summary", "content", "encrypted_content")
 
 
 class ResponsesDraft(Draft):
-    """Deltas are shown as they come. Whole items, where the server sends them, are the record."""
+    """Decodes a reply in the Responses format.
+
+    Deltas are shown as they come. Whole items, where the server sends them, are what is stored.
+    """
 
     def __init__(self, origin: str, request: Request, offers_tool: bool) -> None:
         super().__init__(origin, request, offers_tool)
@@ -44,9 +47,9 @@ class ResponsesDraft(Draft):
                 self._take_item(index, event["item"])
             case "output_text.delta" | "refusal.delta":
                 self._items.setdefault(index, {"type": "message"})
-                self._pass_on(index, self.text, event["delta"])
+                self._append_text(index, self.text, event["delta"])
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
-                self._pass_on(index, self.reasoning, event["delta"])
+                self._append_text(index, self.reasoning, event["delta"])
             case "reasoning_summary_part.added":
                 self.reasoning.new_paragraph()
             case "function_call_arguments.delta":
@@ -58,7 +61,7 @@ class ResponsesDraft(Draft):
                 self._take_response(event)
 
     def take_done(self) -> None:
-        """Only the closing event ends a response."""
+        """Ignore `[DONE]`, since only the closing event ends a response."""
 
     def native(self) -> Json:
         layout: list[Json] = []
@@ -83,7 +86,7 @@ class ResponsesDraft(Draft):
                 self.calls.append(DraftCall(call_id, name, as_text(item.get("arguments"))))
         return super().reply()
 
-    def _pass_on(self, index: int, prose: Prose, piece: str) -> None:
+    def _append_text(self, index: int, prose: Prose, piece: str) -> None:
         if piece:
             before = prose.length
             if index not in self._streamed:
@@ -99,9 +102,9 @@ class ResponsesDraft(Draft):
         if index not in self._streamed:
             texts = [part.get("text") or part.get("refusal") or "" for part in parts]
             if item["type"] == "message":
-                self._pass_on(index, self.text, "".join(texts))
+                self._append_text(index, self.text, "".join(texts))
             elif item["type"] == "reasoning":
-                self._pass_on(index, self.reasoning, "\n\n".join(texts))
+                self._append_text(index, self.reasoning, "\n\n".join(texts))
 
     def _take_response(self, response: Json) -> None:
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
@@ -128,6 +131,8 @@ class ResponsesDraft(Draft):
 
 
 class Responses(Wire):
+    """Encodes requests in the Responses format."""
+
     path = "responses"
     draft_type = ResponsesDraft
 

@@ -21,8 +21,8 @@ def next_delay(failure: Failure, attempts: int, retries: int) -> float | None:
         return None
     if failure.retry_after is not None:
         return failure.retry_after if failure.retry_after <= _LONGEST_WAIT else None
-    first = 2.0 if failure.status == 429 else 0.5
-    backoff = min(first * 2.0 ** min(attempts - 1, 10), _LONGEST_BACKOFF)
+    first_delay = 2.0 if failure.status == 429 else 0.5
+    backoff = min(first_delay * 2.0 ** min(attempts - 1, 10), _LONGEST_BACKOFF)
     return round(backoff * random.uniform(0.75, 1.0), 2)
 
 

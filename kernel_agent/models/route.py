@@ -1,4 +1,4 @@
-"""The way to a model's server: its URL, our headers, the proxy and whom to trust."""
+"""How to reach a model's server: its URL, headers, proxy and trusted certificates."""
 
 import base64
 import contextlib
@@ -50,7 +50,10 @@ def request_headers(endpoint: Endpoint, wire: Wire) -> httpx.Headers:
 
 
 def proxy_url(endpoint: Endpoint, url: httpx.URL) -> httpx.URL | None:
-    """The `proxy` setting always holds. The environment's proxy is not for this machine itself."""
+    """Choose the proxy, if any.
+
+    The `proxy` setting always applies. The environment's proxy is skipped for this machine itself.
+    """
     if endpoint.proxy is not None:
         proxy = endpoint.proxy.get_secret_value().strip()
     elif _is_direct(url):
@@ -65,6 +68,7 @@ def proxy_url(endpoint: Endpoint, url: httpx.URL) -> httpx.URL | None:
 
 
 def trust(endpoint: Endpoint) -> ssl.SSLContext:
+    """Make a TLS context that trusts the configured authorities, or else the usual ones."""
     variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
     sources = {"`ca_bundle`": endpoint.ca_bundle, **{v: os.environ.get(v) for v in variables}}
     for source, value in sources.items():
@@ -85,6 +89,7 @@ def trust(endpoint: Endpoint) -> ssl.SSLContext:
 
 
 def _is_direct(url: httpx.URL) -> bool:
+    """Whether a URL is on this machine, or is excluded by NO_PROXY."""
     if url.host == "localhost" or url.host.endswith(".localhost"):
         return True
     with contextlib.suppress(ValueError):

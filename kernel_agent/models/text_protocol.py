@@ -22,6 +22,7 @@ from kernel_agent.messages import (
 )
 from kernel_agent.models.base import Model
 from kernel_agent.models.text_reply import Parts, split_reply
+from kernel_agent.text import code_block
 
 INSTRUCTIONS = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").strip()
 
@@ -58,7 +59,8 @@ class TextProtocol:
             raw = "<think>" + raw  # Some chat templates open the block themselves.
         parts = split_reply(raw, ended=True, calls=takes_calls)
         if reply.finish != "stop" and parts.call and not split_reply(raw + "\n", ended=False).call:
-            parts = replace(parts, call=None)  # Only a reply that ended gets the benefit of doubt.
+            # The reply was cut off, so a block that is not clearly closed may be incomplete.
+            parts = replace(parts, call=None)
         stream.show(parts)
         calls = (ToolCall(f"call_{secrets.token_hex(8)}", *parts.call),) if parts.call else ()
         message = AssistantMessage(parts.text, calls, reply.message.reasoning or parts.reasoning)
@@ -71,6 +73,7 @@ class TextProtocol:
         await self._inner.aclose()
 
     def _rewrite(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Merge each run of messages from one side into one text message, and cache it."""
         for _, run in groupby(messages, lambda message: isinstance(message, AssistantMessage)):
             *earlier, last = run
             if isinstance(last, UserMessage) and not earlier:
@@ -135,5 +138,4 @@ def _call_as_text(call: ToolCall) -> str:
     if call.name != TOOL_NAME or not isinstance(code, str):
         name = json.dumps(call.name)
         return f'<tool_call>{{"name": {name}, "arguments": {call.arguments}}}</tool_call>'
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}python\n{code}\n{fence}"
+    return code_block(code, "python")

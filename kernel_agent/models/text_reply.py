@@ -20,6 +20,8 @@ _MAYBE_MARKUP = re.compile(r"(?:`{3,}[^`\n]*|`+|<[\w/]*>?\s*)\Z")
 
 @dataclass(frozen=True)
 class Parts:
+    """The reasoning, prose and call of one reply."""
+
     reasoning: str
     text: str
     call: tuple[str, str] | None = None
@@ -59,6 +61,7 @@ def split_reply(raw: str, *, ended: bool, calls: bool = True) -> Parts:
 
 
 def _fenced_call(body: str, fence: str, indent: int, ended: bool) -> tuple[str, str] | None:
+    """Read the call in a code block. Returns None if the block is not closed."""
     line_end = r"(?:\n|\Z)" if ended else r"\n"
     closer = rf"^[ \t]{{0,{indent + 3}}}{fence}`*[ \t\r]*{line_end}"
     candidates = [body[: found.start()] for found in re.finditer(closer, body, re.MULTILINE)]
@@ -84,6 +87,7 @@ def _ends_inside_string(code: str) -> bool:
 
 
 def _tagged_call(body: str, ended: bool) -> tuple[str, str] | None:
+    """Read the call after a `<tool_call>` tag. Returns None if it is incomplete."""
     try:
         call, _ = json.JSONDecoder(strict=False).raw_decode(body.lstrip())
     except ValueError:

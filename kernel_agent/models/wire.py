@@ -24,10 +24,11 @@ from kernel_agent.messages import (
     ToolResult,
     UserMessage,
 )
-from kernel_agent.models.draft import Draft, Json, as_object, well_formed
+from kernel_agent.models.draft import Draft, Json, as_object
 from kernel_agent.models.quirks import Quirk
+from kernel_agent.text import well_formed
 
-_OURS = ("messages", "input", "system", "instructions", "tools", "stream")
+_RESERVED_PARAMS = ("messages", "input", "system", "instructions", "tools", "stream")
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NO_IMAGE = "[An image is left out here, since this model cannot see images.]"
 _OPENING = UserMessage("(The conversation starts here.)")
@@ -78,7 +79,10 @@ def in_order(message: AssistantMessage) -> Iterator[tuple[Json, str | ToolCall |
 
 
 class Wire(ABC):
-    """One format, as one server takes it."""
+    """Encodes requests in one format, with the quirks of one server.
+
+    `unsigned` holds the messages whose signed reasoning the server has refused.
+    """
 
     path: ClassVar[str]
     headers: ClassVar[Mapping[str, str]] = {}
@@ -92,7 +96,7 @@ class Wire(ABC):
         quirks: frozenset[Quirk] = frozenset(),
         unsigned: Iterable[Message] = (),
     ) -> None:
-        if clash := next((key for key in _OURS if key in endpoint.params), None):
+        if clash := next((key for key in _RESERVED_PARAMS if key in endpoint.params), None):
             raise ConfigError(f"kernel-agent sets `{clash}` itself. Remove it from `params`.")
         self.endpoint, self.quirks = endpoint, quirks
         self._origin = f"{endpoint.api}/{endpoint.provider}/{endpoint.model}"
@@ -112,13 +116,14 @@ class Wire(ABC):
         if isinstance(messages[-1], AssistantMessage):
             messages.append(_CONTINUE)
         known = self._encoded.get
-        pieces = [known(message) or self._remember(message) for message in messages]
+        pieces = [known(message) or self._encode_and_cache(message) for message in messages]
         return b"".join([head, *self._join(messages, pieces), b"]}"])
 
     def draft(self, request: Request) -> Draft:
         return self.draft_type(self._origin, request, self._offers_tool(request))
 
     def adapted(self, quirk: Quirk, request: Request) -> Self:
+        """Return a copy of this wire that has one more quirk."""
         if quirk is Quirk.STALE_REASONING:  # Reasoning that is yet to come will be good again.
             return type(self)(self.endpoint, self.quirks, [*self._unsigned, *request.messages])
         return type(self)(self.endpoint, self.quirks | {quirk}, self._unsigned)
@@ -152,10 +157,11 @@ class Wire(ABC):
         return params, limits[-1] if limits else self.endpoint.max_output_tokens
 
     def _open(self, fields: Json, list_name: str) -> bytes:
+        """Encode the body's fields, up to the opening bracket of its list of messages."""
         fields = {"model": self.endpoint.model, "stream": True, **fields}
         return b'%s,"%s":[' % (encode(fields)[:-1], list_name.encode())
 
-    def _remember(self, message: Message) -> bytes:
+    def _encode_and_cache(self, message: Message) -> bytes:
         encoded = self._encoded[message] = self._encode(self._acceptable(message))
         return encoded
 

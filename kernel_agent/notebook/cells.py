@@ -12,12 +12,15 @@ from typing import Any, Self
 from kernel_agent.events import CellStatus, Output
 from kernel_agent.messages import Image
 from kernel_agent.notebook.metadata import CellMetadata
+from kernel_agent.text import code_block, well_formed
 
 KEY = "kernel_agent"
 FAILS_TAG = "raises-exception"
 
 
 class Role(StrEnum):
+    """What a cell is in the conversation."""
+
     SETUP = "setup"
     USER = "user"
     ASSISTANT = "assistant"
@@ -43,9 +46,7 @@ def new_id() -> str:
 
 def clean(text: str) -> str:
     """Text that UTF-8 can hold: a lone surrogate becomes a replacement character."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return well_formed(text)
 
 
 class Cell:
@@ -66,10 +67,10 @@ class Cell:
 
     @classmethod
     def prose(cls, role: Role, text: str, images: Sequence[Image] = (), **meta: Any) -> Self:
+        """Make a Markdown cell that is labelled with its speaker."""
         if role is Role.NOTICE:
             # A notice quotes file names and the like, which must not render as markup.
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            text = f"{fence}text\n{text}\n{fence}"
+            text = code_block(text)
         attachments = {
             f"image-{number}.{image.media_type.partition('/')[2]}": {image.media_type: image.data}
             for number, image in enumerate(images, 1)
@@ -106,8 +107,7 @@ class Cell:
     @property
     def body(self) -> str:
         """The source without the footer that we added for readers, which the model never sees."""
-        footer = self.meta.footer
-        return self.source.removesuffix(footer) if isinstance(footer, str) else self.source
+        return self.source.removesuffix(self.meta.footer or "")
 
     @property
     def meta(self) -> CellMetadata:
@@ -123,7 +123,7 @@ class Cell:
 
     @property
     def role(self) -> Role | None:
-        """None for a person's own cell."""
+        """The cell's role, or None for a cell that the user wrote."""
         try:
             return Role(self.meta.role or "")
         except ValueError:
@@ -179,15 +179,15 @@ class Cell:
 
     @property
     def digest(self) -> str:
-        """Changes when a person edits the cell, but not when Jupyter merely saves it again."""
+        """A hash of the contents, which an edit changes and a mere save in Jupyter does not."""
         if self._digest is None:
-            outputs = [_essence(output) for output in self.outputs]
+            outputs = [_stable_parts(output) for output in self.outputs]
             content = [self.kind, self.source_digest, outputs, self.data.get("attachments") or {}]
             self._digest = _hash(json.dumps(content, sort_keys=True))
         return self._digest
 
 
-def _essence(output: Output) -> Any:
+def _stable_parts(output: Output) -> Any:
     # Front ends add forms of their own to an output, such as a PNG of a chart.
     data = output.get("data", {})
     return output.get("text"), output.get("ename"), output.get("evalue"), data.get("text/plain")

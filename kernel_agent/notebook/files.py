@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def beside(path: Path, suffix: str) -> Path:
+    """Return the path of a hidden file that belongs to a notebook, such as its lock."""
     return path.with_name(f".{path.name[-200:]}.{suffix}")
 
 
@@ -56,7 +57,7 @@ def replace(path: Path, data: bytes, *, durable: bool = False) -> Stamp | None:
 
 
 class Lock:
-    """Held by a notebook's one writer. The system lets go of it if that process dies."""
+    """The lock that a notebook's one writer holds. It is released if that process dies."""
 
     def __init__(self, path: Path) -> None:
         from filelock import FileLock, Timeout

@@ -15,7 +15,7 @@ _VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class _DamagedError(Exception):
-    pass
+    """The file is not a valid notebook. The message says why."""
 
 
 def empty() -> dict[str, Any]:
@@ -85,6 +85,7 @@ def _upgrade(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parse_cell(data: Any, number: int, taken: set[str]) -> Cell:
+    """Check one cell, join its lines, and give it an id that is not `taken`."""
     where = f"cell {number}"
     _require(
         isinstance(data, dict) and isinstance(data.get("cell_type"), str), f"{where} has no type"
@@ -134,9 +135,10 @@ def _map_text(cell: dict[str, Any], change: Callable[[Any, str], Any]) -> dict[s
 
 
 def _split(text: str, mime: str) -> str | list[str]:
-    lined = mime.startswith("text/") or mime in ("image/svg+xml", "application/javascript")
+    """Split text into a list of lines where Jupyter does."""
+    is_text = mime.startswith("text/") or mime in ("image/svg+xml", "application/javascript")
     # A flood of short lines would take many times its size as a list.
-    return text.splitlines(keepends=True) if lined and text.count("\n") < 20_000 else text
+    return text.splitlines(keepends=True) if is_text and text.count("\n") < 20_000 else text
 
 
 def _dump(value: Any, line: str = "\n") -> str:
@@ -163,5 +165,6 @@ def encode_cell(cell: Cell) -> bytes:
 
 
 def encode(document: dict[str, Any], cells: Iterable[bytes]) -> bytes:
+    """Join the encoded cells and the rest of a notebook into the bytes of its file."""
     rest = _dump(document).encode(errors="backslashreplace")
     return b"".join((b'{\n "cells": [\n', b",\n".join(cells), b"\n ],", rest[1:], b"\n"))

@@ -34,7 +34,7 @@ def _list() -> _Key[list[Any]]:
 
 
 class Metadata:
-    """A view for reading. Write with `note`, on the cell or the notebook."""
+    """A typed, read-only view of our metadata. Write with `note`, on the cell or the notebook."""
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.stored = stored
@@ -49,6 +49,8 @@ class Metadata:
 
 
 class CellMetadata(Metadata):
+    """Our keys on a cell, grouped by the kind of cell that has them."""
+
     # Any cell
     role = _Key(str)
     footer = _Key(str)
@@ -140,7 +142,7 @@ class CellMetadata(Metadata):
     token_scale = _Key(float, int)
     """The server's count of tokens for each one of our estimate, when the epoch began."""
 
-    # Cells from another maker's agent
+    # Cells from an external agent
     agent = _Key(str)
     event = _Key(str)
     label = _Key(str)
@@ -149,6 +151,8 @@ class CellMetadata(Metadata):
 
 
 class NotebookMetadata(Metadata):
+    """Our keys on the notebook as a whole."""
+
     format = _Key(int)
     id = _Key(str)
     title = _Key(str)

@@ -10,7 +10,7 @@ from kernel_agent.config.settings import LimitSettings
 from kernel_agent.events import Output
 from kernel_agent.notebook.format import is_json_mime
 
-_TAIL = 50_000
+_MAX_TAIL = 50_000
 _REDRAWN = re.compile(r"^[^\n]*\r(?=[^\n\r])", re.MULTILINE)
 
 
@@ -40,19 +40,21 @@ class Collector:
         self._secrets = secrets
         self._on_output = on_output
         self._held = {"stdout": "", "stderr": ""}
+        """The end of each stream, held back while it may be the start of a secret."""
         self._clear()
 
     def _clear(self) -> None:
         self._outputs: list[Output] = []
         self.displays.clear()
         self._clear_waiting = False
-        self._tail_size = min(_TAIL, self._limits.stored_text // 20)
+        self._tail_size = min(_MAX_TAIL, self._limits.stored_text // 20)
         self._text_left = self._limits.stored_text - self._tail_size - 200
         self._displays_left = self._limits.stored_displays
         self._tail = ""
         self._dropped = 0
 
     def add(self, kind: str, content: dict[str, Any]) -> None:
+        """Take one IOPub message."""
         transient = content.get("transient")
         display_id = str(transient.get("display_id", "")) if isinstance(transient, dict) else ""
         if kind == "clear_output":
@@ -135,6 +137,7 @@ class Collector:
                     output.update(rich)
 
     def _rich(self, content: dict[str, Any]) -> Output:
+        """Return a display's data and metadata, masked, without invalid or oversized forms."""
         given, metadata = content.get("data"), content.get("metadata")
         data = {}
         for mime, value in given.items() if isinstance(given, dict) else ():
@@ -147,8 +150,11 @@ class Collector:
             if mime != "text/plain" and _size(value) > self._limits.stored_item:
                 self._stream("stderr", f"[An output of type {mime} was too big to keep]\n")
                 continue
-            data[mime] = _strict(value) if is_json_mime(mime) else value
-        rich = {"data": data, "metadata": _strict(metadata) if isinstance(metadata, dict) else {}}
+            data[mime] = _strict_json(value) if is_json_mime(mime) else value
+        rich = {
+            "data": data,
+            "metadata": _strict_json(metadata) if isinstance(metadata, dict) else {},
+        }
         return dict(self._secrets.mask_json(rich))
 
     def _append(self, output: Output) -> None:
@@ -166,6 +172,7 @@ class Collector:
         return any(output["output_type"] == "error" for output in self._outputs)
 
     def finish(self) -> list[Output]:
+        """Return the final outputs, with the tail of any text that was over the limit."""
         self._release_held()
         for output in self._outputs:
             if output["output_type"] == "stream":
@@ -174,7 +181,9 @@ class Collector:
             tail = self._tail.encode(errors="replace")[-self._tail_size :].decode(errors="ignore")
             gap = self._dropped - len(tail)
             note = f"\n[... {gap:,} characters were not kept ...]\n" if gap else ""
-            at = len(self._outputs) - bool(self._outputs and "ename" in self._outputs[-1])
+            at = len(self._outputs)
+            if self._outputs and "ename" in self._outputs[-1]:
+                at -= 1  # An error stays last.
             self._outputs.insert(at, stream(note + tail, "stdout"))
         return self._outputs
 
@@ -183,6 +192,6 @@ def _size(value: Any) -> int:
     return len(value if isinstance(value, str) else json.dumps(value))
 
 
-def _strict(value: Any) -> Any:
-    """NaN and Infinity are not JSON, and a browser would refuse the whole notebook."""
+def _strict_json(value: Any) -> Any:
+    """Replace NaN and Infinity with null, or a browser would refuse the whole notebook."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None) if value else value

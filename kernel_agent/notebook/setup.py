@@ -26,38 +26,40 @@ try:
 else:
     {name} = _rerun(_replies)"""
 
-_TYPED = """\
+_REPLAY_INPUT = """\
 _typed = [r["result"] for r in _replies if r["call"] == "input" and "result" in r]
     get_ipython().kernel.raw_input = lambda prompt="": print(prompt + _typed[0]) or _typed.pop(0)"""
 
 
 def relative(folder: Path | str, notebook: Path) -> str:
+    """Return a folder's path relative to the notebook's folder, if it has one."""
     try:
         return Path(os.path.relpath(folder, notebook.parent)).as_posix()
     except ValueError:  # On another Windows drive.
         return Path(folder).as_posix()
 
 
-def _listed(replies: list[dict[str, Any]]) -> str:
+def _replies_source(replies: list[dict[str, Any]]) -> str:
     lines = "".join(f"\n    {reply!r}," for reply in replies)
     return f"_replies = [{lines}\n]" if replies else "_replies = []"
 
 
-def _has_typed(replies: list[dict[str, Any]]) -> bool:
+def _has_input(replies: list[dict[str, Any]]) -> bool:
     return any(reply["call"] == "input" and "result" in reply for reply in replies)
 
 
 def setup_source(folder: str, replies: list[dict[str, Any]], name: str = "rt") -> str:
     return _SETUP.format(
         chdir=_CHDIR.format(folder=folder),
-        replies=_listed(replies),
+        replies=_replies_source(replies),
         no_package=_NO_PACKAGE,
-        fallback=_TYPED if _has_typed(replies) else "pass",
+        fallback=_REPLAY_INPUT if _has_input(replies) else "pass",
         name=name,
     )
 
 
 def main_setup(notebook: Notebook) -> Cell | None:
+    """Return the setup cell that defines `rt`, if there is one."""
     return next(
         (c for c in notebook.cells if c.role is Role.SETUP and c.meta.binds is not None), None
     )
@@ -66,7 +68,7 @@ def main_setup(notebook: Notebook) -> Cell | None:
 def last_folder(notebook: Notebook) -> str | None:
     """Where a re-run would be after the last cell, relative to the notebook."""
     moves = (c.meta.cwd for c in reversed(notebook.cells) if c.kind == "code")
-    return next((move for move in moves if isinstance(move, str)), None)
+    return next((move for move in moves if move is not None), None)
 
 
 def ensure_setup(notebook: Notebook, folder: str, *, rt_is_taken: bool = False) -> None:
@@ -94,19 +96,21 @@ def record_replies(notebook: Notebook) -> None:
     if cell is None:
         return
     replies = [r for c in notebook.cells if c.kind == "code" for r in (c.meta.replies or ())]
-    source = _REPLIES.sub(lambda _: _listed(replies), cell.source, count=1)
-    if _has_typed(replies):
-        source = source.replace(f"{_NO_PACKAGE}\n    pass\n", f"{_NO_PACKAGE}\n    {_TYPED}\n")
+    source = _REPLIES.sub(lambda _: _replies_source(replies), cell.source, count=1)
+    if _has_input(replies):
+        source = source.replace(
+            f"{_NO_PACKAGE}\n    pass\n", f"{_NO_PACKAGE}\n    {_REPLAY_INPUT}\n"
+        )
     if source != cell.source:
         cell.data["source"] = source
-        cell.note()
+        cell.note()  # Resets the cached digest.
         notebook.changed(cell)
 
 
 def relocate(notebook: Notebook, old_path: Path) -> None:
     """Keep the working folders the same in a copy of the notebook at `old_path`."""
     for cell in notebook.cells:
-        if isinstance(old := cell.meta.cwd, str):
+        if (old := cell.meta.cwd) is not None:
             new = relative(old_path.parent / old, notebook.path)
             if cell.role is Role.SETUP:
                 before, after = _CHDIR.format(folder=old), _CHDIR.format(folder=new)

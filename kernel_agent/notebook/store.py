@@ -14,26 +14,30 @@ from kernel_agent.notebook.cells import KEY, Cell
 from kernel_agent.notebook.metadata import NotebookMetadata
 
 # A larger notebook is too slow to rewrite at each step, so its changes go to a journal first.
-_SMALL = 400_000
+_JOURNAL_FROM_BYTES = 400_000
 # Rewriting a large one takes at most one part in this many of a busy session's time.
 _REWRITE_SHARE = 50
 
 
 class Notebook:
-    """Reading takes no lock and changes nothing. To write, `claim` the notebook first."""
+    """A notebook's cells and metadata, with the means to save them.
+
+    Reading takes no lock and changes nothing. To write, `claim` the notebook first.
+    """
 
     def __init__(self, path: Path, *, missing_ok: bool = False) -> None:
         self.path = path.expanduser().resolve()
         self.on_conflict: Callable[[Path], None] = lambda copy: None
-        """Told where someone else's version of the file was put."""
+        """Called with the path to which someone else's version of the file was copied."""
         self.edits: list[int] = []
-        """The place of each change that was not an append. Readers keep their own cursor."""
+        """The index of each change that was not an append. Readers keep their own cursor."""
         self._lock: files.Lock | None = None
         self._journal = files.Journal(self.path)
         self._next_rewrite = 0.0
         self._load(missing_ok)
 
     def _load(self, missing_ok: bool) -> None:
+        """Read the file, and apply any journal that a crash left behind."""
         stamp = files.version(self.path)
         try:
             raw = self.path.read_bytes()
@@ -44,19 +48,19 @@ class Notebook:
                 ) from None
             raw = b""
         self.document, self.cells = format.parse(raw, self.path)
-        self._stamp, self._base = stamp, raw
+        self._stamp, self._base = stamp, raw  # The file as it was last read or written.
         self._encoded: dict[Cell, bytes] = {}
         self._unsaved: dict[Cell, None] = {}
         self._places = {cell.id: place for place, cell in enumerate(self.cells)}
         self._must_rewrite = True
-        self._behind = False
+        self._file_is_stale = False
         entries, same_file = self._journal.read(raw)
-        # If someone saved the file after the crash, their version of a cell stands.
+        # If someone saved the file after the crash, their version of a cell wins.
         theirs = set() if same_file else {c.id for c in self.cells if c.status != "running"}
         for data in entries:
             if data["id"] in self._places and data["id"] not in theirs:
                 self.cells[self._places[data["id"]]] = Cell(data)
-                self._behind = True
+                self._file_is_stale = True
             elif data["id"] not in self._places:
                 self.append(Cell(data))
 
@@ -70,25 +74,27 @@ class Notebook:
         merged = {k: v for k, v in {**self.meta.stored, **meta}.items() if v is not None}
         if merged != self.meta.stored:
             self.document["metadata"][KEY] = merged
-            self._behind = True
+            self._file_is_stale = True
 
     def get(self, cell_id: str) -> Cell | None:
         return self.cells[self._places[cell_id]] if cell_id in self._places else None
 
     def place(self, cell: Cell) -> int:
+        """Return a cell's index."""
         return self._places[cell.id]
 
     def append(self, cell: Cell) -> Cell:
         self._places[cell.id] = len(self.cells)
         self.cells.append(cell)
         self._unsaved[cell] = None
-        self._behind = True
+        self._file_is_stale = True
         return cell
 
     def changed(self, cell: Cell) -> None:
+        """Mark an edited cell as needing to be saved."""
         self._encoded.pop(cell, None)
         self._unsaved[cell] = None
-        self._behind = True
+        self._file_is_stale = True
         self.edits.append(self.place(cell))
 
     @property
@@ -123,7 +129,11 @@ class Notebook:
 
     def save(self) -> None:
         """Put every changed cell on disk: in the file if that is cheap now, else in the journal."""
-        if self._must_rewrite or self.size < _SMALL or time.monotonic() >= self._next_rewrite:
+        if (
+            self._must_rewrite
+            or self.size < _JOURNAL_FROM_BYTES
+            or time.monotonic() >= self._next_rewrite
+        ):
             self.flush(durable=False)
         elif self._unsaved:
             with self._writing():
@@ -133,11 +143,11 @@ class Notebook:
     @property
     def due(self) -> float | None:
         """Seconds until the file should catch up with the journal. None if it has."""
-        return max(0.0, self._next_rewrite - time.monotonic()) if self._behind else None
+        return max(0.0, self._next_rewrite - time.monotonic()) if self._file_is_stale else None
 
     def flush(self, *, durable: bool = True) -> None:
         """Make the file itself whole and current."""
-        if not self._behind or not self.cells:
+        if not self._file_is_stale or not self.cells:
             return
         self.claim()
         data = self.encode()
@@ -145,17 +155,17 @@ class Notebook:
         with self._writing():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if files.version(self.path) not in (self._stamp, None):
-                self._keep_theirs()
+                self._save_conflict_copy()
             self._stamp = files.replace(self.path, data, durable=durable)
             self._journal.remove()
         self._base = data
         self._unsaved.clear()
-        self._behind = self._must_rewrite = False
+        self._file_is_stale = self._must_rewrite = False
         now = time.monotonic()
         # After a turn's last save the next one starts afresh, with its prompt in the file.
         self._next_rewrite = now + (0 if durable else (now - started) * _REWRITE_SHARE)
 
-    def _keep_theirs(self) -> None:
+    def _save_conflict_copy(self) -> None:
         theirs = self.path.read_bytes()
         if theirs != self._base:
             copy = files.free_name(self.path.with_stem(f"{self.path.stem}.conflict"))
@@ -177,7 +187,7 @@ class Notebook:
                 self.path.rename(target)
         self.release()
         self.path, self._lock, self._journal = target, lock, files.Journal(target)
-        self._behind = True
+        self._file_is_stale = True
 
     def rescue(self) -> Path | None:
         """Put a copy in the user's own folder, for when the notebook's disk is full."""

@@ -15,35 +15,39 @@ from . import bridge, data_schema
 from .cell import get_shell
 from .rt.namespace import rt
 
-_NOTABLE = ("pandas", "polars", "numpy", "scipy", "matplotlib", "seaborn", "plotly", "altair")
-_MORE_NOTABLE = ("sklearn", "statsmodels", "duckdb", "pyarrow", "openpyxl", "torch", "pytest")
-_SHAPED = ("numpy", "pandas", "torch")
+_NOTABLE_PACKAGES = (
+    *("pandas", "polars", "numpy", "scipy", "matplotlib", "seaborn", "plotly", "altair"),
+    *("sklearn", "statsmodels", "duckdb", "pyarrow", "openpyxl", "torch", "pytest"),
+)
+_LIBRARIES_WITH_SHAPE = ("numpy", "pandas", "torch")
 
 
 def place(workspace: str | None = None, move_to: str | None = None) -> dict[str, Any]:
+    """Report the kernel's folder and whether the name `rt` is taken, after any move."""
     bridge.workspace = workspace or bridge.workspace
     if move_to and os.path.isdir(move_to):
         os.chdir(move_to)
-    theirs = get_shell().user_ns.get("rt", getattr(builtins, "rt", rt))
-    return {"cwd": os.getcwd(), "rt_is_taken": theirs is not rt}
+    current_rt = get_shell().user_ns.get("rt", getattr(builtins, "rt", rt))
+    return {"cwd": os.getcwd(), "rt_is_taken": current_rt is not rt}
 
 
 def describe() -> dict[str, Any]:
+    """Report the kernel's Python, packages, folder, files and variables."""
     entries = _listing(".")
     shown = entries[:25]
     for folder in [entry for entry in shown if entry.endswith("/")][:12]:
         tables = [name for name in _listing(folder) if name.lower().endswith((".csv", ".tsv"))]
         shown += [folder + name for name in tables[:3]]
     files = [name for name in shown if name.lower().endswith(data_schema.SUFFIXES)][:8]
-    known = [(name, said) for name in files if (said := data_schema.layout(name))]
+    layouts = [(name, layout_text) for name in files if (layout_text := data_schema.layout(name))]
     return {
         **place(),
         "python": platform.python_version(),
         "system": platform.system(),
-        "packages": [name for name in _NOTABLE + _MORE_NOTABLE if _is_installed(name)],
+        "packages": [name for name in _NOTABLE_PACKAGES if _is_installed(name)],
         "files": shown[:32],
         "more_files": len(entries) > 25,
-        "layouts": dict(known[:3]),
+        "layouts": dict(layouts[:3]),
         "variables": variables(),
     }
 
@@ -53,10 +57,11 @@ def _is_installed(name: str) -> bool:
 
 
 def _listing(folder: str) -> list[str]:
+    """List a folder's visible entries, with a slash after each subfolder."""
     try:
         with os.scandir(folder) as entries:
             visible = (e for e in itertools.islice(entries, 2000) if e.name[0] not in "._")
-            return sorted(e.name + "/" * e.is_dir() for e in visible)
+            return sorted(f"{e.name}/" if e.is_dir() else e.name for e in visible)
     except OSError:
         return []
 
@@ -80,7 +85,9 @@ def _shape(value: Any) -> str:
     if kind in (list, tuple, dict, set, frozenset, str, bytes):
         return str(len(value))
     library = str(kind.__module__).partition(".")[0]
-    eager = library in _SHAPED or (library == "polars" and kind.__name__ != "LazyFrame")
+    eager = library in _LIBRARIES_WITH_SHAPE or (
+        library == "polars" and kind.__name__ != "LazyFrame"
+    )
     if eager and kind.__name__ in ("DataFrame", "Series", "ndarray", "Tensor"):
         return "x".join(map(str, value.shape))
     return ""

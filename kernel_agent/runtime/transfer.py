@@ -10,7 +10,7 @@ from .cell import get_shell
 
 
 def write_piece(path: str, offset: int, data: str, last: bool) -> None:
-    """The file appears under its own name only when it is whole."""
+    """Write part of an upload. The file appears under its own name only when it is whole."""
     partial = f"{path}.part"
     if offset and last and not os.path.exists(partial):
         return  # Sent again, after a dropped connection.
@@ -43,8 +43,8 @@ def matching(pattern: str) -> dict[str, str]:
 
 def _under(folder: str, pattern: str) -> list[str]:
     found = []
-    plain, wild = os.path.join(folder, pattern), os.path.join(glob.escape(folder), pattern)
-    for path in [plain] if os.path.exists(plain) else glob.glob(wild, recursive=True):
+    literal, wildcard = os.path.join(folder, pattern), os.path.join(glob.escape(folder), pattern)
+    for path in [literal] if os.path.exists(literal) else glob.glob(wildcard, recursive=True):
         if os.path.isfile(path):
             found.append(path)
         found += [os.path.join(top, name) for top, _, names in os.walk(path) for name in names]

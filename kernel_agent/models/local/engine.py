@@ -25,9 +25,9 @@ class Engine:
         self._context_window = context_window
         self._process: asyncio.subprocess.Process | None = None
         self._logging: asyncio.Task[None] | None = None
-        self._last_words: deque[str] = deque(maxlen=20)
+        self._stderr_tail: deque[str] = deque(maxlen=20)
         self._requests = 0
-        self._turn = asyncio.Lock()
+        self._request_lock = asyncio.Lock()
 
     async def start(self) -> None:
         if self._process and self._process.returncode is None:
@@ -41,7 +41,7 @@ class Engine:
                 raise
 
     async def _launch(self, folder: str) -> None:
-        self._last_words.clear()
+        self._stderr_tail.clear()
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", Path(__file__).with_name("worker.py")),
             *(self._weights, str(self._context_window)),
@@ -58,7 +58,7 @@ class Engine:
 
     async def stream(self, body: Mapping[str, Any]) -> AsyncGenerator[Any, None]:
         """The chunks of one chat completion. Closing this early stops the generation."""
-        async with self._turn:
+        async with self._request_lock:
             await self.start()
             self._requests += 1
             self._send(body)
@@ -83,6 +83,7 @@ class Engine:
             self._process.stdin.write(line.encode(errors="replace") + b"\n")
 
     async def _receive(self, request: int) -> Any:
+        """Return a request's next chunk, or None at its end. Request 0 is the model's loading."""
         while self._process and self._process.stdout:
             line = await self._process.stdout.readline()
             if not line.endswith(b"\n"):
@@ -96,8 +97,8 @@ class Engine:
                 "The embedded model's engine stopped, perhaps for lack of memory. "
                 "Close other programs or lower --context-window, and try again."
             )
-        errors = [line for line in self._last_words if " E " in line]
-        cause = next(iter(errors or reversed(self._last_words)), "the engine was killed")
+        errors = [line for line in self._stderr_tail if " E " in line]
+        cause = next(iter(errors or reversed(self._stderr_tail)), "the engine was killed")
         cause = cause.rpartition(": ")[2].removesuffix(f" from {self._weights}")
         raise ModelError(
             f"Could not load {self._weights} ({cause}). Check that it is a whole GGUF file, "
@@ -106,5 +107,5 @@ class Engine:
 
     async def _log_stderr(self, process: asyncio.subprocess.Process) -> None:
         while process.stderr and (line := await process.stderr.readline()):
-            self._last_words.append(line.decode(errors="replace").strip())
-            _log.debug("llama.cpp: %s", self._last_words[-1])
+            self._stderr_tail.append(line.decode(errors="replace").strip())
+            _log.debug("llama.cpp: %s", self._stderr_tail[-1])

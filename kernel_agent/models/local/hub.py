@@ -29,13 +29,15 @@ class UnavailableError(DownloadError):
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """A file in a repository on the hub."""
+
     repository: str
     name: str
     size: int
     sha256: str | None
 
     def partial(self, folder: Path) -> Path:
-        """Where its first bytes wait. Another version of the file never continues them."""
+        """Return the path of the unfinished download, which differs for each version."""
         version = hashlib.sha256(f"{self.size} {self.sha256}".encode()).hexdigest()[:12]
         return folder / f"{self.name}.{version}.part"
 
@@ -80,7 +82,7 @@ class Hub:
             raise DownloadError(f"{self._client.base_url.host} sent no list of files") from error
 
     async def download(self, file: RemoteFile, folder: Path, report: Callable[[int], None]) -> None:
-        """Put the whole, checked file in `folder`. `report` hears how many bytes are there."""
+        """Put the whole, checked file in `folder`. `report` gets the bytes received so far."""
         if (folder / file.name).exists():
             return
         partial = file.partial(folder)

@@ -19,11 +19,14 @@ from kernel_agent.models.text_reply import split_reply
 _SHORT_SYSTEM = Path(__file__).with_name("small_model.md").read_text(encoding="utf-8").strip()
 _USUAL_SYSTEM = (files("kernel_agent") / "context/system.md").read_text(encoding="utf-8").strip()
 _SMALL_BYTES = 4e9
+_IMAGE_NOTE = "\n[The user sees an image here. You cannot, so do not describe it.]"
 # Unlike a prefilled message, a grammar leaves the chat template, and so the prompt cache, alone.
 _OPENS_WITH_A_CELL = {"grammar": r'root ::= "```python\n" .*'}
 
 
 class LocalModel:
+    """Answers requests with llama.cpp. A small model gets a short prompt, and must run a cell."""
+
     def __init__(self, endpoint: Endpoint, context_window: int) -> None:
         self._endpoint = endpoint
         self._context_window = context_window
@@ -88,6 +91,7 @@ class LocalModel:
 
 
 async def _generate(engine: Engine, body: dict[str, Any], emit: Emit, until_call: bool) -> Reply:
+    """Stream one completion. With `until_call`, stop at the end of its first call."""
     text, usage, finish = "", Usage(), None
     async with aclosing(engine.stream(body)) as chunks:
         async for chunk in chunks:
@@ -114,10 +118,7 @@ def _small_model_notice(name: str) -> str:
 def _as_chat(message: Message) -> dict[str, str]:
     if isinstance(message, AssistantMessage):
         return {"role": "assistant", "content": message.text}
-    note = "\n[The user sees an image here. You cannot, so do not describe it.]" * len(
-        message.images
-    )
-    return {"role": "user", "content": message.text + note}
+    return {"role": "user", "content": message.text + _IMAGE_NOTE * len(message.images)}
 
 
 def _usage(timings: Any) -> Usage:

@@ -22,18 +22,23 @@ FALLBACK = "HuggingFaceTB/SmolLM3-3B"
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _QUANTISATIONS = ("q4_k_m", "q4_0", "q8_0", "")
-_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-_READY = "model.gguf"
+_CONFIG_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_MODEL_FILE = "model.gguf"
 
 
 @dataclass(frozen=True)
 class Weights:
+    """A GGUF file that is ready to load, with the name to show for it."""
+
     name: str
     path: Path
 
 
 async def find_weights(name: str, emit: Emit) -> Weights:
-    """`name` is a file, a folder, a hub repository, or empty for the default."""
+    """Find, download or convert a model.
+
+    `name` is a file, a folder, a hub repository, or empty for the default.
+    """
     try:
         if not name:
             return await _default(emit)
@@ -65,8 +70,8 @@ async def find_weights(name: str, emit: Emit) -> Weights:
 
 async def _default(emit: Emit) -> Weights:
     for name in (DEFAULT, FALLBACK):
-        if (_home(name) / _READY).exists():
-            return Weights(name, _home(name) / _READY)
+        if (_cache_folder(name) / _MODEL_FILE).exists():
+            return Weights(name, _cache_folder(name) / _MODEL_FILE)
     try:
         return await _from_hub(DEFAULT, emit)
     except UnavailableError as error:
@@ -76,11 +81,11 @@ async def _default(emit: Emit) -> Weights:
 
 
 async def _from_hub(repository: str, emit: Emit) -> Weights:
-    ready = _home(repository) / _READY
+    ready = _cache_folder(repository) / _MODEL_FILE
     if not ready.exists():
         async with Hub() as hub:
             files = {file.name: file for file in await hub.files(repository)}
-            async with _workshop(ready, emit) as folder:
+            async with _locked_download_folder(ready, emit) as folder:
                 if ready.exists():  # Another process fetched it while we waited.
                     return Weights(repository, ready)
                 if chosen := _choose_gguf(list(files)):
@@ -99,26 +104,30 @@ async def _from_folder(source: Path, emit: Emit) -> Path:
     if not shards:
         raise ConfigError(f"{source} holds no .gguf or .safetensors file. Name a model's folder.")
     version = repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in shards])
-    ready = _home(f"{source.name}-{hashlib.sha256(version.encode()).hexdigest()[:12]}") / _READY
+    ready = (
+        _cache_folder(f"{source.name}-{hashlib.sha256(version.encode()).hexdigest()[:12]}")
+        / _MODEL_FILE
+    )
     if not ready.exists():
-        async with _workshop(ready, emit) as folder:
+        async with _locked_download_folder(ready, emit) as folder:
             if not ready.exists():
                 await _convert(source, source.name, folder, emit)
     return ready
 
 
-def _home(name: str) -> Path:
+def _cache_folder(name: str) -> Path:
     return cache_dir() / "models" / name.replace("/", "--")
 
 
 def _choose_gguf(names: Sequence[str]) -> str | None:
+    """Choose the single-file GGUF with the preferred quantisation, if there is one."""
     whole = [n for n in sorted(names) if re.fullmatch(r"(?i)(?!.*(mmproj|-of-\d)).*\.gguf", n)]
     return next((name for kind in _QUANTISATIONS for name in whole if kind in name.lower()), None)
 
 
 @asynccontextmanager
-async def _workshop(ready: Path, emit: Emit) -> AsyncIterator[Path]:
-    """A folder for one process at a time, which stays until the model is ready."""
+async def _locked_download_folder(ready: Path, emit: Emit) -> AsyncIterator[Path]:
+    """Lock and yield the folder for unfinished files. It is kept until the model is ready."""
     folder = ready.with_name("incomplete")
     ready.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(ready.with_name("lock"), blocking=False)
@@ -149,7 +158,7 @@ async def _download_checkpoint(
         raise ConfigError(
             f"{repository} holds no single-file GGUF and no safetensors. Name another model."
         )
-    for name in files.keys() & _DESCRIPTIONS:
+    for name in files.keys() & _CONFIG_FILES:
         await hub.download(files[name], folder, lambda _: None)
     check_convertible(folder, repository)
     await _download(hub, shards, folder, emit, spare=sum(file.size for file in shards) // 3)
@@ -192,7 +201,7 @@ async def _convert(source: Path, name: str, folder: Path, emit: Emit) -> None:
             f"Could not convert {name} ({error!r}). Its files are damaged or of an unknown kind. "
             "Name a GGUF build of it."
         ) from error
-    partial.replace(folder.with_name(_READY))
+    partial.replace(folder.with_name(_MODEL_FILE))
 
 
 def _size(count: int) -> str:

@@ -1,7 +1,7 @@
 """The engine's own process: llama.cpp behind JSON lines on stdin and stdout.
 
 llama.cpp prints, takes over SIGINT and may abort, so it stays out of the host's process. This
-file runs as a script, and ends when its stdin does, however the host went.
+file runs as a script, and ends when its stdin does, however the host exited.
 """
 
 import json
@@ -67,8 +67,9 @@ def _load(path: str, context_window: int) -> Any:
 
 
 def _send(host: TextIO, inbox: _Inbox, number: int, chunk: Any) -> bool:
+    """Send a chunk to the host. Returns whether the engine should stop generating."""
     print(json.dumps({"id": number, "chunk": chunk}), file=host, flush=True)
-    return not inbox.lines.empty()  # True stops the engine.
+    return not inbox.lines.empty()
 
 
 def main(path: str, context_window: str) -> None:

@@ -13,14 +13,16 @@ from .results import Rows
 from .textfiles import StrPath, TextFile, split_lines
 
 _SKIPPED = {"__pycache__", "node_modules", ".ipynb_checkpoints"}
-_OUR_OWN = re.compile(r"\..*\.ipynb\.(lock|journal|tmp)")
-_LEADS_ELSEWHERE = re.compile(r"(\.\.?|~|[A-Za-z]:)?/([^*?\[{]*/)?")
+_SESSION_SIDE_FILE = re.compile(r"\..*\.ipynb\.(lock|journal|tmp)")
+_LEADING_FOLDERS = re.compile(r"(\.\.?|~|[A-Za-z]:)?/([^*?\[{]*/)?")
 """The plain folders that open a glob such as `../data/*.csv`, which no relative path matches."""
-_FEW = 50
+_PREFILTER_ABOVE = 50
 """Python searches this many files in the time that it takes to start another program."""
 
 
 class Match(NamedTuple):
+    """A line that `rt.search` found."""
+
     path: str
     line: int
     text: str
@@ -30,6 +32,7 @@ class Match(NamedTuple):
 
 
 def _walk(root: str) -> Iterator[str]:
+    """Yield the files under `root`, without hidden folders and virtual environments."""
     for folder, folders, names in os.walk(root):
         if "pyvenv.cfg" in names and folder != root:
             folders.clear()
@@ -56,9 +59,12 @@ def _known_to_git(root: str) -> Iterator[str]:
 
 
 def is_session(file: str) -> bool:
-    """A session's files repeat all that its cells said, the search for it included."""
+    """Whether a file is a session's notebook, or its lock, journal or temporary file.
+
+    Searches skip these, because they repeat all that the cells said, including the search.
+    """
     if not file.endswith(".ipynb") or not os.path.isfile(file):
-        return bool(_OUR_OWN.fullmatch(os.path.basename(file)))
+        return bool(_SESSION_SIDE_FILE.fullmatch(os.path.basename(file)))
     try:
         with open(file, "rb") as reader:
             return b'"role": "setup"' in reader.read(2000)
@@ -66,12 +72,12 @@ def is_session(file: str) -> bool:
         return False
 
 
-def _unbraced(glob: str) -> list[str]:
+def _expand_braces(glob: str) -> list[str]:
     """`*.{py,md}` stands for `*.py` and `*.md`, as in a shell."""
     if (found := re.search(r"\{([^{}]*,[^{}]*)\}", glob)) is None:
         return [glob]
     start, end = glob[: found.start()], glob[found.end() :]
-    return [one for part in found[1].split(",") for one in _unbraced(start + part + end)]
+    return [one for part in found[1].split(",") for one in _expand_braces(start + part + end)]
 
 
 def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Rows:
@@ -82,23 +88,27 @@ def files(glob: str = "*", path: StrPath = ".", *, ignored: bool = False) -> Row
     root, glob = os.path.expanduser(path), os.fspath(glob)
     if os.path.isdir(glob):
         glob, root = "*", glob
-    elif lead := _LEADS_ELSEWHERE.match(glob):
+    elif lead := _LEADING_FOLDERS.match(glob):
         glob, root = glob[lead.end() :], os.path.join(root, os.path.expanduser(lead[0]))
     if os.path.isfile(root):
         return Rows([root])
     if not os.path.isdir(root):
         raise FileNotFoundError(f"There is no folder {root} in {os.getcwd()}.")
-    forms = {form for one in (glob, *_unbraced(glob)) for form in (one, one.replace("**/", ""))}
+    forms = {
+        form for one in (glob, *_expand_braces(glob)) for form in (one, one.replace("**/", ""))
+    }
     regex = re.compile("|".join(map(fnmatch.translate, forms)))
     base = os.path.normpath(root)
-    skip = 0 if base == "." else len(os.path.join(base, ""))
+    prefix_length = 0 if base == "." else len(os.path.join(base, ""))
 
     def matches(file: str) -> object:
-        name, relative = os.path.basename(file), file[skip:].replace(os.sep, "/")
-        return (regex.match(name) or regex.match(relative)) and not _OUR_OWN.fullmatch(name)
+        name, relative = os.path.basename(file), file[prefix_length:].replace(os.sep, "/")
+        return (regex.match(name) or regex.match(relative)) and not _SESSION_SIDE_FILE.fullmatch(
+            name
+        )
 
     found = set(filter(matches, _known_to_git(root)))
-    if ignored or not found:  # Data is often ignored, and just what was asked for.
+    if ignored or not found:  # Data files are often ignored by git, yet are what is wanted.
         found.update(filter(matches, _walk(root)))
     return Rows(sorted(found))
 
@@ -120,17 +130,22 @@ def search(
     listed = files(glob, path, ignored=ignored)
     if ".ipynb" not in f"{path} {glob}":
         listed = Rows(file for file in listed if not is_session(file))
-    clear = prefilter.ruled_out(regex, os.path.expanduser(path)) if len(listed) > _FEW else set()
+    ruled_out = (
+        prefilter.ruled_out(regex, os.path.expanduser(path))
+        if len(listed) > _PREFILTER_ABOVE
+        else set()
+    )
     return Rows(
         Match(file, number, line)
         for file in listed
-        if file not in clear
+        if file not in ruled_out
         for number, line in enumerate(_lines(file), 1)
         if regex.search(line)
     )
 
 
 def _lines(file: str) -> list[str]:
+    """Return a text file's lines, or none for a binary or unreadable file."""
     try:
         if not os.path.isfile(file):
             return []

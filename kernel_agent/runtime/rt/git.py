@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def output(*arguments: str, cwd: str = ".") -> bytes | None:
-    """None outside a repository, without git, or if it fails."""
+    """Run git and return its output, or None outside a repository, without git, or on failure."""
     folder = Path(cwd).resolve()
     if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
         return None
@@ -24,4 +24,5 @@ def output(*arguments: str, cwd: str = ".") -> bytes | None:
 
 
 def names(listing: bytes) -> list[str]:
+    """Split the output of a `-z` command into file names."""
     return [os.fsdecode(name) for name in listing.split(b"\0") if name]

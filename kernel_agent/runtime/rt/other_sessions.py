@@ -9,6 +9,8 @@ from .results import Rows, Text
 
 
 class Entry(NamedTuple):
+    """One session in the results of `rt.sessions`."""
+
     name: str
     title: str
     modified: str

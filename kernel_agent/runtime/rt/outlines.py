@@ -38,18 +38,21 @@ _DEFINITION = re.compile(
 
 
 class Symbol(NamedTuple):
+    """A definition that `rt.symbols` found."""
+
     path: str
     line: int
     end: int
     kind: str
     name: str
-    """With what it is defined in, as in `Shape.area`."""
+    """The name, qualified by what it is defined in, as in `Shape.area`."""
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}-{self.end}: {self.kind} {self.name}"
 
 
 def _in_python(path: str, node: ast.AST, scope: str = "", within: str = "") -> Iterator[Symbol]:
+    """Yield the definitions in a Python syntax tree. `within` is the kind of the parent."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
             function = "method" if within == "class" else "function"
@@ -63,29 +66,35 @@ def _in_python(path: str, node: ast.AST, scope: str = "", within: str = "") -> I
 
 def _defined(node: Any) -> tuple[str, str] | None:
     """The kind and name of what a tree-sitter node defines."""
-    part = node.child_by_field_name
+    get_field = node.child_by_field_name
     if node.type == "variable_declarator":
-        kind = "function" if part("value") and "function" in part("value").type else None
+        kind = "function" if get_field("value") and "function" in get_field("value").type else None
     else:
         found = _DEFINITION.fullmatch(node.type)
-        is_mention = node.type.endswith("_specifier") and not part("body")
+        is_mention = node.type.endswith("_specifier") and not get_field("body")
         kind = found[1] if found and not is_mention else None
-    name = kind and (part("name") or part("declarator") or (kind == "impl" and part("type")))
+    if kind is None:
+        return None
+    name = get_field("name") or get_field("declarator")
+    if not name and kind == "impl":
+        name = get_field("type")
     while name and (inner := name.child_by_field_name("declarator")):
         name = inner
-    return (kind, name.text.decode(errors="replace")) if kind and name else None
+    return (kind, name.text.decode(errors="replace")) if name else None
 
 
 def _in_tree(path: str, root: Any) -> Iterator[Symbol]:
-    waiting = [(root, "", "")]
-    while waiting:
-        node, scope, within = waiting.pop()
+    """Yield the definitions in a tree-sitter syntax tree, in the order of the source."""
+    stack = [(root, "", "")]
+    while stack:
+        node, scope, within = stack.pop()
         if defined := _defined(node):
             kind, name = defined
-            kind = "method" if kind == "function" and within in ("class", "impl", "trait") else kind
+            if kind == "function" and within in ("class", "impl", "trait"):
+                kind = "method"
             yield Symbol(path, node.start_point[0] + 1, node.end_point[0] + 1, kind, scope + name)
             scope, within = f"{scope}{name}.", kind
-        waiting += [(child, scope, within) for child in reversed(node.named_children)]
+        stack += [(child, scope, within) for child in reversed(node.named_children)]
 
 
 def _symbols(path: str) -> list[Symbol]:
@@ -95,7 +104,7 @@ def _symbols(path: str) -> list[Symbol]:
     if grammar == "python":
         try:
             return list(_in_python(path, ast.parse(text)))
-        except SyntaxError as error:  # tree-sitter reads on past one.
+        except SyntaxError as error:  # tree-sitter can parse the rest of such a file.
             cause = f"a syntax error at line {error.lineno}"
     try:
         library = importlib.import_module("tree_sitter")

@@ -15,11 +15,14 @@ from typing import Any
 
 from . import git
 
-_ASCII_WHEN_FOLDED = ["İ", "ı", "ſ", "\u212a"]
+_MATCH_ASCII_IGNORING_CASE = ["İ", "ı", "ſ", "\u212a"]
 
 
-def _needed(items: Any) -> list[str]:
-    """Pieces of ASCII text, one of which is in every match. Empty if none is known."""
+def _required_literals(items: Any) -> list[str]:
+    """Return pieces of ASCII text, one of which is in every match of a parsed pattern.
+
+    The list is empty if no such pieces are known.
+    """
     options, run = [[""]], ""
     for operation, argument in [*items, ("END", items)]:
         kind = str(operation)
@@ -29,9 +32,12 @@ def _needed(items: Any) -> list[str]:
         options.append([run])
         run = ""
         if kind == "SUBPATTERN" and not argument[1]:
-            options.append(_needed(argument[3]) or [""])
+            options.append(_required_literals(argument[3]) or [""])
         elif kind == "BRANCH":
-            options.append([text for branch in argument[1] for text in _needed(branch) or [""]])
+            options.append(
+                [text for branch in argument[1] for text in _required_literals(branch) or [""]]
+            )
+    # The longer its shortest piece is, the more files an option rules out.
     best = max(options, key=lambda texts: min(map(len, texts)))
     return best if all(best) else []
 
@@ -39,13 +45,13 @@ def _needed(items: Any) -> list[str]:
 def ruled_out(regex: re.Pattern[str], root: str) -> set[str]:
     """Files under `root` that hold no match."""
     parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
-    texts = _needed(parser.parse(regex.pattern, regex.flags))
+    texts = _required_literals(parser.parse(regex.pattern, regex.flags))
     if not texts:
         return set()
     options = ["--files-without-match", "--null", "--fixed-strings"]
     if regex.flags & re.IGNORECASE:
         options.append("--ignore-case")
-        texts += _ASCII_WHEN_FOLDED
+        texts += _MATCH_ASCII_IGNORING_CASE
     options += [part for text in texts for part in ("-e", text)]
     # Neither lists a file with a zero byte in it, so UTF-16 is left to Python.
     ripgrep = ["rg", "--no-config", "--hidden", "--glob=!.git", "--encoding=none", *options, "."]

@@ -19,6 +19,8 @@ from .textfiles import StrPath
 
 @dataclass(repr=False)
 class Completed:
+    """The exit code and the output of a command that has finished."""
+
     returncode: int
     stdout: str
     stderr: str
@@ -91,6 +93,7 @@ def run(
 
 
 def finished(returncode: int, out: bytes, err: bytes, check: bool) -> Completed:
+    """Make the result of a command. With `check`, raise if the command failed."""
     done = Completed(returncode, out.decode(errors="replace"), err.decode(errors="replace"))
     if check and not done.ok:
         raise RuntimeError(f"The command failed:\n{done!r}")

@@ -18,7 +18,10 @@ Index = dict[str, dict[str, str]]
 
 
 def index() -> Index | None:
-    """None in a re-run, where only the recorded replies can tell what there was."""
+    """Ask the host for the plugins' namespaces.
+
+    Returns None in a re-run, where only the recorded replies show which plugins there were.
+    """
     if not bridge.has_host():
         return None if bridge.is_playing_back() else {}
     try:
@@ -29,6 +32,8 @@ def index() -> Index | None:
 
 
 class Proxy:
+    """Stands for a plugin's namespace or one of its helpers, and sends calls to the host."""
+
     def __init__(self, name: str, helpers: dict[str, str] | None = None) -> None:
         self.__name__, self._helpers = name, helpers
 

@@ -1,6 +1,6 @@
-"""A shell that remembers. Each call is a new bash, given the state that the last one left.
+"""A shell that keeps its state. Each call is a new bash, given the state that the last one left.
 
-So a command that exits, hangs or is interrupted costs nothing but its own changes.
+So a command that exits, hangs or is interrupted loses only its own changes.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import threading
 
 from .processes import Completed, finished, spawn
 
+# Runs before each command. It loads the saved state, and on exit writes the folder and the new
+# state to a pipe, each followed by a zero byte.
 _KEEP_STATE = r"""
 exec </dev/null
 _rt_given=$(compgen -e)
@@ -61,25 +63,27 @@ def shell(
     if not os.path.isdir(_folder):
         gone, _folder = _folder, _kernel_folder
         raise FileNotFoundError(f"The shell's folder {gone} is gone. It is in {_folder} now.")
-    source, sink = os.pipe()
+    read_end, write_end = os.pipe()
     received = bytearray()
 
     def receive() -> None:
         while received.count(0) < 2:
-            received.extend(os.read(source, 65536))
+            received.extend(os.read(read_end, 65536))
 
     reader = threading.Thread(target=receive, daemon=True)
     reader.start()
-    prologue = os.fsencode(_KEEP_STATE % {"state": shlex.quote(_state), "pipe": sink})
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "pass_fds": [sink]}
+    prologue = os.fsencode(_KEEP_STATE % {"state": shlex.quote(_state), "pipe": write_end})
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "pass_fds": [write_end]}
     try:
         with spawn(f'eval "$(</dev/stdin)"; {command}', cwd=_folder, **pipes) as process:
             out, err = process.communicate(prologue, timeout)
     finally:
-        os.write(sink, b"\1\0\1\0")  # A job in the background may keep the pipe open for ever.
+        # A background job may keep the pipe open, so the reader can't wait for its end. These two
+        # fields stop the reader, and their \1 marks a state that the shell did not finish writing.
+        os.write(write_end, b"\1\0\1\0")
         reader.join()
-        os.close(source)
-        os.close(sink)
+        os.close(read_end)
+        os.close(write_end)
     folder, state, *_ = os.fsdecode(bytes(received)).split("\0")
     if not state.endswith("\1"):
         _folder, _state = folder, state

@@ -27,6 +27,7 @@ _FROM_LIST: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset
 
 
 def encode(value: Any) -> Any:
+    """Convert a value to JSON data, with a tag on each type that JSON lacks."""
     kind = type(value)
     library, name = str(kind.__module__).partition(".")[0], kind.__name__
     if library == "pandas" and name in ("NAType", "NaTType"):
@@ -68,7 +69,7 @@ def _typed(name: str, value: Any, **details: Any) -> dict[str, Any]:
 
 def _encode_table(table: Any, name: str) -> dict[str, Any]:
     frame = table.to_frame() if name == "Series" else table
-    columns = [frame.iloc[:, place] for place in range(frame.shape[1])]
+    columns = [frame.iloc[:, position] for position in range(frame.shape[1])]
     items = [encode(column.tolist()) for column in columns]
     return _typed(
         name,
@@ -81,6 +82,7 @@ def _encode_table(table: Any, name: str) -> dict[str, Any]:
 
 
 def decode(data: Any) -> Any:
+    """Rebuild a value from what `encode` made of it."""
     if isinstance(data, list):
         return [decode(item) for item in data]
     if not isinstance(data, dict):
