@@ -11,11 +11,11 @@ from kernel_agent.context import views
 from kernel_agent.context.images import from_bundle
 from kernel_agent.events import Output
 
-_SHOWN = 20_000
+_MAX_OUTPUT_CHARS = 20_000
 
 
 def fenced(text: str, language: str = "") -> str:
-    """Clients render Markdown, and what a cell prints must stay text."""
+    """Put text in a code fence, so that a client does not render it as Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
@@ -33,22 +33,22 @@ def item(block: Any) -> schema.ContentToolCallContent:
 
 
 def title(code: str) -> str:
-    """The first line that does something."""
+    """A cell's title: its first line that is not an import."""
     lines = [line.strip() for line in code.splitlines() if line.strip()] or ["(empty)"]
     line = next((x for x in lines if not x.startswith(("import ", "from "))), lines[0])
     line = "".join(filter(str.isprintable, line))
     return line[:80] + (" …" if len(lines) > 1 or len(line) > 80 else "")
 
 
-def asked(question: str) -> str:
-    """The last line of a question, which a plan or the like may go before."""
+def question_title(question: str) -> str:
+    """The last line of a question. The lines before it may be a whole plan."""
     return question.strip().rpartition("\n")[2]
 
 
 def cell_content(code: str, text: str = "", outputs: Sequence[Output] = ()) -> list[Any]:
     blocks: list[Any] = [text_block(fenced(code, "python"))]
     if text.strip():
-        blocks.append(text_block(fenced(views.clip(text, _SHOWN), "text")))
+        blocks.append(text_block(fenced(views.clip(text, _MAX_OUTPUT_CHARS), "text")))
     for output in outputs:
         if image := from_bundle(output.get("data", {})):
             blocks.append(image_block(image.media_type, image.data))
@@ -56,10 +56,11 @@ def cell_content(code: str, text: str = "", outputs: Sequence[Output] = ()) -> l
 
 
 def edits(diffs: Mapping[str, str], root: Path) -> Iterator[schema.FileEditToolCallContent]:
-    """One for each hunk of the unified diffs, with the lines around it."""
+    """Yield an edit for each hunk of the unified diffs, with its context lines."""
     for name, diff in diffs.items():
         head, *hunks = re.split(r"(?m)^@@ .*\n", diff)
         for hunk in hunks:
+            # A NUL marks a line with no newline, so that the next step can leave that out.
             hunk = hunk.replace("\n\\ No newline at end of file\n", "\0\n")
             lines = [f"{line}\n".replace("\0\n", "") for line in hunk.split("\n")[:-1]]
             old, new = (

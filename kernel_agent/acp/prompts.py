@@ -15,7 +15,10 @@ from kernel_agent.errors import ConfigError
 
 
 def read_prompt(blocks: Sequence[Any], cwd: Path) -> tuple[str, list[bytes]]:
-    """A mention stays in its sentence. What the editor sent of the file follows the prompt."""
+    """Return the prompt's text and images.
+
+    A mentioned file's name stays in its sentence, and its content follows the prompt.
+    """
     text, attached, images = "", [], []
     was_text = False
     for block in blocks:

@@ -19,7 +19,10 @@ _APPROVALS: Sequence[tuple[str, str, _Kind]] = (
 async def ask(
     client: Client, session_id: str, call_id: str, question: Question, *, forms: bool
 ) -> str | None:
-    """None if nobody answers. `forms` says whether the client can ask for free text."""
+    """Ask through the client, and return the answer, or None if there is none.
+
+    `forms` says whether the client can ask for free text.
+    """
     if question.kind == "password":  # The protocol forbids forms for secrets.
         return None
     if question.kind == "input" and not question.choices:
@@ -31,7 +34,7 @@ async def ask(
     shown = [content.item(content.text_block(content.fenced(question.text, "text")))]
     call = schema.ToolCallUpdate(
         tool_call_id=call_id,
-        title=content.asked(question.text),
+        title=content.question_title(question.text),
         content=[*shown, *(content.cell_content(question.code) if question.code else ())],
     )
     offered = [schema.PermissionOption(option_id=i, name=n, kind=kind) for i, n, kind in options]

@@ -13,7 +13,7 @@ import acp
 from acp import Client, RequestError, schema
 
 from kernel_agent import __version__
-from kernel_agent.acp.thread import Thread
+from kernel_agent.acp.conversation import Conversation
 from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.api.internals import state_of
 from kernel_agent.config import folders
@@ -24,12 +24,12 @@ from kernel_agent.features import catalog
 from kernel_agent.notebook.store import Notebook
 
 _INVALID, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
-_LONGEST_MESSAGE = 100_000_000
+_MAX_MESSAGE_BYTES = 100_000_000
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    """Clients show an error's message, so ours goes there."""
+def _as_request_errors() -> Iterator[None]:
+    """Turn our errors into the protocol's, so that the client shows their messages."""
     try:
         yield
     except KernelAgentError as error:
@@ -38,9 +38,11 @@ def _explained() -> Iterator[None]:
 
 
 class Server:
+    """Handles an editor's requests, and holds its open sessions."""
+
     def __init__(self, cwd: Path, config: str | None, options: Mapping[str, Any]) -> None:
         self._cwd, self._config, self._options = cwd, config, options
-        self._threads: dict[str, Thread] = {}
+        self._conversations: dict[str, Conversation] = {}
         self._forms = False
 
     def on_connect(self, client: Client) -> None:
@@ -49,16 +51,16 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
-        asking = client_capabilities and client_capabilities.elicitation
-        self._forms = bool(asking and asking.form)
-        able = {
+        elicitation = client_capabilities and client_capabilities.elicitation
+        self._forms = bool(elicitation and elicitation.form)
+        capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
         }
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
-            agent_capabilities=schema.AgentCapabilities.model_validate(able),
+            agent_capabilities=schema.AgentCapabilities.model_validate(capabilities),
             agent_info=schema.Implementation(
                 name="kernel-agent", title="Kernel Agent", version=__version__
             ),
@@ -68,25 +70,25 @@ class Server:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
-        thread = await self._open(uuid.uuid4().hex, None, cwd, mcp_servers)
-        thread.announce_soon()
-        return schema.NewSessionResponse(session_id=thread.id, modes=thread.modes)
+        conversation = await self._open(uuid.uuid4().hex, None, cwd, mcp_servers)
+        conversation.announce_soon()
+        return schema.NewSessionResponse(session_id=conversation.id, modes=conversation.modes)
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        thread = await self._reopen(session_id, cwd, mcp_servers)
-        with _explained():
-            await thread.replay()
-        thread.announce_soon()
-        return schema.LoadSessionResponse(modes=thread.modes)
+        conversation = await self._reopen(session_id, cwd, mcp_servers)
+        with _as_request_errors():
+            await conversation.replay()
+        conversation.announce_soon()
+        return schema.LoadSessionResponse(modes=conversation.modes)
 
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        thread = await self._reopen(session_id, cwd, mcp_servers)
-        thread.announce_soon()
-        return schema.ResumeSessionResponse(modes=thread.modes)
+        conversation = await self._reopen(session_id, cwd, mcp_servers)
+        conversation.announce_soon()
+        return schema.ResumeSessionResponse(modes=conversation.modes)
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
         folder = cwd or str(self._cwd)
@@ -94,68 +96,71 @@ class Server:
             schema.SessionInfo(
                 session_id=name, cwd=folder, title=e.title, updated_at=e.modified.isoformat()
             )
-            for name, e in (await asyncio.to_thread(self._saved, folder)).items()
+            for name, e in (await asyncio.to_thread(self._saved_sessions, folder)).items()
         ]
         return schema.ListSessionsResponse(sessions=found)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        thread = self._thread(session_id)
-        del self._threads[session_id]
-        with _explained():
-            await thread.close()
+        conversation = self._conversation(session_id)
+        del self._conversations[session_id]
+        with _as_request_errors():
+            await conversation.close()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        with _explained():
-            await self._thread(session_id).set_mode(mode_id)
+        with _as_request_errors():
+            await self._conversation(session_id).set_mode(mode_id)
 
     async def prompt(
         self, session_id: str, prompt: Sequence[Any], **_: Any
     ) -> schema.PromptResponse:
-        thread = self._thread(session_id)
-        with _explained():
+        conversation = self._conversation(session_id)
+        with _as_request_errors():
             try:
-                return schema.PromptResponse(stop_reason=await thread.prompt(prompt))
+                return schema.PromptResponse(stop_reason=await conversation.prompt(prompt))
             except KernelAgentError as error:
-                error.args = (thread.state.secrets.mask(str(error)),)
-                await thread.flush()
+                error.args = (conversation.state.secrets.mask(str(error)),)
+                await conversation.flush()
                 raise
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.get(session_id):
-            thread.cancel()
+        if conversation := self._conversations.get(session_id):
+            conversation.cancel()
 
     async def aclose(self) -> None:
-        threads, self._threads = self._threads.values(), {}
-        await asyncio.gather(*(thread.close() for thread in threads), return_exceptions=True)
+        conversations, self._conversations = self._conversations.values(), {}
+        await asyncio.gather(
+            *(conversation.close() for conversation in conversations), return_exceptions=True
+        )
 
-    def _thread(self, name: str) -> Thread:
-        if name not in self._threads:
+    def _conversation(self, name: str) -> Conversation:
+        if name not in self._conversations:
             raise RequestError(_NOT_FOUND, f"No session {name} is open. Load it, or start one.")
-        return self._threads[name]
+        return self._conversations[name]
 
-    def _saved(self, cwd: str) -> dict[str, catalog.Entry]:
-        """Of two copies of a notebook, the newer one counts."""
+    def _saved_sessions(self, cwd: str) -> dict[str, catalog.Entry]:
+        """The folder's sessions by id. Of two copies of a notebook, the newer one counts."""
         found: dict[str, catalog.Entry] = {}
-        with _explained():
+        with _as_request_errors():
             folder = _folder(cwd)
             for entry in catalog.sessions(
                 load(folder, self._config, self._options).settings, folder
             ):
-                with suppress(NotebookError, KeyError):
-                    found.setdefault(str(Notebook(entry.path).meta.id), entry)
+                with suppress(NotebookError):
+                    if (session_id := Notebook(entry.path).meta.id) is not None:
+                        found.setdefault(session_id, entry)
         return found
 
-    async def _reopen(self, name: str, cwd: str, servers: Sequence[Any] | None) -> Thread:
-        if name in self._threads:
-            return self._threads[name]
-        if (entry := (await asyncio.to_thread(self._saved, cwd)).get(name)) is None:
+    async def _reopen(self, name: str, cwd: str, servers: Sequence[Any] | None) -> Conversation:
+        if name in self._conversations:
+            return self._conversations[name]
+        if (entry := (await asyncio.to_thread(self._saved_sessions, cwd)).get(name)) is None:
             raise RequestError(_NOT_FOUND, f"No notebook in {cwd} has the session {name}.")
         return await self._open(name, entry.path, cwd, servers)
 
     async def _open(
         self, name: str, path: Path | None, cwd: str, servers: Sequence[Any] | None
-    ) -> Thread:
-        with _explained():
+    ) -> Conversation:
+        with _as_request_errors():
             session = AsyncSession(path, cwd=_folder(cwd), config=self._config, **self._options)
             state = state_of(session)
             if path is None:
@@ -165,8 +170,10 @@ class Server:
                 text = f"The editor's MCP servers ({names}) are not used. List them in .mcp.json."
                 state.emit(Notice(text, "warning"))
             await session.__aenter__()
-        thread = self._threads[name] = Thread(name, session, self._client, forms=self._forms)
-        return thread
+        conversation = self._conversations[name] = Conversation(
+            name, session, self._client, forms=self._forms
+        )
+        return conversation
 
 
 def _folder(cwd: str) -> Path:
@@ -176,12 +183,12 @@ def _folder(cwd: str) -> Path:
 
 
 async def serve(cwd: Path, config: str | None, options: Mapping[str, Any]) -> None:
-    """Until standard input ends, or a signal comes. Then every notebook is saved."""
+    """Serve until standard input ends or a signal comes, and then save every notebook."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
-    reader, writer = await acp.stdio_streams(limit=_LONGEST_MESSAGE)
+    reader, writer = await acp.stdio_streams(limit=_MAX_MESSAGE_BYTES)
     if sys.platform != "win32":  # There, the SDK itself writes to `sys.stdout`.
         sys.stdout = sys.stderr  # A plugin's `print` must not break the protocol.
     server = Server(cwd, config, options)

@@ -51,6 +51,7 @@ def load_command(name: str) -> ModuleType:
 
 
 def _overview() -> argparse.ArgumentParser:
+    """The parser for `kernel-agent` with no command, whose help lists the commands."""
     listing = "\n".join(f"  {name:<12}{purpose}" for name, purpose in COMMANDS.items())
     parser = Parser(
         prog="kernel-agent",
@@ -79,7 +80,7 @@ def _dispatch(argv: Sequence[str]) -> int:
             )
         if rest == ["--version"]:
             parser.parse_args(rest)  # It exits, before the slow imports.
-    gc.disable()  # Imports make many objects, and next to no garbage.
+    gc.disable()  # Imports make many objects and almost no garbage, so collecting wastes time.
     try:
         command = load_command(name)
     finally:

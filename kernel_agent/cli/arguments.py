@@ -4,13 +4,15 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from kernel_agent.cli.printing import warn
+from kernel_agent.cli.printing import (
+    warn,
+)
 from kernel_agent.config import folders
 from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
 
 
-def add_place(parser: argparse.ArgumentParser) -> None:
+def add_general(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cwd", metavar="DIR", help="the folder to work in")
     add("--config", metavar="PATH", help="a config file to read in place of your own")
@@ -53,7 +55,7 @@ def add_safety(parser: argparse.ArgumentParser) -> None:
 
 
 def add_all(parser: argparse.ArgumentParser) -> None:
-    for add in (add_place, add_model, add_budget, add_kernel, add_safety):
+    for add in (add_general, add_model, add_budget, add_kernel, add_safety):
         add(parser)
 
 
@@ -63,7 +65,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_settings(args: argparse.Namespace) -> tuple[Path, Loaded]:
-    """For commands that open no session. Returns the working folder too."""
+    """Return the working folder and the settings, for commands that open no session."""
     cwd = folders.working_folder(args.cwd)
     loaded = load(cwd, args.config, options(args))
     for warning in loaded.warnings:

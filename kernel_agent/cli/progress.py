@@ -8,10 +8,17 @@ from contextlib import ExitStack, suppress
 
 from kernel_agent import events
 from kernel_agent.api.blocking import in_thread
-from kernel_agent.cli.printing import harmless, short_path
+from kernel_agent.cli.printing import (
+    CYAN,
+    DIM,
+    YELLOW,
+    count_of,
+)
+from kernel_agent.cli.reading import question_prompt
 from kernel_agent.context.views import outputs_text
 from kernel_agent.events import CellStatus, ExitReason
 from kernel_agent.runtime.system import terminal_kept
+from kernel_agent.terminal.plain_text import escape_controls, short_path
 
 _OUTPUT_LINES = 20
 _STOPS = {
@@ -23,36 +30,37 @@ _STOPS = {
     ExitReason.INTERRUPTED: "Interrupted.",
 }
 _APPROVALS = {"y": "allow", "yes": "allow", "a": "always", "always": "always"}
-_DIM, _CYAN, _YELLOW = "2", "36", "33"
 
 
 class Reporter:
+    """Prints a session's events on stderr, and asks its questions."""
+
     def __init__(self, *, quiet: bool = False) -> None:
         """With `quiet`, another stream has the events, and only warnings are shown."""
         self._quiet = quiet
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._colour = self._live and not os.environ.get("NO_COLOR")
+        self._is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._colour = self._is_terminal and not os.environ.get("NO_COLOR")
         self._status_shown = False
         self._streamed = ""
-        self._said = ""
+        self._reply_text = ""
         self._partial = ""
-        self._lines = 0
-        self._tenths = -1
+        self._line_count = 0
+        self._tenths_shown = -1
         self._closing = ExitStack()
         # An interrupted password prompt leaves the echo off.
         self._closing.enter_context(terminal_kept())
 
     def line(self, text: str, style: str = "") -> None:
         self._clear_status()
-        text = harmless(text)
+        text = escape_controls(text)
         print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, file=sys.stderr)
 
     def _status(self, text: str) -> None:
-        """One line that the next thing shown replaces."""
-        if self._live:
-            room = shutil.get_terminal_size().columns - 1
-            text = " ".join(harmless(text).split())
-            shown = text[-(room if text.isascii() else room // 2) :]
+        """Show a temporary line, which the next output replaces."""
+        if self._is_terminal:
+            columns = shutil.get_terminal_size().columns - 1
+            text = " ".join(escape_controls(text).split())
+            shown = text[-(columns if text.isascii() else columns // 2) :]
             print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
             self._status_shown = True
 
@@ -71,7 +79,7 @@ class Reporter:
                 self._streamed = (self._streamed + text)[-400:]
                 self._status(self._streamed)
             case events.ReplyFinished(text):
-                self._streamed, self._said = "", text.strip()
+                self._streamed, self._reply_text = "", text.strip()
             case events.CellStarted(_, code):
                 self._start_cell(code)
             case events.CellOutput(_, output):
@@ -82,18 +90,18 @@ class Reporter:
                 self._streamed = ""
                 self._status(f"{reason} Trying again in {delay:.1f} s.")
             case events.Notice(text, level):
-                self.line(text, _YELLOW if level == "warning" else _DIM)
+                self.line(text, YELLOW if level == "warning" else DIM)
             case events.Progress():
                 self._bar(event)
             case events.TurnFinished():
                 self._clear_status()
 
     def _start_cell(self, code: str) -> None:
-        if self._said:  # Text that no cell follows is the answer, which goes to stdout.
-            self.line(self._said)
-        self._said, self._partial, self._lines = "", "", 0
+        if self._reply_text:  # Text that no cell follows is the answer, which goes to stdout.
+            self.line(self._reply_text)
+        self._reply_text, self._partial, self._line_count = "", "", 0
         for number, line in enumerate(code.strip("\n").split("\n")):
-            self.line(f"{'...' if number else '>>>'} {line}", _CYAN)
+            self.line(f"{'...' if number else '>>>'} {line}", CYAN)
 
     def _output(self, output: events.Output) -> None:
         if output["output_type"] == "stream":
@@ -104,10 +112,10 @@ class Reporter:
         else:
             text = outputs_text([output])
         lines = text.splitlines()
-        for line in lines[: max(0, _OUTPUT_LINES - self._lines)]:
-            self.line(f"    {line[:300]}", _DIM)
-        self._lines += len(lines)
-        if self._partial or (lines and self._lines > _OUTPUT_LINES):
+        for line in lines[: max(0, _OUTPUT_LINES - self._line_count)]:
+            self.line(f"    {line[:300]}", DIM)
+        self._line_count += len(lines)
+        if self._partial or (lines and self._line_count > _OUTPUT_LINES):
             self._status(
                 outputs_text([{"output_type": "stream", "text": self._partial or lines[-1]}])
             )
@@ -115,41 +123,38 @@ class Reporter:
     def _finish_cell(self, result: events.CellResult) -> None:
         if self._partial:
             self._output({"output_type": "stream", "text": "\n"})
-        if self._lines > _OUTPUT_LINES:
-            self.line(f"    ... {self._lines - _OUTPUT_LINES:,} more lines", _DIM)
+        if self._line_count > _OUTPUT_LINES:
+            self.line(f"    ... {self._line_count - _OUTPUT_LINES:,} more lines", DIM)
         if result.status not in (CellStatus.OK, CellStatus.ERROR):
             for line in outputs_text(result.outputs[-1:]).splitlines():
-                self.line(f"    {line}", _YELLOW)
+                self.line(f"    {line}", YELLOW)
         if result.changes:
-            self.line(f"    => {result.changes}", _DIM)
+            self.line(f"    => {result.changes}", DIM)
         self._status("Thinking...")
 
     def _bar(self, progress: events.Progress) -> None:
+        """Show a progress bar: in place on a terminal, and at each tenth elsewhere."""
         share = min(1.0, progress.done / progress.total) if progress.total else 1.0
         text = f"{progress.label} [{'#' * int(share * 20):.<20}] {share:.0%}"
-        if self._live and share < 1:
+        if self._is_terminal and share < 1:
             self._status(text)
-        elif int(share * 10) != self._tenths:
-            self.line(text, _DIM)
-        self._tenths = int(share * 10) if share < 1 else -1
+        elif int(share * 10) != self._tenths_shown:
+            self.line(text, DIM)
+        self._tenths_shown = int(share * 10) if share < 1 else -1
 
-    def sum_up(self, result: events.TurnResult) -> None:
+    def summarise_turn(self, result: events.TurnResult) -> None:
         if self._quiet or (result.exit_reason is ExitReason.FAILED and not result.steps):
             return
         if result.exit_reason in _STOPS:
-            self.line(_STOPS[result.exit_reason], _YELLOW)
-        steps = f"{result.steps} step{'s' * (result.steps != 1)}"
+            self.line(_STOPS[result.exit_reason], YELLOW)
+        steps = count_of(result.steps, "step")
         if os.path.exists(result.notebook):
             usage = f"{steps}, {result.usage.total_tokens:,} tokens"
-            self.line(f"Notebook: {short_path(result.notebook)} ({usage})", _DIM)
+            self.line(f"Notebook: {short_path(result.notebook)} ({usage})", DIM)
 
     async def ask(self, question: events.Question) -> str | None:
         self._clear_status()
-        prompt = harmless(question.text).rstrip()
-        if question.kind == "approval":
-            prompt += " [y]es, [a]lways, [N]o:"
-        elif question.choices:
-            prompt += f" ({harmless(' / '.join(question.choices))})"
+        prompt = question_prompt(question.text, question.kind, question.choices)
 
         def read() -> str | None:
             if question.kind == "password":

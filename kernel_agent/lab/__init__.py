@@ -1,4 +1,4 @@
-"""The faces inside Jupyter: the panel's server extension, and the `%%ask` magic."""
+"""The interfaces inside Jupyter: the panel's server extension, and the `%%ask` magic."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the browser sends."""
+"""The bodies of the browser's requests."""
 
 from typing import Literal
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 
 class EditorCell(BaseModel):
+    """A cell of the user's notebook."""
+
     id: str
     kind: str
     source: str
@@ -25,12 +27,17 @@ class Editor(BaseModel):
 
 
 class Choice(BaseModel):
+    """The model and the mode chosen in the panel."""
+
     model: str | None = None
     mode: Literal["plan", "ask", "build", "auto"] | None = None
 
 
-class Opening(Choice):
-    """With `path`, resume that session. With no `notebook`, a new one runs its own kernel."""
+class OpenRequest(Choice):
+    """A request to start a session, or with `path` to resume one.
+
+    A new session borrows the kernel of `notebook`, or without that starts its own.
+    """
 
     path: str | None = None
     folder: str = ""
@@ -38,26 +45,34 @@ class Opening(Choice):
 
 
 class Prompt(BaseModel):
+    """A message or a slash command."""
+
     text: str = ""
     images: list[str] = []
     """In base64."""
     editor: Editor | None = None
     action: Literal["explain", "fix"] | None = None
-    """To be done to the editor's active cell."""
+    """What to do with the editor's active cell."""
     retry: bool = False
 
 
 class Answer(BaseModel):
+    """The answer to an open question."""
+
     id: str
     text: str
 
 
-class Verdict(BaseModel):
+class FixVerdict(BaseModel):
+    """What the user did with a proposed fix."""
+
     id: str
     verdict: Literal["accepted", "rejected"]
 
 
 class ModelSetup(BaseModel):
+    """The form that sets up a model on the first run."""
+
     provider: str
     model: str = ""
     base_url: str = ""

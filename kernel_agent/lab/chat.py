@@ -15,10 +15,10 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.lab import choices
 from kernel_agent.lab.bodies import Editor, Prompt
-from kernel_agent.lab.briefing import Briefing
+from kernel_agent.lab.editor_context import EditorContext
 from kernel_agent.lab.fixes import Fixes
 from kernel_agent.lab.link import BorrowedLink
-from kernel_agent.lab.root import Root
+from kernel_agent.lab.root import ServerRoot
 from kernel_agent.lab.timeline import Timeline
 from kernel_agent.lab.user_cells import UserCells
 from kernel_agent.notebook.cells import Role
@@ -26,8 +26,8 @@ from kernel_agent.session.commands import Outcome
 from kernel_agent.session.dispatch import registry, run_command, split_line
 
 T = TypeVar("T")
-_OUTPUT_PAUSE = 0.1
-_NAMING_FILES = ("save", "fork", "export")
+_OUTPUT_BATCH_SECONDS = 0.1
+_COMMANDS_WITH_PATHS = ("save", "fork", "export")
 _ENDINGS = {
     events.ExitReason.INTERRUPTED: "Stopped.",
     events.ExitReason.MAX_STEPS: "Stopped at the limit on steps (budget.max_steps).",
@@ -38,15 +38,17 @@ _ENDINGS = {
 
 
 class Chat(LiveSession):
-    def __init__(self, session: AsyncSession, root: Root, notebook: str | None) -> None:
-        """`notebook` is the person's, if the session works in its kernel."""
+    """Runs the panel's prompts and commands, and publishes what the panel shows."""
+
+    def __init__(self, session: AsyncSession, root: ServerRoot, notebook: str | None) -> None:
+        """`notebook` is the path of the user's notebook, if the session borrows its kernel."""
         self.state = state = state_of(session)
         self.notebook = notebook
         self._root = root
         self._timeline = Timeline(state.notebook)
-        self._timeline.catch_up()
-        self._mirror = UserCells(state) if notebook is not None else None
-        self._briefing, self.fixes = Briefing(state), Fixes(state)
+        self._timeline.refresh()
+        self._user_cells = UserCells(state) if notebook is not None else None
+        self._editor_context, self.fixes = EditorContext(state), Fixes(state)
         self._draft = {"text": "", "reasoning": ""}
         self._last: Prompt | None = None
         self._waiting: str | None = None
@@ -55,12 +57,12 @@ class Chat(LiveSession):
         self._activity = ""
         self._unsent: int | None = None
         """The first of the running cell's outputs that the browser lacks."""
-        self._printed = ""
-        """By the last cell. A command that ran it may return the same words."""
+        self._last_cell_output = ""
+        """A command that ran the cell may return the same text, which is shown only once."""
         super().__init__(session)
 
     def snapshot(self) -> Record:
-        """All that a new client needs. It goes on from `number`."""
+        """The whole state for a new client, which then follows the records after `number`."""
         return {
             "type": "snapshot",
             "number": self.number,
@@ -74,7 +76,7 @@ class Chat(LiveSession):
         return {
             "id": self.id,
             "path": self._root.name(state.notebook.path),
-            "title": (state.notebook.meta.title or ""),
+            "title": state.notebook.meta.title or "",
             "notebook": self.notebook,
             "busy": self.busy,
             "activity": self._activity,
@@ -86,8 +88,9 @@ class Chat(LiveSession):
         }
 
     def update(self) -> None:
-        afresh, items = self._timeline.catch_up()
-        if afresh:
+        """Publish the status, and the items that have changed."""
+        rebuilt, items = self._timeline.refresh()
+        if rebuilt:
             self.publish(self.snapshot())
         else:
             draft = dict(self._draft)
@@ -95,11 +98,12 @@ class Chat(LiveSession):
                 {"type": "update", "items": items, "draft": draft, "status": self.status()}
             )
 
-    def say(self, text: str, level: str = "info") -> None:
+    def notify(self, text: str, level: str = "info") -> None:
         self.update()
         self.publish({"type": "update", "items": [self._timeline.notice(text, level)]})
 
     def relay(self, event: events.Event) -> None:
+        """Publish a session's event in the panel's form."""
         match event:
             case events.TextDelta() | events.ReasoningDelta():
                 part = "text" if isinstance(event, events.TextDelta) else "reasoning"
@@ -109,11 +113,11 @@ class Chat(LiveSession):
                 self._draft[part] += event.text
                 return self.publish({"type": "delta", "part": part, "text": event.text})
             case events.CellOutput():
-                return self._hold_output(event.output)
+                return self._batch_output(event.output)
             case events.Notice():
-                return self.say(event.text, event.level)
+                return self.notify(event.text, event.level)
             case events.Question():
-                # It is open, and so part of the status, once this event has gone round.
+                # The question joins the status only after every listener has had this event.
                 asyncio.get_running_loop().call_soon(self.update)
                 return None
             case events.Progress():
@@ -131,26 +135,26 @@ class Chat(LiveSession):
                 self._timeline.set_running(event.cell_id)
             case events.CellFinished():
                 self._timeline.set_running(None)
-                self._unsent, self._printed = None, event.result.text
+                self._unsent, self._last_cell_output = None, event.result.text
             case events.TurnFinished():
                 self._draft = {"text": "", "reasoning": ""}
                 if ending := _ENDINGS.get(event.result.exit_reason):
-                    self.say(ending, "stopped")
+                    self.notify(ending, "stopped")
                 elif event.result.exit_reason is events.ExitReason.SUBMITTED:
-                    self.say(event.result.output)
+                    self.notify(event.result.output)
         return self.update()
 
-    def _hold_output(self, output: events.Output) -> None:
-        """A cell may print thousands of times a second, so outputs go in batches."""
-        place = self._timeline.add_output(output)
+    def _batch_output(self, output: events.Output) -> None:
+        """Schedule an output to be sent, since a cell may print thousands of times a second."""
+        index = self._timeline.add_output(output)
         if self._unsent is None:
-            self._unsent = place
-            asyncio.get_running_loop().call_later(_OUTPUT_PAUSE, self._send_outputs)
+            self._unsent = index
+            asyncio.get_running_loop().call_later(_OUTPUT_BATCH_SECONDS, self._send_outputs)
 
     def _send_outputs(self) -> None:
-        place, self._unsent = self._unsent, None
-        if place is not None:
-            self.publish({"type": "outputs", **self._timeline.outputs_from(place)})
+        index, self._unsent = self._unsent, None
+        if index is not None:
+            self.publish({"type": "outputs", **self._timeline.outputs_from(index)})
 
     def start(self, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T]":
         task = super().start(work)
@@ -160,14 +164,14 @@ class Chat(LiveSession):
     def on_finished(self, error: str | None) -> None:
         self._timeline.set_running(None)
         if self._waiting is not None:
-            self.say(f"Not sent: {self._waiting}")
+            self.notify(f"Not sent: {self._waiting}")
         self._waiting, self._activity, self._in_turn = None, "", False
         if error is not None:
-            self.say(error, "error")
+            self.notify(error, "error")
         else:
             self.update()
 
-    def look_at(self, editor: Editor | None) -> None:
+    def follow_editor(self, editor: Editor | None) -> None:
         """Follow the person's notebook to its present name and kernel."""
         link = self.state.kernel.link
         if (
@@ -177,7 +181,7 @@ class Chat(LiveSession):
             and not self.busy
         ):
             self.notebook = editor.path
-            link.aim(editor.path, editor.kernel_id)
+            link.retarget(editor.path, editor.kernel_id)
 
     def send(self, prompt: Prompt) -> None:
         """Start a turn, or add to the running one."""
@@ -185,19 +189,20 @@ class Chat(LiveSession):
             self.session.steer(prompt.text)
             return self.update()
         if prompt.retry:
-            prompt = self._again(prompt.editor)
+            prompt = self._last_prompt(prompt.editor)
         try:
             images = [base64.b64decode(image, validate=True) for image in prompt.images]
         except ValueError:
             raise ConfigError("An image is damaged. Paste it again.") from None
         if not prompt.text.strip() and not images:
             raise ConfigError("The message is empty. Say what you want done.")
-        self.look_at(prompt.editor)
+        self.follow_editor(prompt.editor)
         self.start(lambda: self._turn(prompt, images))
         self._last, self._waiting, self._in_turn = prompt, prompt.text, True
         return self.update()
 
-    def _again(self, editor: Editor | None) -> Prompt:
+    def _last_prompt(self, editor: Editor | None) -> Prompt:
+        """The prompt to retry, with the editor's current content."""
         last = self._last
         if last is None:
             asked = [cell for cell in self.state.notebook.cells if cell.role is Role.USER]
@@ -210,29 +215,30 @@ class Chat(LiveSession):
         editor = prompt.editor
         cells = editor.cells if editor else []
         active = next((cell for cell in cells if editor and cell.id == editor.active), None)
-        self._briefing.editor, self._briefing.action = editor, prompt.action
+        self._editor_context.editor, self._editor_context.action = editor, prompt.action
         self.fixes.target = active if prompt.action == "fix" else None
         self.fixes.notebook = editor.path if editor else ""
-        if self._mirror is not None:
-            self._mirror.failed = {cell.count for cell in cells if cell.error}
+        if self._user_cells is not None:
+            self._user_cells.failed = {cell.count for cell in cells if cell.error}
         await self.session.ask(prompt.text, images=images)
 
     async def command(self, line: str, editor: Editor | None) -> Outcome:
+        """Run a slash command, and return what is left for the browser to do."""
         name, argument = split_line(line)
-        if name in _NAMING_FILES:
+        if name in _COMMANDS_WITH_PATHS:
             self._check_destination(argument)
-        command, self._printed = registry(self.state).get(name), ""
+        command, self._last_cell_output = registry(self.state).get(name), ""
         if command is None or (self.busy and command.while_busy):
             outcome = await run_command(self.state, line)
         else:
-            self.look_at(editor)
+            self.follow_editor(editor)
             work = self.start(lambda: self.session.command(line))
             await asyncio.wait([work])
             if work.cancelled() or work.exception():
-                return Outcome()  # Every client has been told.
+                return Outcome()  # `on_finished` has published the failure.
             outcome = work.result()
-        if outcome.text and outcome.text != self._printed:
-            self.say(outcome.text, "report")
+        if outcome.text and outcome.text != self._last_cell_output:
+            self.notify(outcome.text, "report")
         if outcome.prompt:
             self.send(Prompt(text=outcome.prompt, editor=editor))
         return replace(outcome, text="", prompt=None)
@@ -240,7 +246,7 @@ class Chat(LiveSession):
     def _check_destination(self, argument: str) -> None:
         for name in (argument, *argument.split(maxsplit=1)[1:]):
             path = self.state.cwd / os.path.expanduser(name.strip().strip("'\""))
-            if "\0" in name or not self._root.holds(path):
+            if "\0" in name or not self._root.contains(path):
                 raise ConfigError(f"{name} is outside this server's files. Choose a place inside.")
 
     def slice(self, cell_id: str) -> list[str]:

@@ -30,6 +30,7 @@ def as_options(choice: Choice) -> Options:
 
 
 def current(settings: Settings) -> dict[str, str]:
+    """The model and the mode in use, as the panel's pickers name them."""
     model = settings.model or ""
     if settings.level:
         model = _LEVEL + settings.level
@@ -38,12 +39,12 @@ def current(settings: Settings) -> dict[str, str]:
             endpoint = resolve(settings)
             model = f"{endpoint.provider}/{endpoint.model}".rstrip("/")
         except ConfigError:
-            pass  # `offer` says what is wrong.
+            pass  # `available` says what is wrong.
     return {"model": model, "mode": settings.safety.mode}
 
 
-def offer(cwd: Path) -> dict[str, Any]:
-    """No key, header or URL is part of this."""
+def available(cwd: Path) -> dict[str, Any]:
+    """The models, modes, providers and commands for the panel, with no key, header or URL."""
     state = open_state(None, cwd, None, {})
     settings, problem = state.settings, ""
     try:

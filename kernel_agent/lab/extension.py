@@ -9,11 +9,13 @@ from traitlets import Float
 
 from kernel_agent.lab.chats import Chats
 from kernel_agent.lab.feed import Feed
-from kernel_agent.lab.root import Root
+from kernel_agent.lab.root import ServerRoot
 from kernel_agent.lab.routes import ROUTES
 
 
 class PanelExtension(ExtensionApp):
+    """Registers the panel's routes, and closes idle sessions."""
+
     name = "kernel_agent"
 
     idle_seconds = Float(
@@ -23,7 +25,7 @@ class PanelExtension(ExtensionApp):
     def initialize_handlers(self) -> None:
         server = self.serverapp
         assert server is not None
-        root = Root(server.contents_manager, server.root_dir)
+        root = ServerRoot(server.contents_manager, server.root_dir)
         self._chats = chats = Chats(root, server.kernel_manager)
         for route, handler in (*ROUTES, (r"chats/(\w+)/feed", Feed)):
             self.handlers.append((f"/kernel-agent/{route}", handler, {"chats": chats}))

@@ -15,7 +15,7 @@ from kernel_agent.lab.chat import Chat
 from kernel_agent.lab.chats import Chats
 from kernel_agent.lab.routes import READING, authorize
 
-_PAUSE = 0.02
+_BATCH_SECONDS = 0.02
 
 
 class Feed(WebSocketMixin, WebSocketHandler, JupyterHandler):
@@ -46,7 +46,7 @@ class Feed(WebSocketMixin, WebSocketHandler, JupyterHandler):
                 records = [chat.snapshot()] if records is None else records
                 number = chat.number
                 await self.write_message(json.dumps(records))
-                await asyncio.sleep(_PAUSE)  # A fast model's deltas travel together.
+                await asyncio.sleep(_BATCH_SECONDS)  # Let a fast model's deltas collect.
                 await chat.wait(number)
             self.close()
 

@@ -15,6 +15,8 @@ _BLOCK = re.compile(r"^(`{3,})(\w*)[ \t]*\n(.*?)\n\1[ \t]*$", re.MULTILINE | re.
 
 
 class Fixes(Hook):
+    """Stores the corrected cell from a Fix turn in the answer's metadata."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.target: EditorCell | None = None
@@ -41,7 +43,10 @@ class Fixes(Hook):
         return result
 
     def _last_run(self) -> str | None:
-        """Where fenced code is the call, the model cannot show a fix except by running it."""
+        """The turn's last successful cell, if the model has no tool calls.
+
+        Such a model's fenced code is always run, so it can show a fix only by running it.
+        """
         endpoint = self.state.models.endpoint()
         if not endpoint.tools or endpoint.provider == LOCAL_PROVIDER:
             for cell in reversed(self.state.notebook.cells):
@@ -51,10 +56,10 @@ class Fixes(Hook):
                     return cell.source
         return None
 
-    def settle(self, cell_id: str, verdict: str) -> None:
+    def record_verdict(self, cell_id: str, verdict: str) -> None:
         notebook = self.state.notebook
         cell = notebook.get(cell_id)
-        if cell is None or not isinstance(cell.meta.fix, dict):
+        if cell is None or cell.meta.fix is None:
             raise ConfigError("That fix is no longer in the session.")
         cell.note(fix=cell.meta.fix | {"verdict": verdict})
         notebook.changed(cell)

@@ -18,10 +18,10 @@ Job = Callable[[], None]
 
 
 class InlineLink:
-    """The kernel's shell channel is taken up by the magic, so requests go to the magic instead.
+    """A link to the kernel in which the `%%ask` magic is running.
 
-    Outputs and `rt`'s calls use the real sockets. They carry our request as their parent, so no
-    front end shows them.
+    The magic occupies the shell channel, so requests are handed to it as jobs. Outputs and `rt`'s
+    calls use the real sockets. They carry our request as their parent, so no front end shows them.
     """
 
     owned = False
@@ -65,6 +65,7 @@ class InlineLink:
         self._kernel.session.send(self._kernel.iopub_socket, kind, content, parent=request)
 
     def _execute(self, request: Message) -> dict[str, Any]:
+        """Run a request's code, keeping its outputs and payloads apart from the outer cell's."""
         shell, kernel, content = self._shell, self._kernel, request["content"]
         outer = kernel._parent_ident["shell"], kernel.get_parent("shell")
         payloads = shell.payload_manager.read_payload()

@@ -23,7 +23,7 @@ def uses_gateway() -> bool:
 
 
 class BorrowedLink:
-    """A notebook's kernel. None is ever started in its place."""
+    """A link to a notebook's kernel. It never starts or shuts down a kernel."""
 
     owned = False
 
@@ -33,10 +33,10 @@ class BorrowedLink:
         self._kernels = kernels
         self._id = kernel_id
         self._listener: Listener | None = None
-        self._wire: Sockets | GatewayLink | None = None
+        self._connection: Sockets | GatewayLink | None = None
 
-    def aim(self, label: str, kernel_id: str | None) -> None:
-        """The notebook may have been renamed, or given another kernel."""
+    def retarget(self, label: str, kernel_id: str | None) -> None:
+        """Follow the notebook, which may have been renamed or given another kernel."""
         if kernel_id != self._id and self._listener is not None:
             self._listener.on_lost("the notebook has another kernel now")
         self.label, self._id = label, kernel_id
@@ -49,8 +49,8 @@ class BorrowedLink:
             )
         self._listener = listener
         if self.remote:
-            self._wire = GatewayLink(_gateway(self._id), KernelSettings())
-            await self._wire.connect(listener)
+            self._connection = GatewayLink(_gateway_settings(self._id), KernelSettings())
+            await self._connection.connect(listener)
             return
         kernel = self._kernels.get_kernel(self._id)
         try:
@@ -58,22 +58,22 @@ class BorrowedLink:
             await asyncio.shield(asyncio.wrap_future(ready))
         except Exception as error:
             raise KernelError(f"The kernel of {self.label} did not start: {error}") from None
-        self._wire = Sockets(kernel.get_connection_info(), listener, watch=True)
+        self._connection = Sockets(kernel.get_connection_info(), listener, watch=True)
 
     async def send(self, channel: Channel, message: Message) -> None:
-        if self._wire is not None:
-            await self._wire.send(channel, message)
+        if self._connection is not None:
+            await self._connection.send(channel, message)
 
     async def interrupt(self) -> None:
         with suppress(HTTPError, KeyError):
             await ensure_async(self._kernels.interrupt_kernel(self._id))
 
     async def disconnect(self, how: Parting) -> None:
-        wire, self._wire = self._wire, None
-        if isinstance(wire, Sockets):
-            await wire.close()
-        elif wire is not None:
-            await wire.disconnect("detach")
+        connection, self._connection = self._connection, None
+        if isinstance(connection, Sockets):
+            await connection.close()
+        elif connection is not None:
+            await connection.disconnect("detach")
 
 
 class OwnLink(BorrowedLink):
@@ -115,8 +115,8 @@ class OwnLink(BorrowedLink):
                 await ensure_async(self._kernels.shutdown_kernel(kernel_id, now=how == "kill"))
 
 
-def _gateway(kernel_id: str | None) -> GatewaySettings:
-    """The server's own way to its gateway, read anew since its token may be renewed."""
+def _gateway_settings(kernel_id: str | None) -> GatewaySettings:
+    """The server's gateway settings. They are read each time, since a token may be renewed."""
     client = GatewayClient.instance()
     given = client.load_connection_args()  # type: ignore[no-untyped-call]
     headers = {name: str(value).strip() for name, value in given.get("headers", {}).items()}

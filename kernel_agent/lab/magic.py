@@ -18,8 +18,8 @@ from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.api.internals import state_of
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.kernels.kernel import Kernel
+from kernel_agent.lab.display import Display
 from kernel_agent.lab.inline import InlineLink, Job
-from kernel_agent.lab.showing import Display
 from kernel_agent.lab.user_cells import UserCells
 
 _APPROVALS = {"y": "allow", "yes": "allow", "a": "always", "always": "always"}
@@ -31,7 +31,11 @@ def register(shell: Any) -> None:
 
 
 class AskMagic:
-    """The session has a thread of its own, and hands all that touches the kernel to this one."""
+    """Runs `%%ask` cells in one session.
+
+    The session has its own thread. It queues all work on the kernel as jobs for the kernel's
+    thread, which runs them while it waits.
+    """
 
     def __init__(self, shell: Any) -> None:
         self.shell = shell
@@ -39,23 +43,23 @@ class AskMagic:
         self._session: AsyncSession | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        atexit.register(self._leave)
+        atexit.register(self._release_notebook)
 
     def ask(self, line: str, cell: str) -> None:
         """Ask the agent, which works on this kernel's variables. The cell's body is the prompt.
 
         %%ask [--model NAME] [--mode plan|ask|build|auto] [--session NOTEBOOK] [--new]
         """
-        given = _parse(line)
+        args = _parse(line)
         if getattr(self.shell, "kernel", None) is None:
             raise UsageError("%%ask needs a Jupyter kernel. In a terminal, run `kernel-agent`.")
-        options: Any = {k: v for k in ("model", "mode") if (v := getattr(given, k))}
+        options: Any = {k: v for k in ("model", "mode") if (v := getattr(args, k))}
         try:
-            if self._session is not None and (given.new or given.session):
+            if self._session is not None and (args.new or args.session):
                 session, self._session = self._session, None
                 self._wait(session.close())
             if self._session is None:
-                self._session = self._open(given.session, options)
+                self._session = self._open(args.session, options)
             elif options:
                 state_of(self._session).configure(**options)
             self._turn(self._session, cell.strip())
@@ -82,6 +86,7 @@ class AskMagic:
             raise KeyboardInterrupt  # So that Run All stops here.
 
     def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Run a coroutine on the session's thread, and run its jobs here until it ends."""
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         future.add_done_callback(lambda _: self._jobs.put(lambda: None))
         while not future.done() or not self._jobs.empty():
@@ -103,13 +108,16 @@ class AskMagic:
 
         def put() -> None:
             if answer.set_running_or_notify_cancel():
-                answer.set_result(_ask_person(question))
+                answer.set_result(_ask_user(question))
 
         self._jobs.put(put)
         return await asyncio.wrap_future(answer)
 
-    def _leave(self) -> None:
-        """Every turn has been saved, and the kernel can no longer serve the session's hooks."""
+    def _release_notebook(self) -> None:
+        """Release the notebook at exit.
+
+        The session is not closed, because its hooks need the kernel. Every turn is saved already.
+        """
         if self._session is not None:
             state_of(self._session).notebook.release()
 
@@ -122,7 +130,7 @@ def _parse(line: str) -> Any:
     return parser.parse_argstring(line)
 
 
-def _ask_person(question: events.Question) -> str | None:
+def _ask_user(question: events.Question) -> str | None:
     try:
         if question.kind == "approval":
             typed = input(f"{question.text} Allow? [y]es, [a]lways, [n]o: ")

@@ -6,7 +6,9 @@ from typing import Any
 from kernel_agent.errors import ConfigError
 
 
-class Root:
+class ServerRoot:
+    """Converts between the browser's paths and files under the server's root folder."""
+
     def __init__(self, contents: Any, fallback: str) -> None:
         self.path = Path(getattr(contents, "root_dir", None) or fallback).resolve()
         self._contents = contents
@@ -23,17 +25,17 @@ class Root:
 
     def file(self, name: str) -> Path:
         path = self._join(name)
-        if not self.holds(path) or not path.is_file():
+        if not self.contains(path) or not path.is_file():
             raise self._refusal(name)
         return path
 
     def folder(self, name: str) -> Path:
-        """The root stands in for a folder that is linked from elsewhere, or is not on disk."""
+        """The named folder, or the root if that is missing or is a link to a place outside."""
         path = self._join(name)
-        return path if self.holds(path) and path.is_dir() else self.path
+        return path if self.contains(path) and path.is_dir() else self.path
 
-    def holds(self, path: Path) -> bool:
-        """Whether the browser can reach it."""
+    def contains(self, path: Path) -> bool:
+        """Whether the browser can reach the path."""
         path = path.resolve()
         if not path.is_relative_to(self.path):
             return False
@@ -41,6 +43,7 @@ class Root:
         return self._contents.allow_hidden or not any(part.startswith(".") for part in parts)
 
     def name(self, path: Path) -> str:
-        if not self.holds(path):
+        """The path as the browser names it."""
+        if not self.contains(path):
             raise self._refusal(path.name)
         return "/".join(path.resolve().relative_to(self.path).parts)

@@ -35,6 +35,8 @@ async def authorize(handler: JupyterHandler, needs: tuple[tuple[str, str], ...])
 
 
 class Route(APIHandler):
+    """The base of the routes: it authorizes, parses bodies and turns errors into JSON."""
+
     def initialize(self, chats: Chats) -> None:
         self.chats = chats
 
@@ -67,17 +69,19 @@ class Route(APIHandler):
 
 
 class Setup(Route):
+    """Lists the models on offer, and saves a new one."""
+
     @web.authenticated
     async def get(self) -> None:
-        await self.respond(self._offer)
+        await self.respond(self._available)
 
     @web.authenticated
     async def post(self) -> None:
         await self.respond(self._set_up)
 
-    async def _offer(self) -> Any:
+    async def _available(self) -> Any:
         cwd = self.chats.root.folder(self.get_query_argument("folder", ""))
-        return await asyncio.to_thread(choices.offer, cwd)
+        return await asyncio.to_thread(choices.available, cwd)
 
     async def _set_up(self) -> Any:
         setup = self.body(bodies.ModelSetup)
@@ -85,6 +89,8 @@ class Setup(Route):
 
 
 class Variables(Route):
+    """Lists a kernel's variables."""
+
     @web.authenticated
     async def post(self) -> None:
         chat = self.chats.get(self.get_query_argument("chat", ""))
@@ -93,22 +99,24 @@ class Variables(Route):
 
 
 class Viewing(Route):
-    """An editor has a session's notebook open, and asks whether it is being written."""
+    """Tells an editor whether the session's notebook that it has open is being written."""
 
     @web.authenticated
     async def post(self) -> None:
-        async def look() -> Any:
+        async def report_busy() -> Any:
             path = self.get_query_argument("path")
             for chat in self.chats:
                 if self.chats.root.name(chat.session.path) == path:
-                    chat.state.named = True  # A title must not rename it under the editor.
+                    chat.state.named = True  # The file must keep its name while it is open.
                     return {"busy": chat.busy}
             return {"busy": False}
 
-        await self.respond(look)
+        await self.respond(report_busy)
 
 
 class Collection(Route):
+    """Lists the sessions, and opens one."""
+
     @web.authenticated
     async def get(self) -> None:
         folder, query = (self.get_query_argument(name, "") for name in ("folder", "query"))
@@ -119,10 +127,12 @@ class Collection(Route):
         await self.respond(self._open)
 
     async def _open(self) -> Any:
-        return (await self.chats.open(self.body(bodies.Opening))).status()
+        return (await self.chats.open(self.body(bodies.OpenRequest))).status()
 
 
 class Member(Route):
+    """Gives one session's status."""
+
     @web.authenticated
     async def get(self, chat_id: str) -> None:
         async def status() -> Any:
@@ -132,7 +142,7 @@ class Member(Route):
 
 
 class Action(Route):
-    """Each `do_` method is a route under one session."""
+    """Acts on one session. Each `do_` method is a route."""
 
     @web.authenticated
     async def post(self, chat_id: str, name: str) -> None:
@@ -164,23 +174,23 @@ class Action(Route):
         chat.update()
 
     async def do_settle(self, chat: Chat) -> None:
-        verdict = self.body(bodies.Verdict)
+        verdict = self.body(bodies.FixVerdict)
         if not chat.busy:
             chat.state.notebook.refresh()
-        chat.fixes.settle(verdict.id, verdict.verdict)
+        chat.fixes.record_verdict(verdict.id, verdict.verdict)
         chat.update()
 
     async def do_slice(self, chat: Chat) -> Any:
         return await asyncio.to_thread(chat.slice, self.get_query_argument("cell"))
 
     async def do_follow(self, chat: Chat) -> None:
-        """The person's notebook has been renamed."""
+        """Record the new name of the user's notebook."""
         if chat.notebook is not None:
             chat.notebook = self.body(bodies.Editor).path
             chat.update()
 
     async def do_leave(self, chat: Chat) -> None:
-        """One that is working, or shown in another browser, stays."""
+        """Close the session, unless it is working or another browser shows it."""
         if chat.idle_seconds is not None:
             await self.chats.close(chat)
 

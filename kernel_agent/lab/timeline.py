@@ -9,11 +9,14 @@ from kernel_agent.notebook.outputs import settle
 from kernel_agent.notebook.store import Notebook
 
 Item = dict[str, Any]
-_STREAM_ROOM = 20_000
+_MAX_STREAM_CHARS = 20_000
 
 
 class Timeline:
-    """Keeps a cursor in the notebook, so that a step costs the same however long the session is."""
+    """Keeps the panel's items in step with the notebook.
+
+    It reads only new and edited cells, so a step costs the same however long the session is.
+    """
 
     def __init__(self, notebook: Notebook) -> None:
         self._notebook = notebook
@@ -22,7 +25,7 @@ class Timeline:
         self._read = self._edits = 0
         self._running: str | None = None
         self._outputs: list[Output] = []
-        """The running cell's, which the notebook gets only when it ends."""
+        """The running cell's outputs, which the notebook gets only when it ends."""
 
     def items(self) -> list[Item]:
         return [self._live(item) for item in self._items.values()]
@@ -32,23 +35,23 @@ class Timeline:
             return item
         return item | {"status": "running", "outputs": list(self._outputs)}
 
-    def catch_up(self) -> tuple[bool, list[Item]]:
-        """Whether the list starts afresh, and the items that are new or changed."""
+    def refresh(self) -> tuple[bool, list[Item]]:
+        """Read the notebook. Returns whether the list was rebuilt, and the changed items."""
         notebook = self._notebook
-        afresh = self._cells is not notebook.cells
-        if afresh:
+        rebuilt = self._cells is not notebook.cells
+        if rebuilt:
             self._cells, self._items, self._read = notebook.cells, {}, 0
-        edited = [place for place in notebook.edits[self._edits :] if place < self._read]
-        places = [*dict.fromkeys(edited), *range(self._read, len(notebook.cells))]
+        edited = [index for index in notebook.edits[self._edits :] if index < self._read]
+        indexes = [*dict.fromkeys(edited), *range(self._read, len(notebook.cells))]
         self._read, self._edits = len(notebook.cells), len(notebook.edits)
-        changed = {i["id"]: i for place in places if (i := _item(notebook.cells[place]))}
+        changed = {i["id"]: i for index in indexes if (i := _item(notebook.cells[index]))}
         self._items |= changed
         if self._running in self._items:
             changed[self._running] = self._items[self._running]
-        return afresh, [self._live(item) for item in changed.values()]
+        return rebuilt, [self._live(item) for item in changed.values()]
 
     def notice(self, text: str, level: str) -> Item:
-        """Something for the person, which is no part of the notebook."""
+        """Add a message for the user, which is not saved in the notebook."""
         item = {"id": new_id(), "kind": "notice", "text": text, "status": level}
         self._items[item["id"]] = item
         return item
@@ -57,26 +60,26 @@ class Timeline:
         self._running, self._outputs = cell_id, []
 
     def add_output(self, output: Output) -> int:
-        """Returns the place of the output that was added or has grown."""
+        """Add an output of the running cell, or extend its last stream. Returns its index."""
         outputs = self._outputs
         if "name" in output and outputs and outputs[-1].get("name") == output["name"]:
             output = output | {"text": settle(outputs.pop()["text"] + output["text"])}
         outputs.append(_clipped(output))
         return len(outputs) - 1
 
-    def outputs_from(self, place: int) -> Item:
-        return {"id": self._running, "place": place, "outputs": self._outputs[place:]}
+    def outputs_from(self, index: int) -> Item:
+        return {"id": self._running, "place": index, "outputs": self._outputs[index:]}
 
 
 def _clipped(output: Output) -> Output:
-    text, half = output.get("text"), _STREAM_ROOM // 2
-    if not isinstance(text, str) or len(text) <= _STREAM_ROOM:
+    text, half = output.get("text"), _MAX_STREAM_CHARS // 2
+    if not isinstance(text, str) or len(text) <= _MAX_STREAM_CHARS:
         return output
     return output | {"text": f"{text[:half]}\n[… The notebook has more. …]\n{text[-half:]}"}
 
 
-def _of(kind: type, value: Any) -> Any:
-    """Metadata is anyone's to edit, and a wrong type must not break the page."""
+def _or_empty(kind: type, value: Any) -> Any:
+    """The value if it has this type, else an empty one. Anyone may have edited the notebook."""
     return value if isinstance(value, kind) else kind()
 
 
@@ -87,16 +90,16 @@ def _item(cell: Cell) -> Item | None:
     item: Item = {
         "id": cell.id,
         "text": cell.text,
-        "status": _of(str, meta.status),
-        "reasoning": _of(str, meta.reasoning),
+        "status": meta.status or "",
+        "reasoning": meta.reasoning or "",
     }
     if role is Role.CALL or (role is None and cell.kind != "markdown"):
-        outputs = [_clipped(o) for o in _of(list, cell.outputs) if isinstance(o, dict)]
-        diffs = {name: str(text) for name, text in _of(dict, meta.diffs).items()}
-        changes = _of(str, meta.changes)
+        outputs = [_clipped(o) for o in _or_empty(list, cell.outputs) if isinstance(o, dict)]
+        diffs = {name: str(text) for name, text in (meta.diffs or {}).items()}
+        changes = meta.changes or ""
         return item | {"kind": "cell", "outputs": outputs, "changes": changes, "diffs": diffs}
     if role is Role.ASSISTANT:
-        sources = [s for s in _of(list, meta.sources) if isinstance(s, dict)]
+        sources = [s for s in meta.sources or [] if isinstance(s, dict)]
         return item | {"kind": "answer", "sources": sources, "fix": _fix(meta.fix)}
     if role is Role.SUMMARY:
         return item | {"kind": "summary"}
@@ -110,8 +113,10 @@ def _item(cell: Cell) -> Item | None:
     return item | {"kind": "prompt", "images": images}
 
 
-def _fix(stored: Any) -> Item | None:
-    if not isinstance(stored, dict):
+def _fix(stored: dict[str, Any] | None) -> Item | None:
+    if stored is None:
         return None
-    fix = {k: _of(str, stored.get(k)) for k in ("notebook", "cell", "before", "after", "verdict")}
+    fix = {
+        k: _or_empty(str, stored.get(k)) for k in ("notebook", "cell", "before", "after", "verdict")
+    }
     return fix | {"diff": diff(fix["before"], fix["after"])}

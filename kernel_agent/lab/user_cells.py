@@ -9,12 +9,16 @@ from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 
-_SHORT = 1_000
-_OURS = ("%%ask", "%load_ext kernel_agent")
+_MAX_SHOWN_CHARS = 1_000
+_OUR_MAGICS = ("%%ask", "%load_ext kernel_agent")
 
 
 class UserCells(Hook):
-    """The kernel's history is the source, since an editor forgets cells edited or run twice."""
+    """Appends the user's new cells to the session before each turn.
+
+    They come from the kernel's history, since an editor forgets cells that were edited or run
+    twice.
+    """
 
     def __init__(self, state: SessionState, *, shown: int = 0) -> None:
         """The model reads the last `shown` of each batch, if they are short."""
@@ -26,8 +30,8 @@ class UserCells(Hook):
 
     async def before_turn(self, prompt: str) -> None:
         state, token = self.state, self.state.kernel.token
-        mirrored = [cell for cell in state.notebook.cells if cell.meta.mirrored == token]
-        counts = [cell.data.get("execution_count") or 0 for cell in mirrored]
+        copied = [cell for cell in state.notebook.cells if cell.meta.mirrored == token]
+        counts = [cell.data.get("execution_count") or 0 for cell in copied]
         entries = await state.kernel.call(calls.inputs_since, count=max(counts, default=0))
         ran = await state.kernel.call(calls.cells_run)
         ours = [cell for cell in state.notebook.cells if cell.id in ran]
@@ -36,7 +40,7 @@ class UserCells(Hook):
         new = []
         for entry in entries:
             source = state.secrets.mask(entry["source"]).strip()
-            if known & {(entry["count"], source), (None, source)} or source.startswith(_OURS):
+            if known & {(entry["count"], source), (None, source)} or source.startswith(_OUR_MAGICS):
                 continue
             failed = entry["failed"] or entry["count"] in self.failed
             status = CellStatus.ERROR if failed else CellStatus.OK
@@ -47,8 +51,8 @@ class UserCells(Hook):
                 cell.tag(FAILS_TAG)
             new.append(cell)
         for cell in new[::-1][: self._shown]:
-            if len(cell.source) <= _SHORT:
+            if len(cell.source) <= _MAX_SHOWN_CHARS:
                 cell.note(quiet=None)
         for cell in new:
             state.notebook.append(cell)
-        state.feature(Updates).held |= {(cell.id, cell.source_digest) for cell in (*mirrored, *new)}
+        state.feature(Updates).held |= {(cell.id, cell.source_digest) for cell in (*copied, *new)}

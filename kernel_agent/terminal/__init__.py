@@ -1,1 +1,1 @@
-"""The terminal face. Nothing here is imported until it opens."""
+"""The interactive terminal interface."""

@@ -1,4 +1,4 @@
-"""What the person's messages, cells and commands do, one after another, on any screen."""
+"""Run the user's messages, cells and commands one after another, on any screen."""
 
 import asyncio
 import logging
@@ -21,8 +21,9 @@ from kernel_agent.session.commands import Choice, Outcome
 from kernel_agent.session.dispatch import registry, run_command, split_line
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages, notify
-from kernel_agent.terminal.lab import Lab
-from kernel_agent.terminal.own_commands import OwnCommands
+from kernel_agent.terminal.commands import TerminalCommands
+from kernel_agent.terminal.lab import LabServer
+from kernel_agent.terminal.plain_text import short_path
 from kernel_agent.terminal.rendering.renderer import TextRenderer
 from kernel_agent.terminal.rendering.transcript import THINKING, Transcript
 from kernel_agent.terminal.screen import APPROVALS, Ask, Screen
@@ -31,74 +32,83 @@ log = logging.getLogger(__name__)
 
 
 class Conversation:
+    """Connects a session to a screen: queues the input, and shows the events and questions."""
+
     def __init__(self, session: AsyncSession, screen: Screen, renderer: TextRenderer) -> None:
-        self.screen, self.renderer, self.lab = screen, renderer, Lab()
+        self.screen, self.renderer, self.lab = screen, renderer, LabServer()
         self.images: list[Path] = []
         """Attached to the next message."""
-        self.waiting: deque[str] = deque()
-        """Typed while the session was busy with something that it could not join."""
-        self.began: float | None = None
-        """When the work in hand began."""
-        self.changes = 0
-        """Counts the moments at which the status, files or variables may have changed."""
+        self.queue: deque[str] = deque()
+        """Input that waits for the session to be free."""
+        self.started_at: float | None = None
+        """When the running turn, cell or command started. None while idle."""
+        self.revision = 0
+        """Goes up whenever the status, the files or the variables may have changed."""
         self.failed = False
-        self.idle, self.over = asyncio.Event(), asyncio.Event()
+        self.idle, self.finished = asyncio.Event(), asyncio.Event()
         self._wake = asyncio.Event()
         self._asking = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._in_turn = self._echoed = self._stopping = False
+        self._in_turn = self._stopping = False
+        self._echoed = False
+        """Whether the turn's prompt was typed here and shown. A plugin's prompt was not."""
         self._steered: list[str] = []
-        self._reported: str | None = None
-        self._printed = ""
-        """By the last cell. A command that ran it may return the same words."""
-        self._adopt(session)
+        """Messages typed during the turn. Each is shown when the model reads it."""
+        self._shown_error: str | None = None
+        """The error that ended the turn. It is also raised, and must not be shown twice."""
+        self._last_cell_output = ""
+        """A command that ran the cell may return the same text, which is shown only once."""
+        self._use_session(session)
 
-    def _adopt(self, session: AsyncSession) -> None:
+    def _use_session(self, session: AsyncSession) -> None:
         self.session = session
         self.state: SessionState = state_of(session)
         self.renderer.mask = self.state.secrets.mask
         self.transcript = Transcript(self.state, self.renderer, self.screen.write)
-        self.state.responder = self._answer if self.screen.attended else None
-        self.state.hooks.append(OwnCommands(self.state, self))
-        self.changes += 1
+        self.state.responder = self._answer if self.screen.interactive else None
+        self.state.hooks.append(TerminalCommands(self.state, self))
+        self.revision += 1
 
     async def serve(self) -> None:
-        """Do what is submitted, in order, for as long as this runs."""
-        if self.screen.attended:
+        """Run the queued input in order, until cancelled."""
+        if self.screen.interactive:
             self.transcript.show([self.renderer.paint(f"kernel-agent {__version__}", "bold")])
             self.transcript.note(messages.HINT, gap=False)
         self._greet()
-        if self.screen.attended and first_run.is_needed(self.state.settings):
-            await self._guarded(self._command("/setup"))
+        if self.screen.interactive and first_run.is_needed(self.state.settings):
+            await self._reporting_errors(self._command("/setup"))
         while True:
-            if not self.waiting:
+            if not self.queue:
                 self.idle.set()
                 self._wake.clear()
                 await self._wake.wait()
-            elif self.session.busy:  # With a plugin's work, whose end need not be an event.
+            elif self.session.busy:  # A plugin is working, and may finish without an event.
                 await asyncio.sleep(0.05)
             else:
-                self.began, self.transcript.activity = time.monotonic(), THINKING
-                await self._guarded(self._perform(self.waiting.popleft()))
+                self.started_at, self.transcript.activity = time.monotonic(), THINKING
+                await self._reporting_errors(self._perform(self.queue.popleft()))
                 if not self._in_turn:
-                    self.began = None
+                    self.started_at = None
 
     def _greet(self) -> None:
-        if self.state.notebook.cells and self.screen.attended:
+        if self.state.notebook.cells and self.screen.interactive:
             resumed = Text("Continuing {0}", zh="继续会话 {0}")
-            self.transcript.note(resumed.format(messages.short(self.session.path)))
+            self.transcript.note(resumed.format(short_path(self.session.path)))
             self.transcript.recap()
         self.session.subscribe(self._on_event)
-        if self.screen.attended:
+        if self.screen.interactive:
             self._spawn(self.state.kernel_started())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(self._guarded(work))
+        task = asyncio.create_task(self._reporting_errors(work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
-        """No failure ends the conversation, since the kernel's variables would go with it."""
+    async def _reporting_errors(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run the work, and show its error if it fails.
+
+        No error ends the conversation, because the kernel's variables would be lost.
+        """
         try:
             await work
         except Exception as error:
@@ -108,29 +118,30 @@ class Conversation:
                 text = f"{type(error).__name__}: {error}\n{logs.log_file()}"
             if text == "Interrupted.":
                 self.transcript.note(Text(text, zh="已中断。"), "yellow")
-            elif self.state.secrets.mask(text) != self._reported:
+            elif self.state.secrets.mask(text) != self._shown_error:
                 self.transcript.error(text)
-            self._reported = None
-        self.changes += 1
+            self._shown_error = None
+        self.revision += 1
         self.screen.refresh()
 
     def submit(self, text: str) -> None:
+        """Queue typed input, or handle it at once if it can run during the current turn."""
         if not (text := text.strip()):
             return None
         if messages.is_command(text):
             command = registry(self.state).get(split_line(text)[0])
-            if self.began is not None and command is not None and command.while_busy:
-                return self._spawn(self._command_aside(text))
-        elif self._in_turn and not self._stopping and self._is_words(text):
+            if self.started_at is not None and command is not None and command.while_busy:
+                return self._spawn(self._command_while_busy(text))
+        elif self._in_turn and not self._stopping and self._is_plain_message(text):
             self._steered.append(text)
             return self.session.steer(text)
-        return self._queue(text)
+        return self._enqueue(text)
 
-    def _is_words(self, text: str) -> bool:
+    def _is_plain_message(self, text: str) -> bool:
         return messages.cell_code(text) is None and not self._images_of(text)
 
-    def _queue(self, text: str) -> None:
-        self.waiting.append(text)
+    def _enqueue(self, text: str) -> None:
+        self.queue.append(text)
         self.idle.clear()
         self._wake.set()
 
@@ -158,44 +169,47 @@ class Conversation:
         try:
             await self.session.ask(prompt, images=images)
         finally:
-            if self._echoed and self._in_turn:  # It failed before it could be a turn.
+            if self._echoed and self._in_turn:  # It failed before the turn started.
                 self._end_turn(ExitReason.FAILED)
 
     async def _command(self, line: str) -> None:
-        self._printed = ""
+        self._last_cell_output = ""
         outcome = await self.session.command(line)
-        while outcome.choices and self.screen.attended:
+        while outcome.choices and self.screen.interactive:
             if (value := await self.ask(outcome.text, Ask("pick", outcome.choices))) is None:
                 return
             outcome = await self.session.command(f"/{split_line(line)[0]} {value}")
-        self._tell(outcome)
+        self._show_outcome(outcome)
         if outcome.switch_to or outcome.new_session:
             await self._switch(outcome.switch_to)
         if outcome.prompt:
             await self._turn(outcome.prompt, self.images)
 
-    async def _command_aside(self, line: str) -> None:
+    async def _command_while_busy(self, line: str) -> None:
         self.transcript.echo(messages.without_secrets(line))
         outcome = await run_command(self.state, line)
-        self._printed = ""
-        self._tell(outcome)
+        self._last_cell_output = ""
+        self._show_outcome(outcome)
         if outcome.prompt:
             self.submit(outcome.prompt)
 
-    def _tell(self, outcome: Outcome) -> None:
+    def _show_outcome(self, outcome: Outcome) -> None:
         choices = [f"{choice.value}  {choice.label}" for choice in outcome.choices]
         text = "\n".join(filter(None, [outcome.text, *choices]))
-        if text and text != self._printed:
+        if text and text != self._last_cell_output:
             self.transcript.report(text)
         if outcome.exit:
-            self.over.set()
+            self.finished.set()
 
     async def _switch(self, path: Path | None) -> None:
-        """The old session stays until the new one is open, so a failure loses nothing."""
+        """Move to the session at `path`, or to a new one.
+
+        The old session stays until the new one is open, so a failure loses nothing.
+        """
         old, state = self.session, self.state
         new = AsyncSession(path, **inherited(state))
         await new.__aenter__()
-        self._adopt(new)
+        self._use_session(new)
         await old.close()
         if path is None:
             self.transcript.note(Text("This is a new session.", zh="已开始新会话。"))
@@ -207,51 +221,60 @@ class Conversation:
         if isinstance(event, events.TurnStarted):
             if not self._echoed:
                 self.transcript.echo(event.prompt)
-                self.began = time.monotonic()
+                self.started_at = time.monotonic()
             self._in_turn = True
         self.transcript.on_event(event)
         if isinstance(event, events.CellFinished):
-            self._printed = event.result.text
+            self._last_cell_output = event.result.text
         if isinstance(event, events.ReplyFinished | events.CellFinished | events.TurnFinished):
-            self.changes += 1
+            self.revision += 1
         if isinstance(event, events.TurnFinished):
-            self._reported = event.result.error if self._echoed else None
+            self._shown_error = event.result.error if self._echoed else None
             if event.result.exit_reason is not ExitReason.INTERRUPTED:
-                self._ring(Text("The turn has ended.", zh="本轮已结束。"))
+                self._notify_if_slow(Text("The turn has ended.", zh="本轮已结束。"))
             self._end_turn(event.result.exit_reason)
         self.screen.refresh()
 
     def _end_turn(self, reason: ExitReason) -> None:
-        """What was typed too late starts the next turn or, after a stop, goes back to be edited."""
-        late = "\n".join(self.state.steering)
+        """Reset the turn's state, and deal with messages that the model did not read.
+
+        They start the next turn, or return to the editor if this one was stopped.
+        """
+        unread = "\n".join(self.state.steering)
         self.state.steering.clear()
         self._steered.clear()
         self._in_turn = self._echoed = self._stopping = False
-        self.began = None
-        if late and reason in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
-            self._queue(late)
-            self.waiting.rotate(1)
-        elif late:
-            self.screen.give_back(late)
+        self.started_at = None
+        if unread and reason in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
+            self._enqueue(unread)
+            self.queue.rotate(1)  # Put it ahead of the other queued input.
+        elif unread:
+            self.screen.return_unsent(unread)
 
-    def _ring(self, text: str) -> None:
+    def _notify_if_slow(self, text: str) -> None:
         limit = self.state.settings.terminal.notify_after
-        if self.renderer.styled and limit and self.began and time.monotonic() - self.began >= limit:
-            self.screen.write(notify.sequence(self.transcript.say(text)))
+        if (
+            self.renderer.styled
+            and limit
+            and self.started_at
+            and time.monotonic() - self.started_at >= limit
+        ):
+            self.screen.write(notify.sequence(self.transcript.translate(text)))
 
     async def ask(self, text: str, ask: Ask) -> str | None:
+        """Show a question and wait for its answer, one question at a time."""
         async with self._asking:
             style = ""
-            if ask.kind == "approval":  # It may open with a whole plan.
-                matter, _, text = text.strip().rpartition("\n\n")
-                self.transcript.prose(matter)
+            if ask.kind == "approval":  # A whole plan may come before the question.
+                preamble, _, text = text.strip().rpartition("\n\n")
+                self.transcript.prose(preamble)
                 style = "bold yellow"
             if text.strip():
-                self.transcript.note(self.transcript.say(text).rstrip(), style)
+                self.transcript.note(self.transcript.translate(text).rstrip(), style)
             return await self.screen.ask(ask)
 
     async def _answer(self, question: Question) -> str | None:
-        self._ring(Text("There is a question for you.", zh="有问题需要你回答。"))
+        self._notify_if_slow(Text("There is a question for you.", zh="有问题需要你回答。"))
         if question.code.strip() not in ("", self.transcript.code.strip()):
             self.transcript.show(self.renderer.code(question.code))
         if question.kind != "approval":
@@ -261,21 +284,21 @@ class Conversation:
         answer = await self.ask(question.text, Ask("approval", offered)) or "deny"
         if answer in (choice.value for choice in offered):
             return answer
-        self.submit(answer)
+        self.submit(answer)  # Any other text denies the cell, and goes to the model.
         return "deny"
 
     def interrupt(self) -> bool:
-        """Stop the work in hand and what waits behind it. Returns whether there was any."""
-        had_work = self.session.busy or bool(self.waiting)
+        """Stop the running work and empty the queue. Returns whether there was any work."""
+        had_work = self.session.busy or bool(self.queue)
         self.session.interrupt()
         self._stopping = self._in_turn
-        while self.waiting:
-            text = self.waiting.pop()
+        while self.queue:
+            text = self.queue.pop()
             if messages.is_command(text) or messages.cell_code(text) is not None:
                 dropped = Text("Not run: {0}", zh="未运行：{0}")
                 self.transcript.note(dropped.format(messages.without_secrets(text)))
             else:
-                self.screen.give_back(text)
+                self.screen.return_unsent(text)
         return had_work
 
     async def close(self) -> None:
@@ -285,8 +308,10 @@ class Conversation:
             await self.lab.close()
         finally:
             await self.session.close()
-        if self.screen.attended and self.session.path.exists():
-            again = Text("To continue: {0}", zh="继续此会话：{0}")
-            with suppress(OSError):  # The window has gone.
-                line = self.transcript.say(again.format(messages.resume(self.session.path)))
+        if self.screen.interactive and self.session.path.exists():
+            hint = Text("To continue: {0}", zh="继续此会话：{0}")
+            with suppress(OSError):  # The terminal was closed.
+                line = self.transcript.translate(
+                    hint.format(messages.restore_command(self.session.path))
+                )
                 self.transcript.show([self.renderer.paint(self.renderer.safe(line), "dim")])

@@ -17,7 +17,7 @@ from kernel_agent.session.state import SessionState
 from kernel_agent.terminal.rendering.transcript import Transcript
 from kernel_agent.terminal.screen import Ask
 
-_OWN_SERVER = "server"
+_CUSTOM_SERVER = "server"
 _KEYLESS = ("ollama", "lmstudio")
 _SKIPPED = Text(
     "Nothing was saved. /setup starts again.", zh="未保存任何设置。输入 /setup 可重新开始。"
@@ -33,6 +33,7 @@ class Dialog(Protocol):
 
 
 def is_needed(settings: Settings) -> bool:
+    """Whether the user has yet to choose a model."""
     try:
         return resolve(settings).provider == LOCAL_PROVIDER and not (
             settings.model or settings.level
@@ -42,15 +43,15 @@ def is_needed(settings: Settings) -> bool:
 
 
 async def guide(state: SessionState, dialog: Dialog) -> str:
-    """Returns what to tell the person."""
+    """Run the set-up, and return the closing message."""
     while True:
         question = Text("Which model should do the work?", zh="使用哪个模型？")
         provider = await dialog.ask(question, Ask("pick", _providers(state.settings)))
-        changes = await _details(state, dialog, provider) if provider else None
+        changes = await _ask_for_settings(state, dialog, provider) if provider else None
         if changes is None:
             return _SKIPPED
         try:
-            await _try(state, dialog, saving.applied(state.settings, changes))
+            await _check_model(state, dialog, saving.applied(state.settings, changes))
             break
         except KernelAgentError as error:
             dialog.transcript.note(str(error), "red")
@@ -69,12 +70,13 @@ async def guide(state: SessionState, dialog: Dialog) -> str:
 
 
 def _providers(settings: Settings) -> list[Choice]:
+    """The providers to offer, starting with those whose key is in the environment."""
     found = Text("{0}: ${1} is set", zh="{0}：已设置 ${1}")
     keyed = {n: p.api_key_env for n, p in settings.providers.items() if _has_key(p)}
     choices = [Choice(name, found.format(name, variable)) for name, variable in keyed.items()]
-    others = [Choice(n) for n in settings.providers if n not in keyed and n != _OWN_SERVER]
-    own = Text("Another server, by its URL", zh="其他服务器（填写 URL）")
-    others.insert(2, Choice(_OWN_SERVER, own))
+    others = [Choice(n) for n in settings.providers if n not in keyed and n != _CUSTOM_SERVER]
+    custom = Text("Another server, by its URL", zh="其他服务器（填写 URL）")
+    others.insert(2, Choice(_CUSTOM_SERVER, custom))
     if find_spec("xllamacpp") and find_spec("gguf"):
         embedded = Text(
             "The embedded model: small, no key, a download of some GB",
@@ -88,13 +90,16 @@ def _has_key(provider: ProviderSettings) -> bool:
     return bool(os.environ.get(provider.api_key_env or ""))
 
 
-async def _details(state: SessionState, dialog: Dialog, name: str) -> dict[str, Any] | None:
+async def _ask_for_settings(
+    state: SessionState, dialog: Dialog, name: str
+) -> dict[str, Any] | None:
+    """Ask for the URL, key and model. Returns the changes to save, or None if cancelled."""
     changes: dict[str, Any] = {"base_url": None, "model": LOCAL_PROVIDER}
     if name == LOCAL_PROVIDER:
         return changes
     provider = state.settings.providers.get(name, ProviderSettings())
     table = f'providers."{name}"'
-    if name == _OWN_SERVER or not (
+    if name == _CUSTOM_SERVER or not (
         provider.base_url or os.environ.get(provider.base_url_env or "")
     ):
         question = Text(
@@ -113,13 +118,13 @@ async def _details(state: SessionState, dialog: Dialog, name: str) -> dict[str, 
         if key := (await dialog.ask(question, Ask("password")) or "").strip():
             state.secrets.add(key)
             changes[f"{table}.api_key"] = key
-    usual = [Choice(provider.default_model)] if provider.default_model else []
+    default = [Choice(provider.default_model)] if provider.default_model else []
     question = Text("The model's name", zh="模型名称")
-    model = (await dialog.ask(question, Ask("input", usual)) or "").strip()
+    model = (await dialog.ask(question, Ask("input", default)) or "").strip()
     return changes | {"model": f"{name}/{model}"} if model else None
 
 
-async def _try(state: SessionState, dialog: Dialog, settings: Settings) -> None:
+async def _check_model(state: SessionState, dialog: Dialog, settings: Settings) -> None:
     endpoint = resolve(settings)
     if endpoint.provider == LOCAL_PROVIDER:
         return  # It is downloaded at the first message.

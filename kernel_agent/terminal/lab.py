@@ -22,8 +22,8 @@ from kernel_agent.session.state import SessionState
 _START_SECONDS = 120
 
 
-class Lab:
-    """One server for as long as the terminal is open, so that unsaved edits in it survive."""
+class LabServer:
+    """A JupyterLab process. It runs until the terminal closes, so unsaved edits in it survive."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
@@ -34,7 +34,7 @@ class Lab:
         """The server's id for each kernel that it was given, by our token for it."""
 
     async def open(self, state: SessionState) -> str:
-        """Returns the notebook's address, after opening it in a browser if there is one."""
+        """Open the notebook in a browser if there is one, and return its URL."""
         import httpx
 
         if find_spec("jupyterlab") is None:
@@ -50,11 +50,13 @@ class Lab:
             async with httpx.AsyncClient(
                 base_url=self._url, headers=headers, trust_env=False, timeout=_START_SECONDS
             ) as client:
-                await self._join(client, state, path)
+                await self._attach_kernel(client, state, path)
         except (httpx.HTTPError, TimeoutError) as error:
-            raise KernelAgentError(f"JupyterLab did not answer ({error}). {self._log()}") from None
+            raise KernelAgentError(
+                f"JupyterLab did not answer ({error}). {self._log_tail()}"
+            ) from None
         url = f"{self._url}lab/tree/{quote(path)}?token={self._token}"
-        await self._browse(url)
+        await self._open_browser(url)
         return url
 
     @property
@@ -63,7 +65,7 @@ class Lab:
             self._scratch = tempfile.TemporaryDirectory(prefix="kernel-agent-lab-")
         return Path(self._scratch.name)
 
-    def _log(self) -> str:
+    def _log_tail(self) -> str:
         return (self._folder / "log").read_text(errors="replace")[-600:].strip()
 
     async def _start(self, state: SessionState) -> None:
@@ -77,13 +79,13 @@ class Lab:
             "allow_external_kernels": True,
             "external_connection_dir": folder / "kernels",
         }
-        ours = {"JUPYTER_TOKEN": self._token, "JUPYTER_RUNTIME_DIR": str(folder)}
+        variables = {"JUPYTER_TOKEN": self._token, "JUPYTER_RUNTIME_DIR": str(folder)}
         with (folder / "log").open("wb") as log:
             self._process = await asyncio.create_subprocess_exec(
                 # -P, since the agent may have written a module of that name in this folder.
                 *(sys.executable, "-P", "-m", "jupyterlab", "--no-browser"),
                 *(f"--ServerApp.{name}={value}" for name, value in options.items()),
-                env=state.secrets.kernel_environment() | ours,
+                env=state.secrets.kernel_environment() | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -93,16 +95,16 @@ class Lab:
             while not self._url:
                 await asyncio.sleep(0.05)
                 if self._process.returncode is not None:
-                    raise KernelAgentError(f"JupyterLab did not start: {self._log()}")
+                    raise KernelAgentError(f"JupyterLab did not start: {self._log_tail()}")
                 for file in folder.glob("jpserver-*.json"):
                     with suppress(ValueError):  # It is still being written.
                         self._url = json.loads(file.read_bytes())["url"]
 
-    async def _join(self, client: Any, state: SessionState, path: str) -> None:
+    async def _attach_kernel(self, client: Any, state: SessionState, path: str) -> None:
         """Make a Jupyter session of notebook and kernel, which JupyterLab finds on opening it."""
         import httpx
 
-        async def listed(what: str) -> list[dict[str, Any]]:
+        async def fetch_list(what: str) -> list[dict[str, Any]]:
             async with asyncio.timeout(_START_SECONDS):
                 while True:
                     with suppress(httpx.ConnectError):  # Its address is known before it listens.
@@ -111,22 +113,22 @@ class Lab:
 
         token = state.kernel.token
         if token not in self._kernels:
-            before = {kernel["id"] for kernel in await listed("kernels")}
+            before = {kernel["id"] for kernel in await fetch_list("kernels")}
             file = getattr(state.kernel.link, "connection_file")  # noqa: B009
             info = json.loads(file.read_bytes()) | {"kernel_name": "python3"}
             (self._folder / "kernels" / f"{len(self._kernels)}.json").write_text(json.dumps(info))
-            new = {kernel["id"] for kernel in await listed("kernels")} - before
+            new = {kernel["id"] for kernel in await fetch_list("kernels")} - before
             if not new:
                 raise KernelAgentError("JupyterLab did not take the kernel. Update jupyter-server.")
             self._kernels[token] = new.pop()
         body = {"path": path, "type": "notebook", "kernel": {"id": self._kernels[token]}}
-        if old := next((s for s in await listed("sessions") if s["path"] == path), None):
+        if old := next((s for s in await fetch_list("sessions") if s["path"] == path), None):
             if old["kernel"]["id"] != self._kernels[token]:
                 (await client.patch(f"api/sessions/{old['id']}", json=body)).raise_for_status()
         else:
             (await client.post("api/sessions", json=body)).raise_for_status()
 
-    async def _browse(self, url: str) -> None:
+    async def _open_browser(self, url: str) -> None:
         # Without a display, the browser that Python finds would be one that takes the terminal.
         if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
             # Through a private file, since other users can read a command line.

@@ -15,9 +15,11 @@ from kernel_agent.terminal.rendering.results import INDENT
 from kernel_agent.terminal.screen import APPROVAL_WORDS, Ask
 
 
-class Lines:
+class LineScreen:
+    """A `Screen` that reads standard input line by line, and prints plain text."""
+
     def __init__(self) -> None:
-        self.attended = sys.stdin.isatty()
+        self.interactive = sys.stdin.isatty()
         self._answer: asyncio.Future[str] | None = None
         self._prompted = False
 
@@ -25,25 +27,25 @@ class Lines:
         self._conversation = conversation
 
     async def run(self) -> None:
-        talk, loop = self._conversation, asyncio.get_running_loop()
-        if self.attended:
+        conversation, loop = self._conversation, asyncio.get_running_loop()
+        if self.interactive:
             signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(self._interrupt))
         # Unbuffered, since a thread that holds a buffer's lock would block our exit.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as source:
             while True:
-                if not self.attended:
-                    await talk.idle.wait()  # A script's next line is no interruption.
+                if not self.interactive:
+                    await conversation.idle.wait()  # Piped lines run one by one.
                 if not (data := await in_thread(source.readline)):
                     return
                 self._prompted = False
                 try:
-                    line = data.decode("utf-8-sig", "replace" if self.attended else "strict")
+                    line = data.decode("utf-8-sig", "replace" if self.interactive else "strict")
                 except UnicodeDecodeError:
                     raise ConfigError("Standard input is not UTF-8. Convert it first.") from None
                 if self._answer is not None and not self._answer.done():
                     self._answer.set_result(line.rstrip("\r\n"))
                 else:
-                    talk.submit(line)
+                    conversation.submit(line)
                     self.refresh()
 
     def _interrupt(self) -> None:
@@ -59,16 +61,18 @@ class Lines:
             print(text, end="", flush=True)
         except OSError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            self._conversation.over.set()
+            self._conversation.finished.set()
         self.refresh()
 
     def refresh(self) -> None:
-        if self.attended:
+        if self.interactive:
             asyncio.get_running_loop().call_soon(self._prompt)
 
     def _prompt(self) -> None:
-        talk = self._conversation
-        if talk.idle.is_set() and not (self._prompted or talk.began or talk.over.is_set()):
+        conversation = self._conversation
+        if conversation.idle.is_set() and not (
+            self._prompted or conversation.started_at or conversation.finished.is_set()
+        ):
             self.write("\n> ")
             self._prompted = True
 
@@ -79,7 +83,7 @@ class Lines:
         numbered = {str(number): choice for number, choice in enumerate(ask.choices, 1)}
         for number, choice in numbered.items():
             lead = "  " if ask.kind == "approval" else f"{number:>3} "
-            label = transcript.say(choice.label) or choice.value
+            label = transcript.translate(choice.label) or choice.value
             transcript.show(renderer.text(label, lead=lead), gap=False)
         self._answer = asyncio.get_running_loop().create_future()
         with terminal_kept(echo=False) if ask.kind == "password" else nullcontext():
@@ -93,5 +97,5 @@ class Lines:
             return choice_by_number.value
         return None if ask.kind == "pick" else typed
 
-    def give_back(self, text: str) -> None:
+    def return_unsent(self, text: str) -> None:
         self._conversation.transcript.note(Text("Not sent: {0}", zh="未发送：{0}").format(text))

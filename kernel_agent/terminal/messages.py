@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernel_agent.config.language import Text
 from kernel_agent.config.secrets import MASK
+from kernel_agent.terminal.plain_text import short_path
 
 HINT = Text(
     "/ commands · @ files · >>> Python · /keys",
@@ -15,6 +16,7 @@ HINT = Text(
 _IMAGE = r"\.(?:png|jpe?g|gif|webp)"
 _MENTION = re.compile(rf'(?<![A-Z0-9@])@(?:"([^"]+{_IMAGE})"|([^\s@]+{_IMAGE})(?![A-Z0-9]))', re.I)
 _NAME = r"(?:api[_ -]?key|[_.-]key|token|secret|passw(?:or)?d|pwd|authorization|cookie|密码|密钥)"
+# Each alternative has one group: the text before the secret, which stays visible.
 _SECRET = re.compile(
     rf"""(^/config\s+\S*(?:{_NAME}|headers|proxy|\.env\b)(?!s\b|_env|_header)[^\s=]*[\s=]+)\S[\s\S]*
     | ({_NAME}["'\]]*\s*(?:[=:：]|是|\bis\b)\s*["']?)(?!os\.|getpass|input\()[^\s"']{{4,}}
@@ -27,7 +29,7 @@ _SECRET = re.compile(
 
 
 def is_command(text: str) -> bool:
-    """`/data/sales.csv is wrong` is a message."""
+    """Whether the text is a slash command. `/data/sales.csv is wrong` is not."""
     return bool(re.match(r"/[\w:-]*(\s|$)", text))
 
 
@@ -42,10 +44,12 @@ def cell_code(text: str) -> str | None:
 
 
 def mention(name: str) -> str:
+    """The name as it is written after `@`: quoted if it has a space."""
     return f'"{name}"' if re.search(r"\s", name) else name
 
 
 def named_images(text: str, cwd: Path) -> list[Path]:
+    """The existing image files that the text mentions with `@`."""
     named = (cwd / os.path.expanduser(quoted or bare) for quoted, bare in _MENTION.findall(text))
     return [path for path in named if os.path.isfile(path)]
 
@@ -61,6 +65,7 @@ def typed_path(text: str, cwd: Path) -> Path:
 
 
 def dropped_image(pasted: str, cwd: Path) -> Path | None:
+    """The image file whose path is the whole pasted text, if there is one."""
     if "\n" in pasted.strip() or not re.search(rf"{_IMAGE}['\"]?\s*$", pasted, re.I):
         return None
     path = typed_path(pasted, cwd)
@@ -72,11 +77,7 @@ def without_secrets(text: str) -> str:
     return _SECRET.sub(lambda match: match[match.lastindex or 0] + MASK, text)
 
 
-def short(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
-
-
-def resume(path: Path) -> str:
-    name = short(path)
+def restore_command(path: Path) -> str:
+    name = short_path(path)
     is_plain = re.fullmatch(r"[\w./-]+", name)  # shlex would quote a Chinese name too.
     return f"kernel-agent restore {name if is_plain else shlex.quote(name)}"

@@ -29,17 +29,19 @@ class Ask:
 
 
 class Screen(Protocol):
-    attended: bool
+    """The output and input that a conversation uses."""
+
+    interactive: bool
     """Whether a person is there to answer."""
 
     def write(self, text: str) -> None:
         """Add to the scrollback."""
 
     def refresh(self) -> None:
-        """The live rows or the status may have changed."""
+        """Redraw the live rows and the status, which may have changed."""
 
     async def ask(self, ask: Ask) -> str | None:
-        """A choice's value or the person's own words. None if they backed out."""
+        """Wait for an answer: a choice's value or free text. Returns None if cancelled."""
 
-    def give_back(self, text: str) -> None:
+    def return_unsent(self, text: str) -> None:
         """Return a message that was never sent."""

@@ -1,4 +1,4 @@
-"""Open the terminal on a session, and leave both in order however it ends."""
+"""Open the terminal on a session, and clean up both however it ends."""
 
 import asyncio
 import os
@@ -14,17 +14,16 @@ from kernel_agent.errors import ConfigError
 
 if TYPE_CHECKING:
     from kernel_agent.terminal.editing.editor import Editor
-    from kernel_agent.terminal.lines import Lines
 
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 
 def start(session: AsyncSession, images: Sequence[str] = ()) -> int:
-    """Returns the exit code. In a pipe it is 1 if any line failed."""
+    """Run the terminal and return the exit code, which is 1 if a piped line failed."""
     if sys.stdin is None or sys.stdout is None:
         raise ConfigError("There is no standard input or output. Use `kernel-agent ask PROMPT`.")
     for image in images:
-        attach(image)
+        attach(image)  # It raises now if the file is not a readable image.
     return asyncio.run(_run(session, [Path(image).expanduser().absolute() for image in images]))
 
 
@@ -44,32 +43,34 @@ async def _run(session: AsyncSession, images: list[Path]) -> int:
 
         def on_signal(number: int, _: object) -> None:
             signals.append(number)
-            loop.call_soon_threadsafe(conversation.over.set)
+            loop.call_soon_threadsafe(conversation.finished.set)
 
-        for name in _ENDING_SIGNALS:  # A screen with a person at it takes SIGINT back.
+        for name in _ENDING_SIGNALS:  # An interactive screen then sets its own SIGINT handler.
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), on_signal)
-        works = (screen.run(), conversation.serve(), conversation.over.wait())
-        tasks = [asyncio.create_task(work) for work in works]
+        coroutines = (screen.run(), conversation.serve(), conversation.finished.wait())
+        tasks = [asyncio.create_task(work) for work in coroutines]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            conversation.over.set()
+            conversation.finished.set()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await conversation.close()
-            pictures.forget_old()
+            pictures.delete_old()
         for task in done:
             task.result()
-    return 128 + signals[0] if signals else int(conversation.failed and not screen.attended)
+    if signals:
+        return 128 + signals[0]
+    return 1 if conversation.failed and not screen.interactive else 0
 
 
-def _screen(is_full: bool) -> "Editor | Lines":
+def _screen(is_full: bool) -> "Editor | LineScreen":
     if is_full:
         from kernel_agent.terminal.editing.editor import Editor
 
         return Editor()
-    from kernel_agent.terminal.lines import Lines
+    from kernel_agent.terminal.lines import LineScreen
 
-    return Lines()
+    return LineScreen()

@@ -12,13 +12,19 @@ from kernel_agent.agents.external.adapters import adapter_store, adding
 from kernel_agent.agents.external.adapters.adapter import Adapter
 from kernel_agent.cli import arguments
 from kernel_agent.cli.agents import agents_run
-from kernel_agent.cli.printing import Parser, harmless, show, show_json, warn
+from kernel_agent.cli.printing import (
+    Parser,
+    show,
+    show_json,
+    warn,
+)
 from kernel_agent.config.agents import VARIABLE
 from kernel_agent.config.load import Loaded
 from kernel_agent.errors import ConfigError
+from kernel_agent.terminal.plain_text import escape_controls
 
 
-class _Action(Parser):
+class _ActionParser(Parser):
     """Lets `words` stand after options too, which older versions of argparse refuse."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
@@ -31,31 +37,36 @@ class _Action(Parser):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", parser_class=_Action)
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", parser_class=_ActionParser)
     parser.set_defaults(name=None, json=False, cwd=None, config=None)
 
     listing = actions.add_parser("list", help="show the agents, or one with its evidence")
     listing.add_argument("name", nargs="?", metavar="NAME")
     listing.add_argument("--json", action="store_true", help="print JSON")
 
-    new = actions.add_parser("add", help="learn an agent from its --help, or add an account")
-    add = new.add_argument
+    adder = actions.add_parser("add", help="learn an agent from its --help, or add an account")
+    add = adder.add_argument
     add("name", metavar="NAME", help="AGENT, or AGENT:ACCOUNT")
     add("words", nargs="*", default=[], metavar="PROGRAM", help="after --; NAME itself by default")
     add("--manifest", metavar="FILE", help="JSON that gives or corrects the adapter")
     add("--no-learn", action="store_true", help="do not run the program")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="for its --help (default: 30)")
-    add = new.add_argument_group("for an account").add_argument
-    many: dict[str, Any] = {"action": "append", "default": []}
-    add("--env", metavar="VAR=VALUE", help="a variable", **many)
-    add("--secret", metavar="VAR", help="a key, to type or to pipe in", **many)
-    add("--secret-from", metavar="VAR[=SOURCE]", help="a key in your environment", **many)
-    add("--arg", metavar="ARG", help="an argument for the program, as in --arg=--model=x", **many)
+    add = adder.add_argument_group("for an account").add_argument
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
+    add("--env", metavar="VAR=VALUE", help="a variable", **repeatable)
+    add("--secret", metavar="VAR", help="a key, to type or to pipe in", **repeatable)
+    add("--secret-from", metavar="VAR[=SOURCE]", help="a key in your environment", **repeatable)
+    add(
+        "--arg",
+        metavar="ARG",
+        help="an argument for the program, as in --arg=--model=x",
+        **repeatable,
+    )
 
-    old = actions.add_parser("remove", help="forget an agent, or one account")
-    old.add_argument("name", metavar="NAME", help="AGENT, or AGENT:ACCOUNT")
-    for each in (listing, new, old):
-        arguments.add_place(each)
+    remover = actions.add_parser("remove", help="forget an agent, or one account")
+    remover.add_argument("name", metavar="NAME", help="AGENT, or AGENT:ACCOUNT")
+    for action in (listing, adder, remover):
+        arguments.add_general(action)
     agents_run.add_arguments(actions.add_parser("run", help="give an agent a task, or open it"))
 
 
@@ -66,8 +77,10 @@ def main(args: argparse.Namespace) -> int:
     if args.action == "remove":
         adding.remove(loaded, args.name)
         warn(f"Removed {args.name}.")
+    elif args.action == "add" and ":" in args.name:
+        _add_account(args, loaded)
     elif args.action == "add":
-        (_add_account if ":" in args.name else _add_agent)(args, loaded)
+        _add_agent(args, loaded)
     elif args.name and args.json:
         show_json(adapter_store.as_manifest(adapter_store.load(args.name)))
     elif args.name:
@@ -91,7 +104,7 @@ def _add_agent(args: argparse.Namespace, loaded: Loaded) -> None:
 def _add_account(args: argparse.Namespace, loaded: Loaded) -> None:
     if args.words or args.manifest:
         raise ConfigError("An account uses its agent's program and manifest. Drop them here.")
-    adapter_store.path_of(args.name.partition(":")[0])
+    adapter_store.path_of(args.name.partition(":")[0])  # It raises if there is no such agent.
     env = [text.partition("=") for text in args.env]
     sources = {
         name: source or name for name, _, source in (t.partition("=") for t in args.secret_from)
@@ -142,8 +155,8 @@ def _list(loaded: Loaded, *, as_json: bool) -> None:
 def _describe(name: str, adapter: Adapter, loaded: Loaded, *, evidence: bool) -> None:
     lines = [f"{name}: {' '.join(adapter.command)}"]
     for key, capability in adapter.capabilities():
-        why = capability.evidence if evidence else ""
-        lines.append(f"  {key:<19}{capability.support:<13}{why}".rstrip())
+        reason = capability.evidence if evidence else ""
+        lines.append(f"  {key:<19}{capability.support:<13}{reason}".rstrip())
     if accounts := loaded.settings.agents.accounts.get(name):
         lines.append(f"  {'accounts':<19}{', '.join(accounts)}")
-    show(harmless("\n".join(lines)))
+    show(escape_controls("\n".join(lines)))

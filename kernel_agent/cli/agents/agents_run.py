@@ -13,12 +13,21 @@ from kernel_agent.agents.external.adapters.adapter import CAPABILITIES
 from kernel_agent.agents.external.launch import TRANSPORTS
 from kernel_agent.agents.external.report import AgentEvent
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import short_path, show, show_json, warn
+from kernel_agent.cli.printing import (
+    CYAN,
+    DIM,
+    YELLOW,
+    first_lines,
+    show,
+    show_json,
+    warn,
+)
+from kernel_agent.cli.reading import is_interactive, read_stdin
 from kernel_agent.config import folders
 from kernel_agent.config.load import load
 from kernel_agent.config.secrets import Secrets
-from kernel_agent.errors import ConfigError
 from kernel_agent.events import ExitReason
+from kernel_agent.terminal.plain_text import short_path
 
 if TYPE_CHECKING:
     from kernel_agent.agents.external.run import AgentRun
@@ -38,37 +47,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--transport", choices=TRANSPORTS, help="default: the first that it has; pty with no prompt"
     )
     add("--require", action="append", default=[], choices=CAPABILITIES, help="must be Supported")
-    either = parser.add_mutually_exclusive_group().add_argument
-    either("--failover", action="append", metavar="NAME", help="who takes over at a usage limit")
-    either("--no-failover", action="store_const", const=[], dest="failover", help="nobody does")
-    either = parser.add_mutually_exclusive_group().add_argument
-    either("--json", action="store_true", help="print the result as one JSON object")
-    either("--events", action="store_true", help="print every event, as JSON Lines")
+    add_exclusive = parser.add_mutually_exclusive_group().add_argument
+    add_exclusive(
+        "--failover", action="append", metavar="NAME", help="who takes over at a usage limit"
+    )
+    add_exclusive(
+        "--no-failover", action="store_const", const=[], dest="failover", help="nobody does"
+    )
+    add_exclusive = parser.add_mutually_exclusive_group().add_argument
+    add_exclusive("--json", action="store_true", help="print the result as one JSON object")
+    add_exclusive("--events", action="store_true", help="print every event, as JSON Lines")
     arguments.add_all(parser)
 
 
 class _Progress:
+    """Prints an external agent's events as they come."""
+
     def __init__(self, reporter: "Reporter", *, as_json: bool) -> None:
         self._reporter, self._as_json = reporter, as_json
-        self._said = ""
+        self._pending_text = ""
         self.is_on_screen = False
+        """Whether the current agent has drawn on the terminal itself."""
 
     def __call__(self, event: AgentEvent) -> None:
-        self.is_on_screen = event.kind == "screen" or (
-            self.is_on_screen and event.kind != "started"
-        )
+        if event.kind == "screen":
+            self.is_on_screen = True
+        elif event.kind == "started":
+            self.is_on_screen = False
         if self._as_json:
             return show_json(asdict(event))
         if event.kind in ("screen", "finished"):
             return None
-        if self._said:  # Text that nothing follows is the answer, which goes to stdout.
-            self._reporter.line(self._said)
-        self._said = f"{event.tag} {event.text}" if event.kind == "text" else ""
-        if not self._said:
-            lines = [line[:300] for line in f"{event.tool} {event.text}".strip().splitlines()]
-            more = [f"... {len(lines) - _SHOWN_LINES:,} more lines"] * (len(lines) > _SHOWN_LINES)
-            text = "\n    ".join([*lines[:_SHOWN_LINES], *more]) or "(no output)"
-            style = "36" if event.kind == "call" else "2" if event.ok else "33"
+        if self._pending_text:  # Text that nothing follows is the answer, which goes to stdout.
+            self._reporter.line(self._pending_text)
+        self._pending_text = f"{event.tag} {event.text}" if event.kind == "text" else ""
+        if not self._pending_text:
+            lines = first_lines(f"{event.tool} {event.text}".strip(), _SHOWN_LINES)
+            text = "\n    ".join(lines) or "(no output)"
+            style = DIM if event.ok else YELLOW
+            if event.kind == "call":
+                style = CYAN
             self._reporter.line(f"{event.tag} {text}", style)
         return None
 
@@ -78,18 +96,15 @@ def main(args: argparse.Namespace) -> int:
 
     prompt = " ".join(args.words)
     if prompt == "-":
-        try:
-            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ConfigError("Standard input is not UTF-8 text. Convert it first.") from None
-    someone_is_there = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        prompt = read_stdin()
+    interactive = is_interactive()
     with closing(Reporter()) as reporter:
         progress = _Progress(reporter, as_json=args.events)
-        run = _prepare(args, prompt, progress, reporter if someone_is_there else None)
+        run = _prepare(args, prompt, progress, reporter if interactive else None)
         with suppress(asyncio.CancelledError):
             asyncio.run(_work(run))
     result = run.result
-    was_seen = progress.is_on_screen and someone_is_there and sys.stdout.isatty()
+    was_seen = progress.is_on_screen and interactive and sys.stdout.isatty()
     if args.json:
         show_json({name: value for name, value in asdict(result).items() if value is not None})
     elif result.output and not args.events and not was_seen:
@@ -104,7 +119,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _prepare(
-    args: argparse.Namespace, prompt: str, progress: _Progress, person: "Reporter | None"
+    args: argparse.Namespace, prompt: str, progress: _Progress, asker: "Reporter | None"
 ) -> "AgentRun":
     from kernel_agent.agents.external.run import AgentRun, Place
     from kernel_agent.api.asynchronous import AsyncSession
@@ -119,20 +134,22 @@ def _prepare(
     loaded = load(cwd, args.config, options)
     for warning in loaded.warnings:
         warn(warning)
-    settings, ask = loaded.settings, person.ask if person else None
+    settings, ask = loaded.settings, asker.ask if asker else None
     secrets = Secrets(settings)
     if notebook is None:
         name = f"{slug(secrets.mask(prompt) or args.name)}.ipynb"
         path = free_name(cwd / Path(settings.session.folder).expanduser() / name)
         notebook = Notebook(path, missing_ok=True)
 
-    def ours(path: Path) -> AsyncSession:
+    def open_session(path: Path) -> AsyncSession:
         return AsyncSession(path, cwd=cwd, config=args.config, on_question=ask, **options)
 
     mode = settings.safety.mode
-    place = Place(notebook, cwd, settings, secrets, mode, ours, progress, ask, person is not None)
-    how = {"transport": args.transport, "failover": args.failover, "require": args.require}
-    return AgentRun(place, args.name, prompt, **how)
+    place = Place(
+        notebook, cwd, settings, secrets, mode, open_session, progress, ask, asker is not None
+    )
+    routing = {"transport": args.transport, "failover": args.failover, "require": args.require}
+    return AgentRun(place, args.name, prompt, **routing)
 
 
 async def _work(run: "AgentRun") -> None:

@@ -6,7 +6,6 @@ import hashlib
 import json
 import logging
 import os
-import signal
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,17 @@ from kernel_agent.agents.evaluation.subject import describe, exposure
 from kernel_agent.agents.evaluation.tasks import TaskSet
 from kernel_agent.agents.registry import create_agent
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import short_path, show, show_json, warn
+from kernel_agent.cli.printing import (
+    show,
+    show_json,
+    warn,
+)
 from kernel_agent.cli.progress import Reporter
+from kernel_agent.cli.signals import cancel_task_on_signals
 from kernel_agent.config import logs
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import ConfigError
+from kernel_agent.terminal.plain_text import short_path
 
 
 def _count(text: str) -> int:
@@ -54,16 +59,17 @@ def main(args: argparse.Namespace) -> int:
     for path in hidden:
         if not path.exists():
             raise ConfigError(f"--hide names {path}, which does not exist. Check the path.")
-    hidden += [Path(args.agent).expanduser().absolute()] if _is_file(args.agent) else []
+    if _is_file(args.agent):
+        hidden.append(Path(args.agent).expanduser().absolute())
     out = args.out and Path(args.out).expanduser().absolute()
     os.chdir(cwd)  # Sandboxes take the project's environment from here.
 
     agent = None if args.solutions else create_agent(config, loaded)
     if key := config.model.api_key:  # So that it is masked, and kept from the kernels.
-        place = replace(loaded, settings=loaded.settings.model_copy(update={"api_key": key}))
+        with_key = replace(loaded, settings=loaded.settings.model_copy(update={"api_key": key}))
     else:
-        place = loaded
-    settings = place.settings
+        with_key = loaded
+    settings = with_key.settings
     logs.log_to_file(
         logging.getLogger("kernel_agent"), logs.log_file(), settings.log_level, Secrets(settings)
     )
@@ -72,7 +78,7 @@ def main(args: argparse.Namespace) -> int:
     subject = describe(agent, loaded.settings)
     digest = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:8]
     results = Results(out or cwd / DEFAULT_FOLDER / f"{tasks.name}-{digest}", subject)
-    run = EvalRun(tasks, agent, place, results, args.repeats, hidden)
+    run = EvalRun(tasks, agent, with_key, results, args.repeats, hidden)
     with results.claimed(fresh=args.fresh):
         try:
             asyncio.run(_complete(run, args.jobs))
@@ -93,8 +99,8 @@ def _tasks(args: argparse.Namespace) -> TaskSet:
         if name not in tasks.digests:
             raise ConfigError(f"{args.tasks} has no task {name!r}. Check --only.")
     tasks.tasks = [task for task in tasks.tasks if not args.only or task.id in args.only]
-    for task in tasks.tasks if args.solutions else ():
-        if not task.solution:
+    for task in tasks.tasks:
+        if args.solutions and not task.solution:
             raise ConfigError(f"The task {task.id!r} has no `solution`. Add one, or use --only.")
     return tasks
 
@@ -104,7 +110,7 @@ def _is_file(agent: str | None) -> bool:
 
 
 def _agent_config(args: argparse.Namespace) -> AgentConfig:
-    """A file's settings, under those of the environment and the flags."""
+    """The agent to score. The environment and the flags override its file's settings."""
     if not _is_file(args.agent):
         return AgentConfig(name=args.agent) if args.agent else AgentConfig()
     config = AgentConfig.load(args.agent)
@@ -122,10 +128,7 @@ def _agent_config(args: argparse.Namespace) -> AgentConfig:
 
 
 async def _complete(run: EvalRun, jobs: int) -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    cancel_task_on_signals()
     total = len(run.tasks.tasks) * run.repeats
     done = total - len(run.missing())
     if done:
@@ -135,7 +138,9 @@ async def _complete(run: EvalRun, jobs: int) -> None:
     def on_attempt(attempt: TaskAttempt) -> None:
         nonlocal done
         done += 1
-        verdict = "pass" if attempt.passed else "FAIL" if attempt.scored else "ERROR"
+        verdict = "pass"
+        if not attempt.passed:
+            verdict = "FAIL" if attempt.scored else "ERROR"
         name = attempt.id + (f" #{attempt.repeat}" if run.repeats > 1 else "")
         reason = " ".join(attempt.reason.split())
         warn(f"[{done}/{total}] {verdict} {name} ({attempt.seconds:.0f} s) {reason}".rstrip())

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from kernel_agent.api.reproduce import export_async
 from kernel_agent.cli.notebooks import replay
-from kernel_agent.cli.printing import show
+from kernel_agent.cli.printing import (
+    show,
+)
 from kernel_agent.errors import ConfigError
 from kernel_agent.export import FORMATS, formats
 from kernel_agent.notebook.store import Notebook
@@ -22,10 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    to, keywords = (
-        args.to or _BY_SUFFIX.get(Path(args.output or "").suffix, "clean"),
-        replay.shared(args),
-    )
+    to = args.to or _BY_SUFFIX.get(Path(args.output or "").suffix, "clean")
+    keywords = replay.shared_options(args)
     if args.output != "-":
         return replay.report(
             args, lambda emit: export_async(args.notebook, to=to, on_event=emit, **keywords)

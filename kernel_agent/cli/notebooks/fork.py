@@ -3,9 +3,12 @@
 import argparse
 from pathlib import Path
 
-from kernel_agent.cli.printing import short_path, show
+from kernel_agent.cli.printing import (
+    show,
+)
 from kernel_agent.features import catalog
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.terminal.plain_text import short_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,14 +3,17 @@
 import argparse
 import asyncio
 import os
-import signal
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from kernel_agent.api.reproduce import replay_async
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import show, show_json
+from kernel_agent.cli.printing import (
+    show,
+    show_json,
+)
 from kernel_agent.cli.progress import Reporter
+from kernel_agent.cli.signals import cancel_task_on_signals
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Emit, Event, Progress
 from kernel_agent.export.clean import ExportResult
@@ -35,14 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `replay` and `export` share."""
     add = parser.add_argument
     add("--allow-effects", action="store_true", help="repeat effects outside the working folder")
     add("--json", action="store_true", help="print the result as one JSON object")
-    for add_group in (arguments.add_place, arguments.add_kernel, arguments.add_safety):
+    for add_group in (arguments.add_general, arguments.add_kernel, arguments.add_safety):
         add_group(parser)
 
 
-def shared(args: argparse.Namespace) -> dict[str, Any]:
+def shared_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.existing or args.kernel_id:
         raise ConfigError("A re-run needs a fresh kernel, so leave out --existing and --kernel-id.")
     named = {name: getattr(args, name) for name in ("output", "allow_effects", "cwd", "config")}
@@ -56,7 +60,11 @@ def main(args: argparse.Namespace) -> int:
         if not equals:
             raise ConfigError(f"-p {given} has no value. Pass -p NAME=VALUE.")
         parameters[name.strip()] = Typed(value)
-    keywords = shared(args) | {"files": args.files, "repair": args.repair, "upload": args.upload}
+    keywords = shared_options(args) | {
+        "files": args.files,
+        "repair": args.repair,
+        "upload": args.upload,
+    }
     keywords |= {"parameters": parameters, "compare": not args.no_compare}
     return report(args, lambda emit: replay_async(args.notebook, on_event=emit, **keywords))
 
@@ -70,10 +78,7 @@ def report(args: argparse.Namespace, work: Callable[[Emit], Coroutine[Any, Any, 
             reporter.on_event(event)
 
     async def stoppable() -> Result:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert task is not None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        cancel_task_on_signals()
         return await work(on_event)
 
     try:

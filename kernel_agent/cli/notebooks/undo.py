@@ -7,7 +7,10 @@ from pathlib import Path
 
 from kernel_agent.api.opening import open_state
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import show, show_json, warn
+from kernel_agent.cli.printing import (
+    show_json_or_text,
+    warn,
+)
 from kernel_agent.events import Event, Notice
 from kernel_agent.features.undo.hook import Undo, describe_history
 from kernel_agent.notebook.store import Notebook
@@ -18,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("notebook", type=Path, metavar="NB")
     add("--list", action="store_true", help="list the turns that can be taken back")
     add("--json", action="store_true", help="print JSON")
-    arguments.add_place(parser)
+    arguments.add_general(parser)
     add = parser.add_argument_group("to restore variables in a kernel that still runs").add_argument
     add("--existing", metavar="FILE", help="its connection file")
     add("--gateway", metavar="URL")
@@ -37,13 +40,13 @@ async def _run(args: argparse.Namespace) -> None:
     state.listen(_on_event)
     if args.list:
         turns = state.feature(Undo).history()
-        show_json([asdict(t) for t in turns]) if args.json else show(describe_history(turns))
+        show_json_or_text([asdict(t) for t in turns], describe_history(turns), as_json=args.json)
         return
     try:
         result = await state.feature(Undo).undo()
     finally:
         await state.close()
-    show_json(asdict(result)) if args.json else show(result.summary)
+    show_json_or_text(asdict(result), result.summary, as_json=args.json)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -5,13 +5,15 @@ import asyncio
 import time
 
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import warn
+from kernel_agent.cli.printing import (
+    warn,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--replace", action="store_true", help="take over from the project's running daemon")
-    for add_group in (arguments.add_place, arguments.add_model, arguments.add_budget):
+    for add_group in (arguments.add_general, arguments.add_model, arguments.add_budget):
         add_group(parser)
 
 

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import Parser, harmless, show, show_json, warn
+from kernel_agent.cli.printing import (
+    Parser,
+    first_lines,
+    show,
+    show_json,
+    show_json_or_text,
+    warn,
+)
+from kernel_agent.cli.reading import question_prompt, read_stdin
 from kernel_agent.cli.service import serve
 from kernel_agent.errors import ConfigError
 
@@ -62,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "--token", metavar="T", help="default: KERNEL_AGENT_SERVICE_TOKEN, or the generated one"
         )
         add("--folder", metavar="DIR", help="as given to `serve`")
-        arguments.add_place(action)
+        arguments.add_general(action)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -78,24 +86,22 @@ def main(args: argparse.Namespace) -> int:
         "input": _input,
         "logs": _logs,
     }
-    level = vars(args).pop("level", None)  # A log's, and not the model's.
+    # Here --level is a log's, so the settings must not take it for the model's.
+    level = vars(args).pop("level", None)
     client = Client(serve.deployment(args), url)
     args.level = level
     return actions.get(args.action, _cancel)(client, args)
 
 
-def _given(args: argparse.Namespace) -> str:
+def _input_text(args: argparse.Namespace) -> str:
     if (args.text is None) == (args.flag is None):
         raise ConfigError(f'Give one input, as in `kernel-agent run {args.action} ... "TEXT"`.')
     text: str = args.flag if args.text is None else args.text
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n") if text == "-" else text
-    except UnicodeDecodeError:
-        raise ConfigError("Standard input is not UTF-8 text. Convert it first.") from None
+    return read_stdin().rstrip("\r\n") if text == "-" else text
 
 
 def _create(client: "Client", args: argparse.Namespace) -> int:
-    body: dict[str, Any] = {"input": _given(args)}
+    body: dict[str, Any] = {"input": _input_text(args)}
     if body["input"].lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             body["input"] = json.loads(body["input"])
@@ -108,14 +114,14 @@ def _create(client: "Client", args: argparse.Namespace) -> int:
         warn(f"Run {run['id']}")
         args.id = run["id"]
         return _watch(client, args)
-    show_json(run) if args.json else show(run["id"])
+    show_json_or_text(run, run["id"], as_json=args.json)
     return 0
 
 
 def _list(client: "Client", args: argparse.Namespace) -> int:
     for run in client.newest(args.status, args.limit):
         text = f"{run['id']}  {run['created'][:19]}Z  {run['status']}"
-        show_json(run) if args.json else show(text)
+        show_json_or_text(run, text, as_json=args.json)
     return 0
 
 
@@ -124,22 +130,22 @@ def _download(client: "Client", args: argparse.Namespace) -> int:
 
     folder, file = Path(args.output or f"run-{args.id[:8]}").expanduser(), None
     for file in download(client, args.id, folder):
-        show_json({"path": str(file)}) if args.json else show(str(file))
+        show_json_or_text({"path": str(file)}, str(file), as_json=args.json)
     if file is None:
         warn("The run has no notebook and no artifacts.")
     return 0
 
 
 def _input(client: "Client", args: argparse.Namespace) -> int:
-    return _say_status(client.post(args.id, "input", {"input": _given(args)}), args)
+    return _show_status(client.post(args.id, "input", {"input": _input_text(args)}), args)
 
 
 def _cancel(client: "Client", args: argparse.Namespace) -> int:
-    return _say_status(client.post(args.id, "cancel"), args)
+    return _show_status(client.post(args.id, "cancel"), args)
 
 
-def _say_status(run: dict[str, Any], args: argparse.Namespace) -> int:
-    show_json(run) if args.json else show(run["status"])
+def _show_status(run: dict[str, Any], args: argparse.Namespace) -> int:
+    show_json_or_text(run, run["status"], as_json=args.json)
     return 0
 
 
@@ -150,7 +156,7 @@ def _logs(client: "Client", args: argparse.Namespace) -> int:
         lines = [client.post(args.id, "logs", {"message": args.message, "level": args.level})]
     for line in lines:
         text = f"{line['time'][:19]}Z {line['level']:<7} {line['message']}"
-        show_json(line) if args.json else show(text)
+        show_json_or_text(line, text, as_json=args.json)
     return 0
 
 
@@ -173,7 +179,7 @@ def _watch(client: "Client", args: argparse.Namespace) -> int:
         elif text := _progress(event):
             warn(text)
         if event["type"] == "question":
-            _prompt(client, args.id, event)
+            _answer_question(client, args.id, event)
     run = client.get(args.id)
     if run["result_text"] and not args.json:
         show(run["result_text"])
@@ -182,8 +188,10 @@ def _watch(client: "Client", args: argparse.Namespace) -> int:
     warn(f"kernel-agent: The run {run['status'].replace('cancelled', 'was cancelled')}.")
     if run["error"]:
         warn(run["error"])
+    if run["status"] == "cancelled":
+        return 130
     at_budget = (run["exit_reason"] or "").startswith("max_")
-    return 130 if run["status"] == "cancelled" else 3 if at_budget else 1
+    return 3 if at_budget else 1
 
 
 def _progress(event: dict[str, Any]) -> str:
@@ -191,9 +199,7 @@ def _progress(event: dict[str, Any]) -> str:
         case {"type": "cell_started", "code": str(code)}:
             return ">>> " + code.strip("\n").replace("\n", "\n... ")
         case {"type": "cell_finished", "text": str(text)}:
-            lines = text.splitlines()
-            more = [f"... {len(lines) - _SHOWN_LINES:,} more lines"] * (len(lines) > _SHOWN_LINES)
-            return "\n".join(f"    {line[:300]}" for line in (*lines[:_SHOWN_LINES], *more))
+            return "\n".join(f"    {line}" for line in first_lines(text, _SHOWN_LINES))
         case {"type": "log", "level": level, "message": message}:
             return f"[{level}] {message}"
         case {"type": "artifact", "name": name}:
@@ -201,16 +207,12 @@ def _progress(event: dict[str, Any]) -> str:
     return ""
 
 
-def _prompt(client: "Client", run_id: str, question: dict[str, Any]) -> None:
+def _answer_question(client: "Client", run_id: str, question: dict[str, Any]) -> None:
     from kernel_agent.service.errors import ConflictError
 
     if (client.get(run_id)["question"] or {}).get("id") != question["id"]:
-        return  # It was answered before we came.
-    prompt = harmless(question["text"]).rstrip()
-    if question["kind"] == "approval":
-        prompt += " [y]es, [a]lways, [N]o:"
-    elif question["choices"]:
-        prompt += f" ({harmless(' / '.join(question['choices']))})"
+        return  # It has been answered already.
+    prompt = question_prompt(question["text"], question["kind"], question["choices"])
     try:
         if question["kind"] == "password" and sys.stdin.isatty():
             answer = getpass.getpass(f"{prompt} ")

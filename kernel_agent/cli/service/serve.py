@@ -44,7 +44,10 @@ def deployment(args: argparse.Namespace) -> "Deployment":
 
 
 def hide_secret_flags(args: argparse.Namespace) -> None:
-    """Start again with them as variables, since any kernel can read our command line."""
+    """Restart this process with its secret flags moved to environment variables.
+
+    Any kernel can read our command line.
+    """
     kept, moved, words = [], {}, iter(sys.orig_argv[1:])
     for word in words:
         flag, joined, value = word.partition("=")

@@ -3,7 +3,9 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from kernel_agent.cli.printing import show
+from kernel_agent.cli.printing import (
+    show,
+)
 from kernel_agent.cli.service import serve
 from kernel_agent.errors import KernelAgentError
 

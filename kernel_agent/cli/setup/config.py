@@ -10,7 +10,10 @@ from typing import Any
 from pydantic import SecretStr
 
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import show, show_json
+from kernel_agent.cli.printing import (
+    show,
+    show_json,
+)
 from kernel_agent.config import load
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.secrets import MASK, Secrets
@@ -30,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     settings = loaded.settings
     secrets, endpoint = Secrets(settings), resolve(settings)
     shown = settings.model_dump(exclude_none=True)
-    # Only the provider in use and those that models name: the other presets would drown them.
+    # Show only the provider in use and those that models name, since the presets are many.
     wanted = {endpoint.provider, *(model.provider for model in settings.models.values())}
     shown["providers"] = {k: v for k, v in shown["providers"].items() if k in wanted}
     chosen = endpoint.model_dump(include={"provider", "model", "base_url", "api", "api_key"})

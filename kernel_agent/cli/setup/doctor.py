@@ -5,7 +5,9 @@ import asyncio
 
 from kernel_agent.api.opening import open_state
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import show
+from kernel_agent.cli.printing import (
+    show,
+)
 from kernel_agent.cli.progress import Reporter
 from kernel_agent.config import logs
 from kernel_agent.config.models import LOCAL_PROVIDER
@@ -57,7 +59,7 @@ async def _sandbox(state: SessionState) -> str:
 _CHECKS = {"model": _model, "kernel": _kernel, "sandbox": _sandbox, "sessions": _sessions}
 
 
-async def _examine(state: SessionState) -> int:
+async def _run_checks(state: SessionState) -> int:
     failed = False
     try:
         for name, check in _CHECKS.items():
@@ -75,4 +77,4 @@ async def _examine(state: SessionState) -> int:
 def main(args: argparse.Namespace) -> int:
     state = open_state(None, args.cwd, args.config, arguments.options(args))
     state.listen(Reporter().on_event)
-    return asyncio.run(_examine(state))
+    return asyncio.run(_run_checks(state))

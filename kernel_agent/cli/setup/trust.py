@@ -2,7 +2,9 @@
 
 import argparse
 
-from kernel_agent.cli.printing import show
+from kernel_agent.cli.printing import (
+    show,
+)
 from kernel_agent.config import folders, trust
 
 

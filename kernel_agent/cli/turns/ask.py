@@ -3,14 +3,17 @@
 import argparse
 import asyncio
 import os
-import signal
-import sys
 from dataclasses import asdict
 
 from kernel_agent.api.asynchronous import AsyncSession
 from kernel_agent.cli import arguments
-from kernel_agent.cli.printing import show, show_json
+from kernel_agent.cli.printing import (
+    show,
+    show_json,
+)
 from kernel_agent.cli.progress import Reporter
+from kernel_agent.cli.reading import is_interactive, read_stdin
+from kernel_agent.cli.signals import cancel_task_on_signals
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Event, ExitReason, TurnFinished, TurnResult
 
@@ -43,10 +46,7 @@ def add_turn_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     prompt = args.prompt
     if prompt == "-":
-        try:
-            prompt = sys.stdin.buffer.read().decode("utf-8-sig").strip()
-        except UnicodeDecodeError:
-            raise ConfigError("Standard input is not UTF-8 text. Convert it first.") from None
+        prompt = read_stdin().strip()
     return run_turn(args, prompt, args.session)
 
 
@@ -57,17 +57,19 @@ def run_turn(
     *,
     is_command: bool = False,
 ) -> int:
-    """With `is_command`, the prompt is the one that this slash command gives."""
+    """Run one turn, print its result and return the exit code.
+
+    With `is_command`, `prompt` is a slash command, which gives the real prompt.
+    """
     for source in args.upload:
         if not os.path.exists(source):
             raise ConfigError(f"There is nothing to upload at {source}. Check the path.")
     reporter = Reporter(quiet=args.events)
-    someone_is_there = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
     session = AsyncSession(
         path,
         cwd=args.cwd,
         config=args.config,
-        on_question=reporter.ask if someone_is_there else None,
+        on_question=reporter.ask if is_interactive() else None,
         **arguments.options(args),
     )
 
@@ -77,7 +79,7 @@ def run_turn(
         reporter.on_event(event)
         if isinstance(event, TurnFinished):
             _print_result(args, event.result)
-            reporter.sum_up(event.result)
+            reporter.summarise_turn(event.result)
 
     session.subscribe(on_event)
     try:
@@ -95,10 +97,7 @@ async def _work(
     reporter: Reporter,
     is_command: bool,
 ) -> int:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    cancel_task_on_signals()
     async with session:
         for source in args.upload:
             await session.upload(source)

@@ -13,17 +13,20 @@ from kernel_agent.terminal.screen import APPROVAL_WORDS, Ask
 
 
 class Draft:
+    """The editor's state, and the actions that its keys perform."""
+
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self.rows: list[Row] = []
         self.chosen = 0
-        """The place of the row that Enter takes, or -1 for none."""
+        """The index of the row that Enter takes, or -1 for none."""
         self.asking: Ask | None = None
         self._answer: asyncio.Future[str | None] | None = None
-        self._set_aside: Document | None = None
+        self._saved_message: Document | None = None
         self._replaces = 0
+        """How many characters before the cursor a completion replaces."""
         self._dismissed: Document | None = None
-        self._suggestions = Suggestions(conversation, self._on_arrival)
+        self._suggestions = Suggestions(conversation, self._on_loaded)
         self.buffer = Buffer(
             history=History(lambda: conversation.state),
             tempfile_suffix=".md",
@@ -32,6 +35,7 @@ class Draft:
         )
 
     def update(self, *, asked: bool = False) -> None:
+        """Rebuild the menu for the current text. `asked` means that Tab was pressed."""
         document, self.chosen = self.buffer.document, 0
         if self.asking is not None:
             self._update_choices(self.asking, document.text)
@@ -43,34 +47,42 @@ class Draft:
             )
 
     def _update_choices(self, ask: Ask, typed: str) -> None:
-        say = self._conversation.transcript.say
-        self.rows = [Row(choice.value, say(choice.label) or choice.value) for choice in ask.choices]
+        translate = self._conversation.transcript.translate
+        self.rows = [
+            Row(choice.value, translate(choice.label) or choice.value) for choice in ask.choices
+        ]
         if ask.kind == "pick":
             self.rows = matching(self.rows, typed)
-        elif typed or ask.kind == "approval":
+        elif ask.kind == "approval":
             # A stray Enter denies, and so do words that merely begin with y or a.
-            meant = (
-                APPROVAL_WORDS.get(typed.strip().lower() or "n") if ask.kind == "approval" else ""
-            )
-            self.chosen = next((n for n, row in enumerate(self.rows) if row.value == meant), -1)
+            self._choose(APPROVAL_WORDS.get(typed.strip().lower() or "n"))
+        elif typed:
+            self._choose("")  # Typed text is the answer, in place of an offered choice.
 
-    def _on_arrival(self) -> None:
+    def _choose(self, value: str | None) -> None:
+        self.chosen = next((n for n, row in enumerate(self.rows) if row.value == value), -1)
+
+    def _on_loaded(self) -> None:
         if self.asking is None and self.chosen == 0:
             self.update()
             self._conversation.screen.refresh()
 
     def move(self, by: int) -> None:
-        """Through the menu if there is one, else through the lines and then the history."""
+        """Move through the menu if there is one, else through the lines and then the history."""
         if self.rows:
             self.chosen = (self.chosen + by) % len(self.rows)
         elif self.asking is None:
-            (self.buffer.auto_up if by < 0 else self.buffer.auto_down)()
+            if by < 0:
+                self.buffer.auto_up()
+            else:
+                self.buffer.auto_down()
             self.dismiss()
 
     def dismiss(self) -> None:
         self._dismissed, self.rows = self.buffer.document, []
 
     def complete(self) -> None:
+        """Handle Tab: insert the chosen row, open the menu, or indent."""
         if self.asking is not None:
             return self.move(1)
         if not self.rows:
@@ -84,6 +96,7 @@ class Draft:
         return self.buffer.insert_text(value)
 
     def send(self) -> None:
+        """Handle Enter: answer the question, take the chosen row, or submit the text."""
         row = self.rows[self.chosen] if self.rows and self.chosen >= 0 else None
         if self.asking is not None:
             if row or self.asking.kind != "pick":
@@ -92,7 +105,8 @@ class Draft:
         if row and not self.buffer.document.text_before_cursor.endswith(row.value.rstrip()):
             self.complete()
             command = registry(self._conversation.state).get(split_line(row.value)[0])
-            if not row.value.startswith("/") or not command or command.usage[:1] not in "[":
+            needs_argument = command and command.usage and not command.usage.startswith("[")
+            if not row.value.startswith("/") or not command or needs_argument:
                 return  # There is more to type.
         text = self.buffer.text
         self.buffer.reset(append_to_history=bool(text.strip()))
@@ -107,9 +121,13 @@ class Draft:
             self._end_question()
 
     async def ask(self, ask: Ask) -> str | None:
-        """A half-typed message waits aside. At an approval it stays, as the reason for a denial."""
+        """Wait for the answer to a question.
+
+        A half-typed message is saved until then. At an approval it stays in the editor, since it
+        may be the reason for a denial.
+        """
         if ask.kind != "approval":
-            self._set_aside = self.buffer.document
+            self._saved_message = self.buffer.document
             self.buffer.reset()
         self.asking, self._answer = ask, asyncio.get_running_loop().create_future()
         self.update()
@@ -120,16 +138,16 @@ class Draft:
             self._end_question()
 
     def _end_question(self) -> None:
-        if self._set_aside is not None:
-            self.buffer.reset(self._set_aside)  # Its undo stack goes too, with any password in it.
-        self.asking = self._set_aside = None
+        if self._saved_message is not None:
+            self.buffer.reset(self._saved_message)  # This also clears any password from undo.
+        self.asking = self._saved_message = None
         self.update()
 
-    def give_back(self, text: str) -> None:
-        held = self._set_aside or self.buffer.document
-        document = Document("\n".join(filter(None, (text, held.text))))
-        if self._set_aside is not None:
-            self._set_aside = document
+    def return_unsent(self, text: str) -> None:
+        typed = self._saved_message or self.buffer.document
+        document = Document("\n".join(filter(None, (text, typed.text))))
+        if self._saved_message is not None:
+            self._saved_message = document
         else:
             self.buffer.document = document
             self.dismiss()

@@ -33,23 +33,25 @@ from kernel_agent.terminal.editing.footer import Footer
 from kernel_agent.terminal.editing.keys import bindings
 from kernel_agent.terminal.screen import Ask
 
-_FRAME, _TICK = 0.02, 0.125
-# Between these, a terminal that knows them shows no half-drawn frame.
-_HOLD, _RELEASE = "\x1b[?2026h", "\x1b[?2026l"
+_FRAME_SECONDS, _SPINNER_SECONDS = 0.02, 0.125
+# Synchronized output: a terminal that supports it draws all between these as one frame.
+_BEGIN_SYNC, _END_SYNC = "\x1b[?2026h", "\x1b[?2026l"
 
 
 class Editor:
-    attended = True
+    """A `Screen` built on prompt_toolkit, with a multi-line editor, menus and a status line."""
+
+    interactive = True
 
     def __init__(self) -> None:
         self._output = create_output()
         if isinstance(self._output, Vt100_Output):
-            # Asking for the cursor's place costs a round trip at every print, and we don't need it.
+            # Asking for the cursor's position costs a round trip at every print, and is not needed.
             self._output.enable_cpr = False
         self._unwritten: list[str] = []
         self._app: Application[None] | None = None
-        self._tick: asyncio.TimerHandle | None = None
-        self._flash, self._holding = "", False
+        self._spinner_timer: asyncio.TimerHandle | None = None
+        self._flash, self._in_sync = "", False
         self._above: list[str] = []
         self._below: list[str] = []
 
@@ -79,7 +81,7 @@ class Editor:
             key_bindings=bindings(conversation, draft, self._set_flash),
             output=self._output,
             erase_when_done=True,
-            min_redraw_interval=_FRAME,
+            min_redraw_interval=_FRAME_SECONDS,
             before_render=self._before_frame,
             after_render=self._after_frame,
         )
@@ -101,7 +103,7 @@ class Editor:
         self._unwritten.append(text)
         if self._app is None:
             self._output.write_raw(self._take_unwritten())
-            with suppress(OSError):  # The window has gone.
+            with suppress(OSError):  # The terminal was closed.
                 self._output.flush()
         self.refresh()
 
@@ -117,11 +119,11 @@ class Editor:
         chosen = next((c.label or c.value for c in ask.choices if c.value == answer), None)
         if label := chosen or (answer if ask.kind == "input" else None):
             transcript = self._conversation.transcript
-            transcript.note(f"? {transcript.say(label)}", gap=False)
+            transcript.note(f"? {transcript.translate(label)}", gap=False)
         return answer
 
-    def give_back(self, text: str) -> None:
-        self._draft.give_back(text)
+    def return_unsent(self, text: str) -> None:
+        self._draft.return_unsent(text)
 
     def _set_flash(self, text: str) -> None:
         self._flash = text
@@ -137,8 +139,8 @@ class Editor:
     def _before_frame(self, app: Application[None]) -> None:
         """Print above the editor without leaving raw mode, in which keys would be echoed."""
         if self._unwritten:
-            self._holding = True
-            self._output.write_raw(_HOLD)
+            self._in_sync = True
+            self._output.write_raw(_BEGIN_SYNC)
             app.renderer.erase()
             self._output.enable_bracketed_paste()  # Erasing ends it, and a paste may come now.
             self._output.flush()
@@ -148,24 +150,33 @@ class Editor:
         if not menu and draft.asking and draft.asking.kind == "pick":
             menu = [footer.no_match()]
         self._below = [*menu, footer.below(draft.asking, self._flash)]
-        room = height - len(self._below) - height // 3
-        self._above = footer.above(room - 3, draft.asking)[-room:] if room > 0 else []
+        free_rows = height - len(self._below) - height // 3
+        self._above = (
+            footer.above(free_rows - 3, draft.asking)[-free_rows:] if free_rows > 0 else []
+        )
 
     def _after_frame(self, app: Application[None]) -> None:
-        if self._holding:
-            self._holding = False
-            self._output.write_raw(_RELEASE)
+        if self._in_sync:
+            self._in_sync = False
+            self._output.write_raw(_END_SYNC)
             self._output.flush()
-        if self._tick is not None:
-            self._tick.cancel()
-        if self._conversation.began is not None and self._draft.asking is None:
-            self._tick = asyncio.get_running_loop().call_later(_TICK, self.refresh)
+        if self._spinner_timer is not None:
+            self._spinner_timer.cancel()
+        if self._conversation.started_at is not None and self._draft.asking is None:
+            self._spinner_timer = asyncio.get_running_loop().call_later(
+                _SPINNER_SECONDS, self.refresh
+            )
 
 
 def _take_typed_ahead(source: Input) -> None:
-    """Until raw mode, the terminal turned Enter into Ctrl-J. Several lines would be a paste."""
+    """Pass on the keys that were typed before the editor started.
+
+    Until raw mode, the terminal turns Enter into Ctrl-J. A single one at the end is turned back.
+    Several mean that lines were pasted, so they stay as line breaks.
+    """
     presses = source.read_keys()
-    if [press for press in presses if press.key == Keys.ControlJ] == presses[-1:] != []:
+    keys = [press.key for press in presses]
+    if keys.count(Keys.ControlJ) == 1 and keys[-1] == Keys.ControlJ:
         presses[-1] = KeyPress(Keys.Enter, "\r")
     store_typeahead(source, presses)
 

@@ -13,22 +13,30 @@ from kernel_agent.config.language import Text
 from kernel_agent.terminal import messages
 from kernel_agent.terminal.conversation import Conversation
 from kernel_agent.terminal.editing.draft import Draft
+from kernel_agent.terminal.plain_text import short_path
 
 _SAME_PASTE_SECONDS = 0.1
 
 
-def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> KeyBindings:
+def bindings(conversation: Conversation, draft: Draft, flash: Callable[[str], None]) -> KeyBindings:
     keys, buffer = KeyBindings(), draft.buffer
     editing = has_focus(buffer)
     pasting_until = 0.0
 
     def add_line() -> None:
-        line = buffer.document.current_line_before_cursor
-        indent = re.split(r"[^ ]", line)[0] + "    " * line.endswith(":")
-        buffer.insert_text("\n" + indent * buffer.text.startswith(">>>"))
+        indent = ""
+        if buffer.text.startswith(">>>"):
+            line = buffer.document.current_line_before_cursor
+            indent = re.split(r"[^ ]", line)[0]
+            if line.endswith(":"):
+                indent += "    "
+        buffer.insert_text("\n" + indent)
 
     def is_pasted(event: KeyPressEvent) -> bool:
-        """Where a terminal does not mark a paste, its lines arrive faster than anyone types."""
+        """Whether this line break is part of a paste that the terminal did not mark.
+
+        Such lines arrive faster than anyone types, so more keys are already queued.
+        """
         nonlocal pasting_until
         if draft.asking or messages.is_command(buffer.text):
             return False
@@ -42,7 +50,9 @@ def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> 
         is_message = not (draft.asking or draft.rows or messages.is_command(buffer.text))
         if is_pasted(event):
             buffer.insert_text("\n")
-        elif is_message and (talk.state.settings.terminal.enter == "newline" or opens_block):
+        elif is_message and (
+            conversation.state.settings.terminal.enter == "newline" or opens_block
+        ):
             add_line()
         else:
             draft.send()
@@ -52,7 +62,7 @@ def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> 
     def _(event: KeyPressEvent) -> None:
         if is_pasted(event):
             buffer.insert_text("\n")
-        elif draft.asking or talk.state.settings.terminal.enter == "newline":
+        elif draft.asking or conversation.state.settings.terminal.enter == "newline":
             draft.send()
         else:
             add_line()
@@ -64,17 +74,17 @@ def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> 
         if draft.asking:
             text = text.strip("\n")
         elif starts_word and not buffer.text.startswith(("/", ">>>")):
-            image = messages.dropped_image(text, talk.state.cwd)
-            text = f"@{messages.mention(messages.short(image))} " if image else text
+            image = messages.dropped_image(text, conversation.state.cwd)
+            text = f"@{messages.mention(short_path(image))} " if image else text
         buffer.insert_text(text)
 
     @keys.add("c-c", filter=editing)
     @keys.add(Keys.SIGINT)
     def _(event: KeyPressEvent) -> None:
-        if draft.asking and (draft.asking.kind == "pick" or not talk.session.busy):
+        if draft.asking and (draft.asking.kind == "pick" or not conversation.session.busy):
             draft.answer(None)
-        elif talk.interrupt():
-            talk.transcript.activity = Text("Stopping", zh="正在停止")
+        elif conversation.interrupt():
+            conversation.transcript.activity = Text("Stopping", zh="正在停止")
         elif buffer.text:
             buffer.text = ""  # Unlike a reset, this can be undone.
         else:
@@ -82,7 +92,7 @@ def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> 
 
     @keys.add("c-d", filter=editing & Condition(lambda: not buffer.text))
     def _(event: KeyPressEvent) -> None:
-        talk.over.set()
+        conversation.finished.set()
 
     @keys.add("escape", filter=editing)
     def _(event: KeyPressEvent) -> None:
@@ -94,7 +104,7 @@ def bindings(talk: Conversation, draft: Draft, flash: Callable[[str], None]) -> 
     for key, by in (("up", -1), ("c-p", -1), ("s-tab", -1), ("down", 1), ("c-n", 1)):
         keys.add(key, filter=editing)(_mover(draft, by))
     keys.add("tab", filter=editing)(lambda event: draft.complete())
-    keys.add("c-o")(lambda event: talk.transcript.unfold())
+    keys.add("c-o")(lambda event: conversation.transcript.unfold())
 
     @keys.add("c-x", "c-e", filter=editing & Condition(lambda: draft.asking is None))
     def _(event: KeyPressEvent) -> None:

@@ -1,4 +1,4 @@
-"""What `/`, `@` and `@@` offer. Typing never waits: each list is fetched behind it."""
+"""Completions for `/`, `@` and `@@`. Lists load in the background, so typing never waits."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ from kernel_agent.terminal.messages import mention
 _TRIGGER = re.compile(r'(?<![A-Za-z0-9_.@])(@@?)(?:"([^"\n]*)|([^\s"@]*))$')
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*$")
 _SKIPPED = ("node_modules", "__pycache__", "site-packages")
-_MOST_FILES, _MOST_SESSIONS, _MOST_ROWS = 20_000, 100, 200
+_MAX_FILES, _MAX_SESSIONS, _MAX_ROWS = 20_000, 100, 200
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,20 @@ class Row:
 
 
 def matching(rows: Iterable[Row], typed: str) -> list[Row]:
-    """Those whose label holds each word: the exact one first, then those that start so."""
+    """The rows whose label has each typed word: an exact match first, then prefix matches."""
     typed = typed.casefold().strip()
     words = typed.split()
     found = [(row.label.casefold(), row) for row in rows]
     found = [pair for pair in found if all(word in pair[0] for word in words)]
     found.sort(key=lambda pair: (pair[0] != typed, not pair[0].startswith(typed)))
-    return [row for _, row in found[:_MOST_ROWS]]
+    return [row for _, row in found[:_MAX_ROWS]]
 
 
 class Suggestions:
-    def __init__(self, conversation: Conversation, on_arrival: Callable[[], None]) -> None:
-        self._conversation, self._on_arrival = conversation, on_arrival
+    """Finds the menu's rows for the text before the cursor."""
+
+    def __init__(self, conversation: Conversation, on_loaded: Callable[[], None]) -> None:
+        self._conversation, self._on_loaded = conversation, on_loaded
         self._lists: dict[str, list[Row]] = {}
         self._fetches: dict[str, tuple[int, asyncio.Task[None]]] = {}
 
@@ -77,22 +79,24 @@ class Suggestions:
         return len(trigger[0]), matching(rows, typed)
 
     def _list(self, name: str, fetch: Callable[[], Awaitable[list[Row]]]) -> list[Row]:
+        """Return a cached list at once, and start to reload it if it may be out of date."""
+
         async def refill() -> None:
             with suppress(KernelAgentError):
                 self._lists[name] = await fetch()
-                self._on_arrival()
+                self._on_loaded()
 
-        changes = self._conversation.changes
+        revision = self._conversation.revision
         seen, task = self._fetches.get(name, (None, None))
-        if seen != changes and (task is None or task.done()):
-            self._fetches[name] = changes, asyncio.create_task(refill())
+        if seen != revision and (task is None or task.done()):
+            self._fetches[name] = revision, asyncio.create_task(refill())
         return self._lists.get(name, [])
 
     async def _variables(self) -> list[Row]:
         kernel = self._conversation.state.kernel
         if not kernel.alive or not kernel.token:
             return []
-        found = await kernel.call(calls.list_variables, limit=_MOST_ROWS)
+        found = await kernel.call(calls.list_variables, limit=_MAX_ROWS)
         return [Row(f"@{v['name']} ", v["name"], f"{v['type']} {v['shape']}") for v in found[::-1]]
 
     async def _files(self) -> list[Row]:
@@ -103,7 +107,7 @@ class Suggestions:
 
         def rows() -> list[Row]:
             found = []
-            for entry in islice(catalog.sessions(state.settings, state.cwd), _MOST_SESSIONS):
+            for entry in islice(catalog.sessions(state.settings, state.cwd), _MAX_SESSIONS):
                 if not entry.error and entry.path != state.notebook.path:
                     name = mention(os.path.relpath(entry.path, state.cwd))
                     label = f"{entry.title} ({entry.path.stem})"
@@ -124,16 +128,17 @@ def _file_rows(names: Iterable[str]) -> list[Row]:
 def _entries(cwd: Path, folder: str) -> list[str]:
     try:
         with os.scandir(cwd / os.path.expanduser(folder)) as entries:
-            return sorted(folder + e.name + "/" * e.is_dir() for e in islice(entries, _MOST_FILES))
+            names = [f"{e.name}/" if e.is_dir() else e.name for e in islice(entries, _MAX_FILES)]
+            return sorted(folder + name for name in names)
     except (OSError, ValueError):
         return []
 
 
 def _walk(cwd: Path) -> list[str]:
-    """Nearest first, without hidden folders and those of tools."""
+    """List the paths under `cwd` breadth first, without hidden files and tools' folders."""
     found: list[str] = []
     folders = deque([""])
-    while folders and len(found) < _MOST_FILES:
+    while folders and len(found) < _MAX_FILES:
         for path in _entries(cwd, folders.popleft()):
             name = os.path.basename(path.rstrip("/"))
             if not name.startswith(".") and name not in _SKIPPED:

@@ -8,7 +8,8 @@ from rich import markdown
 from rich.table import Table
 from rich.text import Text
 
-from kernel_agent.terminal.rendering.renderer import TextRenderer, harmless, highlighter
+from kernel_agent.terminal.plain_text import escape_controls
+from kernel_agent.terminal.rendering.renderer import TextRenderer, highlighter
 
 # With HTML on, `<class 'int'>` would be taken for a tag and dropped.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -16,21 +17,26 @@ _PARSER.disable("reference")  # A definition would vanish, and its links are in 
 
 
 class _Heading(markdown.Heading):
+    """A heading, aligned left."""
+
     def __rich_console__(self, *_: Any) -> Iterator[Text]:
         self.text.justify = "left"
         yield self.text
 
 
 class _Code(markdown.CodeBlock):
+    """A code block with no margin, so that it can be copied as it is."""
+
     def __rich_console__(self, *_: Any) -> Iterator[Text]:
-        # No margin, so that it can be copied as it is.
         code = highlighter(self.lexer_name).highlight(self.text.plain.removesuffix("\n"))
         code.remove_suffix("\n")
-        code.no_wrap = False  # As it comes, it would lose the end of a long line.
+        code.no_wrap = False  # By default, the end of a long line would be cut off.
         yield code
 
 
 class _Table(markdown.TableElement):
+    """A table that wraps its cells, or becomes plain rows if the window is too narrow."""
+
     def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
         for table in super().__rich_console__(console, options):
             assert isinstance(table, Table)
@@ -46,6 +52,8 @@ class _Table(markdown.TableElement):
 
 
 class _Markdown(markdown.Markdown):
+    """Rich's Markdown, with the elements above."""
+
     elements = markdown.Markdown.elements | {
         "heading_open": _Heading,
         "fence": _Code,
@@ -59,7 +67,7 @@ def draw(renderer: TextRenderer, source: str) -> list[str]:
     document.parsed = _PARSER.parse(renderer.safe(source))
     for block in document.parsed:
         for token in block.children or ():
-            token.content = harmless(token.content)  # An entity may have spelt a control.
+            token.content = escape_controls(token.content)  # An entity can encode one.
             if token.type == "softbreak":
                 token.type = "hardbreak"
     rows = renderer.rows(document)

@@ -12,13 +12,13 @@ from typing import Any
 from kernel_agent.config import folders
 from kernel_agent.context import images
 
-_KEPT_SECONDS = 30 * 24 * 3600
+_MAX_AGE_SECONDS = 30 * 24 * 3600
 _PIXELS_PER_COLUMN = 8
 _KITTY_CHUNK = 4096
 
 
 def protocol(setting: str) -> str:
-    """`kitty`, `iterm` or `off`."""
+    """The image protocol to use: `kitty`, `iterm` or `off`."""
     if setting != "auto":
         return setting
     term, program = os.environ.get("TERM", ""), os.environ.get("TERM_PROGRAM", "")
@@ -30,29 +30,32 @@ def protocol(setting: str) -> str:
     return "iterm" if is_iterm else "off"
 
 
-def inline(bundle: dict[str, Any], how: str, columns: int) -> str | None:
-    """The escape sequence that draws it. It is encoded afresh, so that it can hold nothing else."""
+def inline(bundle: dict[str, Any], protocol_name: str, columns: int) -> str | None:
+    """The escape sequence that draws the image, or None if it can't be drawn.
+
+    The image is encoded again, so that no other escape can be hidden in its data.
+    """
     import PIL.Image
 
-    if how == "off" or (image := images.from_bundle(bundle)) is None:
+    if protocol_name == "off" or (image := images.from_bundle(bundle)) is None:
         return None
     picture, buffer = PIL.Image.open(io.BytesIO(base64.b64decode(image.data))), io.BytesIO()
-    sheet = PIL.Image.new("RGBA", picture.size, "white")  # Black axes vanish on a dark theme.
-    PIL.Image.alpha_composite(sheet, picture.convert("RGBA")).save(buffer, "png")
+    background = PIL.Image.new("RGBA", picture.size, "white")  # Black axes vanish on a dark theme.
+    PIL.Image.alpha_composite(background, picture.convert("RGBA")).save(buffer, "png")
     data = base64.b64encode(buffer.getvalue()).decode()
     columns = max(1, min(columns, picture.width // _PIXELS_PER_COLUMN))
-    if how == "iterm":
+    if protocol_name == "iterm":
         return f"\x1b]1337;File=inline=1;size={buffer.tell()};width={columns}:{data}\x07"
     chunks = []
-    for at in range(0, len(data), _KITTY_CHUNK):
-        keys = "" if at else f"a=T,f=100,q=2,c={columns},"
-        more = int(at + _KITTY_CHUNK < len(data))
-        chunks.append(f"\x1b_G{keys}m={more};{data[at : at + _KITTY_CHUNK]}\x1b\\")
+    for start in range(0, len(data), _KITTY_CHUNK):
+        keys = "" if start else f"a=T,f=100,q=2,c={columns},"
+        more = int(start + _KITTY_CHUNK < len(data))
+        chunks.append(f"\x1b_G{keys}m={more};{data[start : start + _KITTY_CHUNK]}\x1b\\")
     return "".join(chunks)
 
 
 def saved(bundle: dict[str, Any]) -> Path | None:
-    """A file with the picture, in the user's cache. The notebook has the lasting copy."""
+    """Save the image in the user's cache, and return the file. The notebook has its own copy."""
     if image := images.from_bundle(bundle):
         data, suffix = base64.b64decode(image.data), image.media_type.partition("/")[2]
     elif isinstance(drawing := bundle.get("image/svg+xml"), str):
@@ -68,8 +71,8 @@ def saved(bundle: dict[str, Any]) -> Path | None:
     return file
 
 
-def forget_old() -> None:
+def delete_old() -> None:
     with suppress(OSError):
         for file in (folders.cache_dir() / "plots").iterdir():
-            if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            if file.stat().st_mtime < time.time() - _MAX_AGE_SECONDS:
                 file.unlink()

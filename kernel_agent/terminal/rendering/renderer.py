@@ -1,4 +1,4 @@
-"""Set text for the terminal. Whatever comes in stays text: the only escapes out are our styles."""
+"""Wrap and style text for the terminal. The only escapes in the output are our own styles."""
 
 import os
 import re
@@ -12,19 +12,15 @@ from rich.segment import Segment
 from rich.text import Text as RichText
 from rich.theme import Theme
 
+from kernel_agent.terminal.plain_text import escape_controls
+
 if TYPE_CHECKING:
     from rich.syntax import Syntax
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # The terminal's own sixteen colours and no backgrounds, so that light and dark themes both work.
 _THEME = {"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline"}
 _UNWRAPPED = 1_000_000
 """A pipe's lines stay whole, and a dumb terminal wraps them itself."""
-
-
-def harmless(text: str) -> str:
-    """Control characters become visible escapes."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def highlighter(language: str) -> "Syntax":
@@ -34,7 +30,7 @@ def highlighter(language: str) -> "Syntax":
 
 
 class TextRenderer:
-    """Each method returns rows that fit the window as it is now."""
+    """Turns text and code into rows that fit the window's current width."""
 
     def __init__(self, *, styled: bool) -> None:
         self.styled = styled
@@ -50,7 +46,8 @@ class TextRenderer:
         return max(12, shutil.get_terminal_size().columns - 1)
 
     def safe(self, text: str) -> str:
-        return harmless(self.mask(text))
+        """Mask secrets and escape control characters."""
+        return escape_controls(self.mask(text))
 
     def rows(self, renderable: RenderableType, indent: int = 0) -> list[str]:
         options = self._console.options.update(width=self.width - indent, overflow="fold")
@@ -72,11 +69,11 @@ class TextRenderer:
         return "".join(parts)
 
     def paint(self, text: str, style: str) -> str:
-        """A few words of our own, to be part of a row."""
+        """Style a few words for use inside a row. They are not masked or escaped."""
         return self._row([Segment(text, self._console.get_style(style))])
 
     def text(self, text: str, style: str = "", lead: str = "", *, crop: bool = False) -> list[str]:
-        """`lead` opens the first row, and the others are indented to match."""
+        """Wrap or crop text. `lead` opens the first row, and the others are indented to match."""
         body = RichText(self.safe(text), style)
         if crop:
             body.expand_tabs()
@@ -89,7 +86,7 @@ class TextRenderer:
         return [opening + first, *(" " * len(lead) + row if row else "" for row in rest)]
 
     def listing(self, text: str) -> list[str]:
-        """Text that may be in two columns, of which the second wraps under itself."""
+        """Wrap text that may be in two columns, keeping the second column aligned."""
         rows = []
         for line in self.safe(text).split("\n"):
             columns = re.match(r"(\S.*? {2,})(\S.*)", line[:2000])

@@ -34,18 +34,23 @@ def output_lines(output: Output) -> list[Line]:
     return lines
 
 
-class Result:
-    """One cell's. After `rows`, `folded` tells whether anything was left out."""
+class ResultView:
+    """Draws one cell's result. After `rows`, `folded` tells whether anything was left out."""
 
     def __init__(
         self,
         renderer: TextRenderer,
         settings: TerminalSettings,
-        say: Callable[[str], str],
+        translate: Callable[[str], str],
         *,
         whole: bool,
     ) -> None:
-        self._renderer, self._settings, self._say, self._whole = renderer, settings, say, whole
+        self._renderer, self._settings, self._translate, self._whole = (
+            renderer,
+            settings,
+            translate,
+            whole,
+        )
         self.folded = False
 
     def rows(self, result: CellResult) -> Iterator[str]:
@@ -69,27 +74,25 @@ class Result:
         bundle = output.get("data", {})
         if not any(kind.startswith("image/") for kind in bundle):
             return None
-        how = pictures.protocol(self._settings.images) if self._renderer.styled else "off"
-        if drawn := pictures.inline(bundle, how, self._renderer.width - len(INDENT)):
+        protocol = pictures.protocol(self._settings.images) if self._renderer.styled else "off"
+        if drawn := pictures.inline(bundle, protocol, self._renderer.width - len(INDENT)):
             return INDENT + drawn
         if file := pictures.saved(bundle):
             # Left for the terminal to wrap, so that the path can be clicked or copied.
-            label = self._say(Text("Plot:", zh="图："))
+            label = self._translate(Text("Plot:", zh="图："))
             return f"{INDENT}{self._renderer.paint(label, 'dim')} {self._renderer.safe(str(file))}"
         return None
 
-    def _folded(self, lines: list[Line], room: int) -> Iterator[str]:
-        if not self._whole and len(lines) > room + 1:
+    def _folded(self, lines: list[Line], limit: int) -> Iterator[str]:
+        if not self._whole and len(lines) > limit + 1:
             self.folded = True
-            head, tail = room - room // 2, room // 2
-            gap = self._say(
-                Text("… {0:,} more lines", zh="… 还有 {0:,} 行").format(len(lines) - room)
+            head, tail = limit - limit // 2, limit // 2
+            marker = self._translate(
+                Text("… {0:,} more lines", zh="… 还有 {0:,} 行").format(len(lines) - limit)
             )
-            lines = [
-                *lines[:head],
-                (gap + " (Ctrl-O)" * self._renderer.styled, "dim"),
-                *lines[-tail:],
-            ]
+            if self._renderer.styled:
+                marker += " (Ctrl-O)"
+            lines = [*lines[:head], (marker, "dim"), *lines[-tail:]]
         for text, style in lines:
             text = self._renderer.mask(text)
             if style == "table":

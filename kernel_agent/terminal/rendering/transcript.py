@@ -12,11 +12,11 @@ from kernel_agent.notebook.cells import Role
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal.rendering.blocks import Block, Blocks
 from kernel_agent.terminal.rendering.renderer import TextRenderer
-from kernel_agent.terminal.rendering.results import INDENT, Result, diff_lines
+from kernel_agent.terminal.rendering.results import INDENT, ResultView, diff_lines
 
 _RECENT_TURNS, _RECENT_CELLS = 3, 30
 _ECHOED_LINES = 20
-_TAIL = 4_000
+_TAIL_CHARS = 4_000
 THINKING = Text("Thinking", zh="思考中")
 _BUDGET = Text(
     "Stopped at the budget `{0}`. Say so to go on.", zh="已达到预算 `{0}`，发送消息可继续。"
@@ -31,6 +31,8 @@ _STOPS = {
 
 
 class Transcript:
+    """Writes a session's events to the scrollback, and keeps the rows that may still change."""
+
     def __init__(
         self, state: SessionState, renderer: TextRenderer, write: Callable[[str], None]
     ) -> None:
@@ -41,24 +43,25 @@ class Transcript:
         """The last cell that was shown."""
         self._blocks, self._streamed = Blocks(), False
         self._reasoning: list[str] = []
-        self._reasoning_began = 0.0
+        self._reasoning_started_at = 0.0
         self._tail = ""
         """The end of the reasoning, or of the running cell's output."""
         self._folded: list[Callable[[], Iterable[str]]] = []
         self._preview: tuple[object, list[str]] = (None, [])
 
-    def say(self, text: str) -> str:
+    def translate(self, text: str) -> str:
         return localise(text, language(self._state.settings))
 
     def show(self, rows: Iterable[str], *, gap: bool = True) -> None:
+        """Write rows to the scrollback, after a blank line if `gap` is set."""
         if text := "".join(f"{row}\n" for row in rows):
-            self._write("\n" * gap + text)
+            self._write(f"\n{text}" if gap else text)
 
     def note(self, text: str, style: str = "dim", *, gap: bool = True) -> None:
-        self.show(self._renderer.text(self.say(text), style), gap=gap)
+        self.show(self._renderer.text(self.translate(text), style), gap=gap)
 
     def report(self, text: str) -> None:
-        """What a command said."""
+        """Show a command's output."""
         if not text.startswith("diff --git "):
             return self.show(self._renderer.listing(text))
         lines = diff_lines(text)
@@ -75,6 +78,7 @@ class Transcript:
         self._draw([*blocks.feed(source), *blocks.finish()])
 
     def echo(self, message: str) -> None:
+        """Show the user's message, shortened if it is long."""
         lines = self._renderer.mask(message).split("\n")
         if len(lines) > _ECHOED_LINES:
             lines[_ECHOED_LINES - 2 : -1] = ["…"]
@@ -87,9 +91,9 @@ class Transcript:
                 self._folded.clear()
             case events.ReasoningDelta(text):
                 if not self._reasoning:
-                    self._reasoning_began = time.monotonic()
+                    self._reasoning_started_at = time.monotonic()
                 self._reasoning.append(text)
-                self.activity, self._tail = THINKING, (self._tail + text)[-_TAIL:]
+                self.activity, self._tail = THINKING, (self._tail + text)[-_TAIL_CHARS:]
             case events.TextDelta(text):
                 self._end_reasoning()
                 self.activity, self._streamed = Text("Writing", zh="回答中"), True
@@ -100,15 +104,15 @@ class Transcript:
                 self._end_reply()
             case events.Retrying(reason, _, delay):
                 self._blocks, self._streamed, self._reasoning, self._tail = Blocks(), False, [], ""
-                again = Text("{0} Starting over in {1:.1f} s.", zh="{0} {1:.1f} 秒后重新开始。")
-                self.note(again.format(reason, delay), "yellow")
+                retrying = Text("{0} Starting over in {1:.1f} s.", zh="{0} {1:.1f} 秒后重新开始。")
+                self.note(retrying.format(reason, delay), "yellow")
             case events.CellStarted(_, code):
                 self.activity, self.code, self._tail = Text("Running", zh="运行中"), code, ""
                 self.show(self._renderer.code(code))
             case events.CellOutput(_, output):
                 is_stream = output["output_type"] == "stream"
                 text = output["text"] if is_stream else f"{views.outputs_text([output])}\n"
-                self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
+                self._tail = (self._tail + text[-_TAIL_CHARS:])[-_TAIL_CHARS:]
             case events.CellFinished(result):
                 self.activity, self._tail = THINKING, ""
                 self._result(result)
@@ -138,13 +142,15 @@ class Transcript:
                     rows = self._renderer.text("\n".join(lines[-10:]), "dim", INDENT, crop=True)
             else:
                 rows = self._markdown(block.source) if block.source.strip() else []
-                rows = [""] * bool(rows and not block.continues) + rows
+                if rows and not block.continues:
+                    rows = ["", *rows]
             self._preview = key, rows
         return self._preview[1][-height:]
 
     def take_output(self) -> str:
         """The running cell's latest output, for a screen that has no live rows."""
-        text, self._tail = "" if self._reasoning else views.plain(self._tail).rstrip("\n"), ""
+        text = "" if self._reasoning else views.plain(self._tail).rstrip("\n")
+        self._tail = ""
         return text
 
     def unfold(self) -> None:
@@ -155,9 +161,9 @@ class Transcript:
             self.note(Text("Nothing is folded.", zh="没有折叠的内容。"))
 
     def recap(self) -> None:
-        """The end of the notebook, for a person who comes back to it."""
+        """Show the last turns of a resumed notebook."""
         cells = [c for c in self._state.notebook.cells if c.role not in (Role.SETUP, Role.NOTICE)]
-        prompts = [place for place, cell in enumerate(cells) if cell.role is Role.USER]
+        prompts = [index for index, cell in enumerate(cells) if cell.role is Role.USER]
         start = prompts[-_RECENT_TURNS] if len(prompts) > _RECENT_TURNS else 0
         if start := max(start, len(cells) - _RECENT_CELLS):
             self.note(Text("… {0} earlier cells", zh="… 之前还有 {0} 个单元格").format(start))
@@ -168,7 +174,7 @@ class Transcript:
                 self.prose(views.clip(cell.text, 20_000))
             elif cell.source.strip():
                 self.show(self._renderer.code(cell.source))
-                status, changes = cell.status or CellStatus.OK, (cell.meta.changes or "")
+                status, changes = cell.status or CellStatus.OK, cell.meta.changes or ""
                 self._result(CellResult(cell.id, status, cell.outputs, "", changes=changes))
                 if status is CellStatus.UNDONE:
                     self.note(Text("    (undone)", zh="    （已撤销）"), gap=False)
@@ -176,9 +182,8 @@ class Transcript:
     def _markdown(self, source: str) -> list[str]:
         if not self._renderer.styled:
             return self._renderer.safe(source).rstrip("\n").split("\n")
-        from kernel_agent.terminal.rendering import (
-            markdown,  # A tenth of a second, so not at start-up.
-        )
+        # This import takes a tenth of a second, so it is not done at start-up.
+        from kernel_agent.terminal.rendering import markdown
 
         return markdown.draw(self._renderer, source)
 
@@ -199,15 +204,21 @@ class Transcript:
             self.note(text, "dim italic")
         elif text:
             self._folded.append(lambda: self._renderer.text(text, "dim italic"))
-            seconds = max(1, time.monotonic() - self._reasoning_began)
-            line = self.say(Text("Thought for {0:.0f} s", zh="思考了 {0:.0f} 秒").format(seconds))
-            self.note(line + " (Ctrl-O)" * self._renderer.styled, "dim italic")
+            seconds = max(1, time.monotonic() - self._reasoning_started_at)
+            line = self.translate(
+                Text("Thought for {0:.0f} s", zh="思考了 {0:.0f} 秒").format(seconds)
+            )
+            if self._renderer.styled:
+                line += " (Ctrl-O)"
+            self.note(line, "dim italic")
 
     def _result(self, result: CellResult) -> None:
         settings = self._state.settings.terminal
-        short = Result(self._renderer, settings, self.say, whole=False)
+        short = ResultView(self._renderer, settings, self.translate, whole=False)
         self.show(short.rows(result), gap=False)
         if short.folded:
             self._folded.append(
-                lambda: Result(self._renderer, settings, self.say, whole=True).rows(result)
+                lambda: ResultView(self._renderer, settings, self.translate, whole=True).rows(
+                    result
+                )
             )

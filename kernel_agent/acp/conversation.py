@@ -27,11 +27,13 @@ _STOPS: dict[ExitReason, Stop] = {
     ExitReason.MAX_TOKENS: "max_tokens",
     ExitReason.INTERRUPTED: "cancelled",
 }
-_THE_EDITORS = ("exit", "new", "sessions")
+_HANDLED_BY_EDITOR = ("exit", "new", "sessions")
 """Commands for what the editor does itself."""
 
 
-class Thread:
+class Conversation:
+    """Runs the editor's prompts in one session, and sends its updates through a queue."""
+
     def __init__(self, name: str, session: AsyncSession, client: Client, *, forms: bool) -> None:
         self.id, self.session, self.state = name, session, state_of(session)
         self._client, self._forms = client, forms
@@ -41,7 +43,7 @@ class Thread:
         self._work: asyncio.Task[Stop] | None = None
         self._announcing: asyncio.TimerHandle | None = None
         self._cancelled = False
-        self._known: dict[str, Any] = {"mode": self.state.settings.safety.mode}
+        self._last_sent: dict[str, Any] = {"mode": self.state.settings.safety.mode}
         """What the client was last told."""
         self.state.responder = self._ask
         session.subscribe(self._on_event)
@@ -56,16 +58,20 @@ class Thread:
         return schema.SessionModeState(current_mode_id=current, available_modes=modes)
 
     def announce_soon(self) -> None:
-        """Clients drop what comes before a session's first response. No hook follows that."""
+        """Send the commands and the title just after the response that opens the session.
+
+        Clients drop updates that come before that response. The SDK has no callback for when it has
+        been sent, so this uses a short delay.
+        """
 
         def announce() -> None:
-            self._known.pop("commands", None)
-            self._tell_changes()
-            self._start()
+            self._last_sent.pop("commands", None)
+            self._send_changes()
+            self._start_sending()
 
         self._announcing = asyncio.get_running_loop().call_later(0.1, announce)
 
-    def _start(self) -> None:
+    def _start_sending(self) -> None:
         self._sending = self._sending or asyncio.create_task(self._send())
 
     async def _send(self) -> None:
@@ -79,10 +85,11 @@ class Thread:
                 self._outbox.task_done()
 
     async def flush(self) -> None:
-        self._start()
+        self._start_sending()
         await self._outbox.join()
 
     async def replay(self) -> None:
+        """Send the notebook's history to the client."""
         if not self.session.busy:
             self.state.notebook.refresh()
         for update in updates.history(self.state.notebook.cells, self.state.cwd):
@@ -90,9 +97,9 @@ class Thread:
         await self.flush()
 
     def _on_event(self, event: Event) -> None:
-        self._relay.take(event)
+        self._relay.on_event(event)
         if isinstance(event, ReplyFinished | TurnFinished):
-            self._tell_changes()
+            self._send_changes()
         if isinstance(event, TurnFinished) and event.result.steps:
             now, cost = status(self.state), self.state.usage.cost
             currency = self.state.settings.context.currency
@@ -105,9 +112,10 @@ class Thread:
             self._outbox.put_nowait(update)
 
     def _commands(self) -> dict[str, Command]:
-        return {k: v for k, v in registry(self.state).items() if k not in _THE_EDITORS}
+        return {k: v for k, v in registry(self.state).items() if k not in _HANDLED_BY_EDITOR}
 
-    def _tell_changes(self) -> None:
+    def _send_changes(self) -> None:
+        """Send the mode, the title and the commands, where they have changed."""
         mode, title = self.state.settings.safety.mode, self.state.notebook.meta.title
         commands = [
             schema.AvailableCommand.model_validate(
@@ -119,28 +127,28 @@ class Thread:
             )
             for c in self._commands().values()
         ]
-        send, known = self._outbox.put_nowait, self._known
-        if known.get("mode") != mode:
+        send, last_sent = self._outbox.put_nowait, self._last_sent
+        if last_sent.get("mode") != mode:
             send(
                 schema.CurrentModeUpdate(session_update="current_mode_update", current_mode_id=mode)
             )
-        if known.get("title") != title:
-            send(schema.SessionInfoUpdate(session_update="session_info_update", title=str(title)))
-        if known.get("commands") != commands:
+        if last_sent.get("title") != title:
+            send(schema.SessionInfoUpdate(session_update="session_info_update", title=title))
+        if last_sent.get("commands") != commands:
             send(
                 schema.AvailableCommandsUpdate(
                     session_update="available_commands_update", available_commands=commands
                 )
             )
-        self._known = {"mode": mode, "title": title, "commands": commands}
+        self._last_sent = {"mode": mode, "title": title, "commands": commands}
 
     async def set_mode(self, mode: str) -> None:
-        """It may be called during a turn, and holds from the next cell."""
+        """Change the mode. During a turn, it applies from the next cell."""
         await registry(self.state)["mode"].run(mode)
-        self._known["mode"] = self.state.settings.safety.mode
+        self._last_sent["mode"] = self.state.settings.safety.mode
 
     async def _ask(self, question: Question) -> str | None:
-        self._relay.waits_for(question)
+        self._relay.on_question(question)
         await self.flush()  # The client must know the call that it is asked about.
         call = self._relay.running.cell_id if self._relay.running else question.id
         with suppress(RequestError, ConnectionError, ValueError):
@@ -150,8 +158,8 @@ class Thread:
     async def prompt(self, blocks: Sequence[Any]) -> Stop:
         if self._work is not None:
             raise KernelAgentError("The session is busy. Wait for it, or cancel its prompt.")
-        self._start()
-        self._relay.begin()
+        self._start_sending()
+        self._relay.start_prompt()
         self._cancelled = False
         self._work = asyncio.create_task(self._respond(*read_prompt(blocks, self.state.cwd)))
         try:
@@ -161,7 +169,7 @@ class Thread:
                 raise
         finally:
             self._work = None
-            self._tell_changes()
+            self._send_changes()
         await self.flush()
         return "cancelled" if self._cancelled else stop
 
@@ -174,20 +182,20 @@ class Thread:
 
     async def _respond(self, text: str, images: list[bytes]) -> Stop:
         name, _ = split_line(text)
-        if text.startswith("/") and name in _THE_EDITORS:
-            self._relay.aside(f"Use the editor's own controls in place of /{name}.")
+        if text.startswith("/") and name in _HANDLED_BY_EDITOR:
+            self._relay.send_paragraph(f"Use the editor's own controls in place of /{name}.")
             return "end_turn"
         # A prompt may open with a path, such as /data/sales.csv.
         if text.startswith("/") and (name.isidentifier() or name in self._commands()):
             outcome = await self.session.command(text)
-            self._relay.aside(_shown(name, outcome))
+            self._relay.send_paragraph(_outcome_text(name, outcome))
             if outcome.prompt is None:
                 return "end_turn"
             text = outcome.prompt
-            self._tell_changes()
+            self._send_changes()
         reason = (await self.session.ask(text, images=images)).exit_reason
         if reason in (ExitReason.MAX_TIME, ExitReason.MAX_COST):  # The protocol lacks these.
-            self._relay.aside(f"Stopped at the turn's budget ({reason.value}).")
+            self._relay.send_paragraph(f"Stopped at the turn's budget ({reason.value}).")
         return _STOPS.get(reason, "end_turn")
 
     async def close(self) -> None:
@@ -202,9 +210,9 @@ class Thread:
             self._sending.cancel()
 
 
-def _shown(name: str, outcome: Outcome) -> str:
+def _outcome_text(name: str, outcome: Outcome) -> str:
     lines = [outcome.text, *(f"/{name} {c.value}  {c.label}".rstrip() for c in outcome.choices)]
     if outcome.switch_to:
         lines.append("Open it from the editor's list of sessions.")
     text = "\n".join(filter(None, lines))
-    return text and content.fenced(text, "text")
+    return content.fenced(text, "text") if text else ""

@@ -20,16 +20,18 @@ _FETCHING_TEX = re.compile(r"\\(?=style|bbox|mmlToken|require|unicode|href|class
 
 
 class Display:
+    """Displays one turn, and updates each reply in place as it streams."""
+
     def __init__(self) -> None:
         self._draft = ""
         self._handle: Any = None
-        self._drawn = 0.0
+        self._drawn_at = 0.0
 
     def show(self, event: events.Event) -> None:
         match event:
             case events.TextDelta():
                 self._draft += event.text
-                if time.monotonic() - self._drawn >= _REDRAW_SECONDS:
+                if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
                     self._write(self._draft)
             case events.Retrying():
                 self._draft = ""
@@ -41,39 +43,40 @@ class Display:
                 code = f"<pre><code>{html.escape(event.code)}</code></pre>"
                 _show(event.code, f"<details open><summary>Code</summary>{code}</details>")
             case events.CellFinished():
-                _outputs(event.result)
+                _show_outputs(event.result)
             case events.Notice():
-                _aside(event.text)
+                _show_note(event.text)
             case events.TurnFinished(result=result) if result.steps:
                 if result.exit_reason is events.ExitReason.SUBMITTED:
                     self._write(result.output)
                 elif result.exit_reason.startswith("max_"):
-                    _aside(f"Stopped at a budget: {result.exit_reason}.")
-                _aside(f"Session: {os.path.relpath(result.notebook)}")
+                    _show_note(f"Stopped at a budget: {result.exit_reason}.")
+                _show_note(f"Session: {os.path.relpath(result.notebook)}")
 
     def _write(self, text: str) -> None:
         # Markdown would take a formula's backslashes and stars for its own.
-        kept = (
-            text if "`" in text else _MATHS.sub(lambda m: re.sub(r"[\\*_]", r"\\\g<0>", m[0]), text)
-        )
-        page = _FETCHING_TEX.sub("\\\\\u200b", _MARKDOWN.render(kept))
+        source = text
+        if "`" not in text:
+            source = _MATHS.sub(lambda m: re.sub(r"[\\*_]", r"\\\g<0>", m[0]), text)
+        # A zero-width space disables the TeX commands that could fetch a URL.
+        page = _FETCHING_TEX.sub("\\\\\u200b", _MARKDOWN.render(source))
         bundle = {"text/plain": text, "text/html": page}
         if self._handle is None:
             self._handle = display(bundle, raw=True, display_id=True)
         else:
             self._handle.update(bundle, raw=True)
-        self._drawn = time.monotonic()
+        self._drawn_at = time.monotonic()
 
 
 def _show(text: str, page: str) -> None:
     display({"text/plain": text, "text/html": page}, raw=True)
 
 
-def _aside(text: str) -> None:
+def _show_note(text: str) -> None:
     _show(text, f'<small class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</small>')
 
 
-def _outputs(result: events.CellResult) -> None:
+def _show_outputs(result: events.CellResult) -> None:
     for output in result.outputs:
         if "data" in output:
             display(output["data"], metadata=output.get("metadata"), raw=True)
@@ -81,4 +84,4 @@ def _outputs(result: events.CellResult) -> None:
             # As plain text, since a real error would mark the person's cell as failed.
             display({"text/plain": views.outputs_text([output])}, raw=True)
     if result.changes:
-        _aside(result.changes)
+        _show_note(result.changes)

@@ -12,7 +12,7 @@ from kernel_agent.session.dispatch import refusal
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages
-from kernel_agent.terminal.lab import Lab
+from kernel_agent.terminal.lab import LabServer
 from kernel_agent.terminal.rendering.renderer import TextRenderer
 from kernel_agent.terminal.screen import Screen
 
@@ -49,11 +49,13 @@ class Terminal(first_run.Dialog, Protocol):
 
     screen: Screen
     renderer: TextRenderer
-    lab: Lab
+    lab: LabServer
     images: list[Path]
 
 
-class OwnCommands(Hook):
+class TerminalCommands(Hook):
+    """Adds /lab, /image, /keys and /setup to a session."""
+
     def __init__(self, state: SessionState, terminal: Terminal) -> None:
         super().__init__(state)
         self._terminal = terminal
@@ -69,8 +71,9 @@ class OwnCommands(Hook):
         yield Command("setup", Text("Set up a model, step by step", zh="逐步配置模型"), self._setup)
 
     async def _keys(self, argument: str) -> Outcome:
-        keys = ["Enter", "Ctrl-J, Alt-Enter"]
-        send, line = keys if self.state.settings.terminal.enter == "send" else keys[::-1]
+        send, line = "Enter", "Ctrl-J, Alt-Enter"
+        if self.state.settings.terminal.enter != "send":
+            send, line = line, send
         return Outcome(_KEYS.format(send=send, line=line))
 
     async def _image(self, path: str) -> Outcome:
@@ -80,12 +83,12 @@ class OwnCommands(Hook):
                 Text("No image is attached. Use /image PATH.", zh="没有附加图片。用法：/image 路径")
             )
         file = messages.typed_path(path, self.state.cwd)
-        attach(file)
+        attach(file)  # It raises now if the file is not a readable image.
         self._terminal.images.append(file)
         return Outcome()
 
     async def _setup(self, argument: str) -> Outcome:
-        if not self._terminal.screen.attended:
+        if not self._terminal.screen.interactive:
             raise refusal(self.state, Text("/setup needs a terminal.", zh="/setup 需要终端。"))
         return Outcome(await first_run.guide(self.state, self._terminal))
 
@@ -99,10 +102,11 @@ class OwnCommands(Hook):
             )
             raise refusal(state, remote)
         await transcript.begin(state)
-        state.named = True  # A rename would pull the file from under JupyterLab.
+        state.named = True  # The file must keep its name while JupyterLab has it open.
         state.flush()
         url = await self._terminal.lab.open(state)
-        self._terminal.transcript.show([self._terminal.renderer.safe(url)])  # In one piece.
+        # The URL is not wrapped, so that it can be clicked or copied.
+        self._terminal.transcript.show([self._terminal.renderer.safe(url)])
         return Outcome(
             Text(
                 "JupyterLab shares this kernel until you leave. Save there before you go on here, "

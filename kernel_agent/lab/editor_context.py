@@ -14,35 +14,41 @@ from kernel_agent.messages import Reply
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 
-_SOURCE_ROOM = 8_000
-_CELL_ROOM = 1_500
-_FOCUS_ROOM = 12_000
-_TRACEBACK_ROOM = 2_500
+_TOTAL_SOURCE_CHARS = 8_000
+_CELL_CHARS = 1_500
+_ACTIVE_CELL_CHARS = 12_000
+_TRACEBACK_CHARS = 2_500
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|([^\s,;?!]*[^\s,;?!.:)]))')
 
 
-class Briefing(Hook):
+class EditorContext(Hook):
+    """Adds the user's open notebook, cursor, errors and variables to each turn."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.editor: Editor | None = None
         self.action: str | None = None
-        self._told: dict[str, str] = {}
-        """The last thing said on each subject."""
+        self._sent: dict[str, str] = {}
+        """The text that the model was last sent on each subject."""
         state.hooks.append(self)
         checks = state.feature(Nudges).checks
         checks[:] = [partial(self._unless_showing_code, check) for check in checks]
 
     async def _unless_showing_code(self, check: Check, reply: Reply) -> str | None:
-        """An explanation or a fix ends in code that is meant to be read, and not run."""
+        """Run a check on the reply, unless it is a finished explanation or fix.
+
+        Those end in code that is meant to be read, which the checks would ask the model to run.
+        """
         is_whole = reply.finish == "stop" and reply.message.text.strip()
         return None if self.action and is_whole else await check(reply)
 
     def _is_new(self, subject: str, text: str) -> bool:
-        before, self._told[subject] = self._told.get(subject), text
+        """Record the text as sent, and return whether it differs from the last on its subject."""
+        before, self._sent[subject] = self._sent.get(subject), text
         return before != text
 
     async def epoch_context(self) -> str:
-        self._told.clear()
+        self._sent.clear()
         return "\n".join(self._notebook(self.editor)) if self.editor else ""
 
     async def before_turn(self, prompt: str) -> None:
@@ -50,7 +56,7 @@ class Briefing(Hook):
         variables = await state.kernel.call(calls.list_variables, limit=1000)
         lines = list(self._notebook(self.editor)) if self.editor else []
         listed = ", ".join(map(describe_variable, variables[-40:]))
-        # The first list in a kernel comes with its description.
+        # A new kernel's description lists its variables, so they are not repeated then.
         described = not self._is_new("kernel", state.kernel.token)
         if self._is_new("variables", listed) and described and not state.kernel.link.owned:
             lines.append(f"Variables now: {listed or 'none'}")
@@ -71,36 +77,38 @@ class Briefing(Hook):
         if editor.active in numbers:
             yield f"Their cursor is in cell {numbers[editor.active]}."
         if editor.selection.strip():
-            yield f"They have selected:\n{views.clip(editor.selection, _CELL_ROOM * 2)}"
+            yield f"They have selected:\n{views.clip(editor.selection, _CELL_CHARS * 2)}"
         failed = [cell for cell in editor.cells if cell.error]
         if self.action:
             failed = [cell for cell in failed if cell.id == editor.active]
         if last := max(failed, key=lambda cell: cell.count or 0, default=None):
-            traceback = views.clip(views.plain(last.error), _TRACEBACK_ROOM)
+            traceback = views.clip(views.plain(last.error), _TRACEBACK_CHARS)
             if self._is_new("error", traceback) or self.action:
                 yield f"Their cell {numbers[last.id]} failed:\n{traceback}"
 
     def _sources(self, editor: Editor) -> Iterator[str]:
-        """The cells that the model has not read, nearest the cursor first, as far as room goes."""
+        """Quote the cells that the model has not read, keeping those nearest the cursor."""
         cells = dict(enumerate(editor.cells, 1))
-        at = next((n for n, cell in cells.items() if cell.id == editor.active), len(cells))
-        room, shown, left_out = _SOURCE_ROOM, {}, 0
-        for number in sorted(cells, key=lambda n: abs(n - at)):
+        active = next((n for n, cell in cells.items() if cell.id == editor.active), len(cells))
+        chars_left, shown, left_out = _TOTAL_SOURCE_CHARS, {}, 0
+        for number in sorted(cells, key=lambda n: abs(n - active)):
             cell, subject = cells[number], f"cell {cells[number].id}"
-            asked_about = number == at and self.action is not None
+            asked_about = number == active and self.action is not None
             if not cell.source.strip() or (
-                self._told.get(subject) == cell.source and not asked_about
+                self._sent.get(subject) == cell.source and not asked_about
             ):
                 continue
-            text = _quote(number, cell, _FOCUS_ROOM if number == at else _CELL_ROOM)
-            # Once the model has had a first look, an unread cell is worth sending only if near.
-            far = "first look" in self._told and subject not in self._told and abs(number - at) > 5
-            if number != at and (far or len(text) > room):
+            text = _quote(number, cell, _ACTIVE_CELL_CHARS if number == active else _CELL_CHARS)
+            # After the first turn, an unread cell is sent only if it is near the cursor.
+            far = (
+                "any cells" in self._sent and subject not in self._sent and abs(number - active) > 5
+            )
+            if number != active and (far or len(text) > chars_left):
                 left_out += 1
                 continue
-            room -= len(text)
-            shown[number], self._told[subject] = text, cell.source
-        self._told["first look"] = ""
+            chars_left -= len(text)
+            shown[number], self._sent[subject] = text, cell.source
+        self._sent["any cells"] = ""
         if shown:
             yield "Its cells, as they now stand:"
             yield from (shown[number] for number in sorted(shown))
@@ -108,9 +116,9 @@ class Briefing(Hook):
                 yield f"[{left_out} cells further from the cursor are not shown.]"
 
 
-def _quote(number: int, cell: EditorCell, room: int) -> str:
+def _quote(number: int, cell: EditorCell, limit: int) -> str:
     unrun = ", not run" if cell.kind == "code" and cell.count is None else ""
-    return f"--- cell {number} ({cell.kind}{unrun})\n{views.clip(cell.source, room)}"
+    return f"--- cell {number} ({cell.kind}{unrun})\n{views.clip(cell.source, limit)}"
 
 
 def _mentions(prompt: str, variables: list[dict[str, str]]) -> Iterator[str]:
