@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import acp
+import nbformat
 import PIL.Image
 import pytest
 from acp import schema
@@ -21,6 +22,8 @@ def picture():
 
 
 class Editor:
+    """A client that records every update, and answers questions from `answers`."""
+
     def __init__(self):
         self.updates, self.asked, self.answers = [], [], []
 
@@ -77,8 +80,10 @@ async def started(*flags):
         use_unstable_protocol=True,
     )
     async with spawning as (editor.agent, process):
-        able = schema.ClientCapabilities.model_validate({"elicitation": {"form": {}}})
-        hello = await editor.agent.initialize(acp.PROTOCOL_VERSION, client_capabilities=able)
+        capabilities = schema.ClientCapabilities.model_validate({"elicitation": {"form": {}}})
+        hello = await editor.agent.initialize(
+            acp.PROTOCOL_VERSION, client_capabilities=capabilities
+        )
         assert hello.agent_capabilities.load_session
         yield editor
     assert process.returncode == 0
@@ -125,11 +130,10 @@ def test_turn_is_streamed_with_its_calls_and_is_loaded_by_the_next_process(work,
             with pytest.raises(acp.RequestError, match="No notebook"):
                 await editor.agent.load_session(cwd=str(work), session_id="../x")
             await editor.agent.load_session(cwd=str(work), session_id=name)
+            await editor.until(lambda: editor.of("available_commands_update"))
             assert editor.text("user_message_chunk").startswith("Edit `a b.txt`")
             assert editor.text().endswith("All done.")
             assert [u.content for u in editor.ended()] == [good.content, bad.content]
-            editor.updates.clear()
-            await editor.until(lambda: editor.of("available_commands_update"))
             editor.session = name
             model.script(run("kept + 1"), say("Yes."))
             await editor.say("Go on.")
@@ -149,7 +153,7 @@ def test_modes_permissions_questions_and_commands(work, model):
         async with started() as editor:
             name = await editor.new()
             await editor.until(lambda: editor.of("available_commands_update"))
-            offered = {c.name for c in editor.updates[-1].available_commands}
+            offered = {c.name for c in editor.of("available_commands_update")[0].available_commands}
             assert {"undo", "compact", "plan"} <= offered
             assert "exit" not in offered
 
@@ -228,6 +232,19 @@ def test_cancel_and_failures_end_a_prompt_and_keep_the_session(work, model):
     asyncio.run(main())
     (notebook,) = work.glob("agent-sessions/*.ipynb")
     assert cells(notebook)[-1].metadata.kernel_agent.status == "interrupted"
+
+
+def test_a_notebook_with_no_session_id_is_not_listed(work, model):
+    (work / "agent-sessions").mkdir()
+    notebook = nbformat.v4.new_notebook(metadata={"kernel_agent": {"format": 1}})
+    nbformat.write(notebook, work / "agent-sessions" / "no-id.ipynb")
+    assert "no-id.ipynb" in cli("sessions").stdout
+
+    async def main():
+        async with started() as editor:
+            assert (await editor.agent.list_sessions(cwd=str(work))).sessions == []
+
+    asyncio.run(main())
 
 
 def test_bad_settings_are_one_line_before_the_protocol_starts(work):

@@ -23,6 +23,8 @@ def chromium_page(**options):
 
 
 class Analyst:
+    """Drives JupyterLab and the panel through one browser page."""
+
     def __init__(self, lab, page):
         self.lab, self.page = lab, page
         self.folder = lab.root
@@ -98,13 +100,15 @@ class Analyst:
         expect(self.log).to_contain_text(text)
 
     def waits(self):
+        """Wait until the session is idle."""
         expect(self.button("Send")).to_be_visible()
 
     def session(self):
         (path,) = (self.folder / "agent-sessions").glob("*.ipynb")
         return path
 
-    def clear_desk(self):
+    def reset(self):
+        """Stop any turn, and close the session, the notebooks and their kernels."""
         if self.button("Stop").is_visible():
             self.button("Stop").click()
             self.waits()

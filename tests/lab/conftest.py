@@ -27,8 +27,8 @@ def lab(running_lab):
 def browser(running_lab):
     with chromium_page() as page:
         analyst = Analyst(running_lab, page)
-        analyst.faults = []
-        page.on("pageerror", lambda error: analyst.faults.append(error.stack))
+        analyst.page_errors = []
+        page.on("pageerror", lambda error: analyst.page_errors.append(error.stack))
         analyst.arrive()
         yield analyst
 
@@ -37,8 +37,8 @@ def browser(running_lab):
 def analyst(browser, lab, tmp_path):
     browser.folder = lab.root / tmp_path.name
     browser.folder.mkdir()
-    browser.faults.clear()
+    browser.page_errors.clear()
     yield browser
     browser.page.screenshot(path=tmp_path / "end.png")
-    browser.clear_desk()
-    assert not [fault for fault in browser.faults if "extensions/kernel-agent" in fault]
+    browser.reset()
+    assert not [error for error in browser.page_errors if "extensions/kernel-agent" in error]

@@ -37,6 +37,8 @@ _OVERRIDES = {
 
 
 class Lab:
+    """A JupyterLab process with its own root, settings and config file."""
+
     def __init__(self, folder, model, *arguments, command=(BIN / "jupyter-lab",)):
         self.folder, self.model = Path(folder), model
         self.root = self.folder / "root"

@@ -75,6 +75,7 @@ def test_agent_works_in_the_live_kernel_and_leaves_a_notebook_that_reruns(analys
 
 
 def test_session_stays_with_its_notebook_through_tabs_renames_and_restarts(analyst, lab):
+    before = lab.kernels()
     analyst.open("other.ipynb", "who = 'other'")
     analyst.open("mine.ipynb", "who = 'mine'")
     lab.model.script(say("Ready."), run("print('I am in', who)"), say("Done."))
@@ -97,7 +98,7 @@ def test_session_stays_with_its_notebook_through_tabs_renames_and_restarts(analy
 
     analyst.on_notebook("moved.ipynb", "await nb.sessionContext.shutdown();")
     analyst.ask("And now?", "moved.ipynb has no running kernel")
-    assert len(lab.kernels()) == 1
+    assert len(lab.kernels() - before) == 1
 
 
 def test_agent_asks_before_changing_a_variable_and_undo_brings_it_back(analyst, lab):
@@ -253,7 +254,8 @@ def test_session_opens_as_a_notebook_while_it_runs_and_can_be_found_again(analys
     banner = analyst.page.get_by_text("Read-only while Kernel Agent")
     expect(banner).to_be_visible()
     name = analyst.session().name
-    analyst.edit(name, -1 + len(analyst.sources(name)), "a slip of the hand")
+    analyst.on_notebook(name, "await nb.context.ready;")
+    analyst.edit(name, len(analyst.sources(name)) - 1, "a slip of the hand")
     assert not analyst.on_notebook(name, "return nb.model.dirty;")  # Autosave would write it.
     (analyst.folder / "go").touch()
     analyst.sees("Quokkas lead.")
@@ -276,6 +278,7 @@ def test_session_opens_as_a_notebook_while_it_runs_and_can_be_found_again(analys
     expect(analyst.panel).to_contain_text("No session has those words.")
     search.fill("wombats")
     analyst.panel.get_by_role("button", name="Wombats lead.").click()
+    analyst.sees("later cell")  # Until the session has loaded, a message would start a new one.
     lab.model.script(run("print(sales['south'])"), say("Resumed."))
     analyst.ask("Still there?", "Resumed.")
     analyst.sees("later cell")
@@ -313,6 +316,9 @@ def test_model_text_and_outputs_fetch_nothing_and_run_nothing(analyst, lab):
 def test_text_box_completes_takes_images_and_pickers_apply(analyst, lab):
     analyst.open("sales.ipynb", SALES)
     (analyst.folder / "sales 2025.csv").touch()
+    # The menu leaves out the variables of a kernel that is slow to answer, as it is the first time.
+    kernel = analyst.on_notebook("sales.ipynb", "return nb.sessionContext.session.kernel.id;")
+    wait_for(lambda: lab.http.post("kernel-agent/variables", params={"kernel": kernel}).json())
     analyst.box.press_sequentially("Compare @sal")
     expect(analyst.panel.get_by_role("listbox").get_by_role("option")).to_have_count(3)
     analyst.box.press("Tab")
@@ -335,6 +341,7 @@ def test_text_box_completes_takes_images_and_pickers_apply(analyst, lab):
     analyst.box.press("Enter")
     analyst.sees("Out of cheese")
     analyst.panel.get_by_label("Model", exact=True).select_option("main")
+    expect(analyst.panel.get_by_label("Model", exact=True)).to_have_value("main")
     analyst.panel.get_by_label("Mode", exact=True).select_option("ask")
     expect(analyst.panel.get_by_label("Mode", exact=True)).to_have_value("ask")
     analyst.button("Retry").click()

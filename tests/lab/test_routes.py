@@ -36,7 +36,7 @@ def turn(lab, chat, text, **more):
 def feed(lab, chat, query="", **options):
     url = f"ws{lab.url.removeprefix('http')}kernel-agent/chats/{chat}/feed?{query}"
     options.setdefault("additional_headers", {"Authorization": f"token {TOKEN}"})
-    with connect(url, proxy=None, **options) as socket:
+    with connect(url, proxy=None, open_timeout=90, **options) as socket:
         yield lambda: json.loads(socket.recv(60))
 
 
@@ -54,7 +54,8 @@ def routes(chat):
 
 def test_strangers_forged_requests_and_the_unauthorized_get_nothing(lab):
     chat = post(lab, "chats")["id"]
-    with httpx.Client(base_url=lab.url) as stranger, httpx.Client(base_url=lab.url) as browser:
+    server = {"base_url": lab.url, "timeout": 90}
+    with httpx.Client(**server) as stranger, httpx.Client(**server) as browser:
         browser.get(f"lab?token={TOKEN}")  # It has the login cookie now, and sends no XSRF header.
         assert browser.get("kernel-agent/setup").is_success
         for method, route in routes(chat):

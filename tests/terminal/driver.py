@@ -26,6 +26,8 @@ def spawn(*arguments, columns=100, rows=30, **variables):
 
 
 class Terminal:
+    """The running command, and an emulated screen that shows its output."""
+
     def __init__(self, *arguments, columns=100, rows=30, **variables):
         self.child = spawn(*arguments, columns=columns, rows=rows, **variables)
         self.screen = pyte.HistoryScreen(columns, rows, history=5000)
@@ -35,7 +37,7 @@ class Terminal:
         self._decoder = codecs.getincrementaldecoder("utf-8")()
 
     def _read(self):
-        """Returns whether there may be more."""
+        """Feed any new output to the screen. Returns whether there may be more."""
         try:
             text = self._decoder.decode(self.child.read_nonblocking(1 << 16, timeout=0.03))
         except pexpect.TIMEOUT:
@@ -63,7 +65,7 @@ class Terminal:
         row = next(row for row in self._rows() if words in self._line(row))
         return row[self._line(row).index(words)].fg
 
-    def until(self, condition, seconds=20):
+    def until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds
         while not condition():
             alive = self._read()

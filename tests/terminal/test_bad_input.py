@@ -38,7 +38,7 @@ def test_escapes_and_markup_stay_text_in_a_narrow_window_without_colour(terminal
     screen.see("word " * 13)
     model.release()
     screen.until(lambda: screen.text.count("word") == 40 and "Ctrl-C" not in screen.text)
-    assert "内核就绪" in screen.text
+    screen.see("内核就绪")
     screen.leave()
 
 

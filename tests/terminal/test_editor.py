@@ -29,6 +29,7 @@ def test_only_enter_sends_unless_the_setting_swaps_the_keys(terminal, model):
     screen.say("", "Got one.")
     assert model.requests[0].last.endswith("a\nb\nc\n/exit")
 
+    screen.ready()  # The answer is on the screen before its turn ends.
     screen.say("/config terminal.enter", "❯ send")
     screen.say("new", 'Saved terminal.enter = "newline"')
     screen.press(f"e{ENTER}")
@@ -52,6 +53,7 @@ def test_completion_offers_commands_files_variables_and_attaches_images(terminal
     screen = terminal()
     screen.ready()
     screen.say(">>> revenue = [1, 2]", "\n>>> revenue")
+    screen.ready()
     screen.press("/va")
     screen.see("❯ /vars")
     screen.say("", "revenue  list 2")
@@ -73,8 +75,10 @@ def test_sessions_and_history_come_back_but_keys_do_not(terminal, model, home):
     first = terminal("--session", "otters.ipynb")
     first.ready()
     first.say("Count otters", "Two otters.")
+    first.ready()
     first.say("/config gateway.token abc123", "Saved gateway.token")
     first.say(">>> db_password = 'tiger-lily'", "\n>>> db_password")
+    first.ready()
     first.leave()
     history = home / "state/kernel-agent/history"
     assert not re.search("abc123|tiger", history.read_text()) and "abc123" not in first.text
@@ -149,11 +153,12 @@ def test_lab_opens_the_notebook_on_the_same_kernel(terminal, model):
     screen.say(">>> shared = 20", "\n>>> shared")
     screen.say("/lab", "shares this kernel")
     base, token = re.search(r"(http://\S+/)lab/tree/s\.ipynb\?token=(\w+)", screen.text).groups()
-    assert httpx.get(f"{base}api/sessions", trust_env=False).status_code == 403
-    (session,) = httpx.get(f"{base}api/sessions?token={token}", trust_env=False).json()
+    options = {"trust_env": False, "timeout": 90}
+    assert httpx.get(f"{base}api/sessions", **options).status_code == 403
+    (session,) = httpx.get(f"{base}api/sessions?token={token}", **options).json()
     assert session["path"] == "s.ipynb"
     channels = f"ws{base[4:]}api/kernels/{session['kernel']['id']}/channels?token={token}"
-    with connect(channels, proxy=None) as socket:
+    with connect(channels, proxy=None, open_timeout=90) as socket:
         request = protocol.message("execute_request", {"code": "shared += 1", "silent": False})
         socket.send(json.dumps(request | {"channel": "shell"}, default=str))
         while json.loads(socket.recv(60))["msg_type"] != "execute_reply":

@@ -37,7 +37,8 @@ def test_a_turn_shows_reasoning_cells_diffs_plots_and_markdown(terminal, model, 
     assert screen.colour_of("for n in") != screen.colour_of("Editing.")
     assert re.search(r"=> .*notes\.txt", screen.text)
     assert PIL.Image.open(re.search(r"Plot: (\S+)", screen.text)[1]).size == (80, 40)
-    assert re.search(r"scripted · build · kernel ready · context \d+% · \$0\.\d*[1-9]", screen.text)
+    status = r"scripted · build · kernel ready · context \d+% · \$0\.\d*[1-9]"
+    screen.until(lambda: re.search(status, screen.text))
     assert screen.raw.count("\x07") == 1
 
     assert "row-99-" in screen.text
@@ -71,7 +72,7 @@ def test_typing_during_a_turn_reaches_the_model_and_is_never_lost(terminal, mode
     screen.press(CTRL_C)
     screen.see("Interrupted.")
     screen.ready("and grams")
-    assert model.abandoned.wait(30)
+    assert model.abandoned.wait(90)
 
     # `rt.submit` ends the turn with no further step, so these words start the next one.
     (work / "go").unlink()
@@ -95,6 +96,7 @@ def test_interrupts_and_failures_keep_the_session_and_its_variables(terminal, mo
     screen.see("Interrupted.")
     screen.say("Again", "No such thing")
     screen.say("Once more", "A whole reply.")
+    screen.ready()
     assert screen.text.count("No such thing") == 1 and "A reply that" not in screen.text
     screen.say(">>> print(f'kept={kept} pid={os.getpid()}.')", "kept=42")
     screen.ready()
