@@ -14,6 +14,7 @@ from kernel_agent.errors import ConfigError
 
 if TYPE_CHECKING:
     from kernel_agent.terminal.editing.editor import Editor
+    from kernel_agent.terminal.lines import LineScreen
 
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
