@@ -74,7 +74,7 @@ def test_it_is_held_to_its_limits_and_the_sandbox_lives_on(server):
             assert await sandbox.read("steps.txt") == b"step\nstep\n"
 
             server.on("turn", stall())
-            assert (await episode(sandbox, timeout=2)).info["exit_reason"] == "max_time"
+            assert (await episode(sandbox, timeout=5)).info["exit_reason"] == "max_time"
 
             server.on("turn", fail(400, "No such model here."))
             with pytest.raises(ModelError, match="No such model here"):

@@ -18,7 +18,7 @@ from kernel_agent.agents import (
 from kernel_agent.errors import ConfigError, KernelError, ModelError
 from tests.gateways import TOKEN, Gateway
 from tests.scripted import ScriptedModel, fail, run, say, stall
-from tests.support import cells, is_running
+from tests.support import cells, is_running, wait_for
 
 YAML = """
 max_turns: 2
@@ -149,7 +149,7 @@ def test_our_loop_works_in_the_tasks_kernel_and_leaves_it_running(work):
 
             server.script(stall())
             episode = asyncio.create_task(agent.run(sandbox=sandbox, messages=user("Wait.")))
-            await asyncio.to_thread(server.stalled.wait, 60)
+            assert await asyncio.to_thread(server.stalled.wait, 90)
             episode.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await episode
@@ -166,9 +166,9 @@ async def use(sandbox):
     done = await sandbox.exec("cat; echo $WHO >&2; ls; exit 3", env={"WHO": "me"}, input="hi ")
     assert (done.exit_code, done.stdout, done.stderr) == (3, "hi in\n", "me\n")
     assert (await sandbox.exec(["no-such-program"])).exit_code == 127
-    slow = await sandbox.exec("sleep 600 & echo $!; wait", timeout=0.5)
+    slow = await sandbox.exec("sleep 600 & echo $!; wait", timeout=5)
     assert slow.timed_out
-    assert not is_running(int(slow.stdout))
+    wait_for(lambda: not is_running(int(slow.stdout)))  # A signal takes a moment to arrive.
     assert (await sandbox.run("1 == 2")).exit_code == 1
     assert "ZeroDivisionError" in (await sandbox.run("1 / 0")).stderr
 

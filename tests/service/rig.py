@@ -69,11 +69,18 @@ class Process:
             )
 
     def wait_until_ready(self):
-        def found():
-            assert self.popen.poll() is None, self.log.read_text()
-            return re.search(self._ready, self.log.read_text())
+        self.wait_for_log(self._ready)
 
-        return wait_for(found)
+    def wait_for_log(self, text, times=1):
+        """Wait until the process has logged this text. Fails at once if it exits without it."""
+
+        def found():
+            has_exited = self.popen.poll() is not None  # Checked first, so the log is then whole.
+            log = self.log.read_text()
+            assert log.count(text) >= times or not has_exited, log
+            return log.count(text) >= times
+
+        wait_for(found)
 
     def kill(self):
         self.popen.kill()
@@ -253,8 +260,20 @@ def postgres(*, durable=False):
         yield server
 
 
+def kernel_pids(pid):
+    """The ids of the Python processes under this one that run a kernel."""
+    found = set()
+    for process in descendants(pid):
+        with suppress(psutil.NoSuchProcess):
+            # A sandbox's own processes have the kernel's command line among their arguments too.
+            is_python = Path(process.exe()).name.startswith("python")
+            if is_python and any(word.endswith("launcher.py") for word in process.cmdline()):
+                found.add(process.pid)
+    return found
+
+
 def descendants(pid):
-    """Those that are alive."""
+    """The living processes under this one."""
     alive = []
     for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):

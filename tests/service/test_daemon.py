@@ -94,9 +94,12 @@ def test_it_runs_prompts_replays_and_actions_and_follows_the_rule_for_missed_run
         history = session.command("/schedule history").text
         assert "Next: never. Last: done." in session.command("/schedule").text
 
-    assert [each["status"] for each in (once, skip, act, again)] == ["done", "missed"] + [
-        "done"
-    ] * 2
+    assert [each["status"] for each in (once, skip, act, again)] == [
+        "done",
+        "missed",
+        "done",
+        "done",
+    ]
     assert f"once: done\n    It was refused.\n    {once['notebook']}" in history
     assert "plan mode changes nothing" in cells(once["notebook"])[0].metadata.kernel_agent.view
     assert cells(once["notebook"], "assistant")
@@ -176,7 +179,8 @@ def test_a_stop_drains_and_a_run_that_is_cut_off_is_not_repeated(work, model, ho
         assert ended(home, "killed")["status"] == "unknown"
 
         begin(session, "hurried")
-        kernels = psutil.Process(third.pid).children(recursive=True)
+        # The kernel starts in the background, so the model may be asked before it exists.
+        kernels = wait_for(lambda: psutil.Process(third.pid).children(recursive=True))
         third.terminate()
         third.says("Stopping")
         assert runs(home, "hurried")[0]["status"] == "running"
@@ -185,6 +189,5 @@ def test_a_stop_drains_and_a_run_that_is_cut_off_is_not_repeated(work, model, ho
     hurried = ended(home, "hurried")
     assert hurried["status"] == "interrupted"
     assert cells(hurried["notebook"], "user")
-    assert kernels
     assert not psutil.wait_procs(kernels, timeout=60)[1]
     assert len(model.requests) == 3

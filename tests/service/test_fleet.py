@@ -13,7 +13,8 @@ from tests.support import cells, is_running, ours, wait_for
 
 pytestmark = pytest.mark.xdist_group("service-fleet")
 
-CONFIG = "[service]\nwarm_kernels = 0\nlease = 4\n"
+# The lease is long, so that a busy machine can't make a healthy worker lose it.
+CONFIG = "[service]\nwarm_kernels = 0\nlease = 600\n"
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,14 @@ def on(gateway, url=None):
     return {"KERNEL_AGENT_GATEWAY": url or gateway.url, "KERNEL_AGENT_GATEWAY_TOKEN": GATEWAY_TOKEN}
 
 
+def short_lived_worker(rig, warm_kernels=0, **env):
+    """Start a worker that the test will kill or freeze, with a lease that it can wait out."""
+    rig.configure(f"[service]\nwarm_kernels = {warm_kernels}\nlease = 10\n")
+    worker = rig.worker(**env)
+    rig.configure(CONFIG)
+    return worker
+
+
 def test_runs_and_chats_move_between_workers_with_their_files(rig, database):
     assert "worker install" in rig.cli("worker", "check").stderr
     assert "is ready" in rig.cli("worker", "install").stdout
@@ -52,7 +61,7 @@ def test_runs_and_chats_move_between_workers_with_their_files(rig, database):
     ask = "import getpass\nprint(open('a.txt').read(), input('Name? '), len(getpass.getpass()))"
     run_id, chat = rig.create(look, blocking("cut"), ask), rig.chat()
     api.kill()
-    first = rig.worker(PGPASSWORD=database.PASSWORD, **elsewhere(rig, "first"))
+    first = short_lived_worker(rig, PGPASSWORD=database.PASSWORD, **elsewhere(rig, "first"))
     rig.serve()
     rig.begun(run_id, "cut")
     rig.say(chat, task("n = 1\nrt.write('chat.txt', 'carried')"))
@@ -88,7 +97,7 @@ def test_runs_and_chats_move_between_workers_with_their_files(rig, database):
 
 def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, gateway):
     rig.serve()
-    frozen = rig.worker(**on(gateway))
+    frozen = short_lived_worker(rig, **on(gateway))
     count = "open('count.txt', 'a').write('{}')\n"
     delegated = f"rt.agent({json.dumps(task(count.format('a') + blocking('cut')))!r})"
     run_id = rig.create(delegated, count.format("b") + blocking("next"))
@@ -101,7 +110,7 @@ def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, g
     assert not is_running(pid)
 
     frozen.popen.send_signal(signal.SIGCONT)
-    wait_for(lambda: frozen.log.read_text().count("is ready") == 2)
+    frozen.wait_for_log("is ready", times=2)
     (folder / "go").touch()
     run = rig.until(run_id, "completed")
     found = {file["name"]: rig.http.get(file["url"]).text for file in run["artifacts"]}
@@ -124,16 +133,14 @@ def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waite
 
     proxy.on_request = lose_the_answer
     url = gateway.url.replace(str(gateway.port), str(proxy.port))
-    rig.configure("[service]\nwarm_kernels = 1\nlease = 2")
-    doomed = rig.worker(**on(gateway, url))
+    doomed = short_lived_worker(rig, warm_kernels=1, **on(gateway, url))
     wait_for(lambda: asked.is_set() and len(gateway.kernels()) == 2)
     doomed.kill()
     proxy.on_request = lambda data: data
     proxy.drop()
 
-    rig.configure(CONFIG)
     heir = rig.worker(**on(gateway, url))
-    wait_for(lambda: "which had no worker" in heir.log.read_text())
+    heir.wait_for_log("which had no worker")
     assert gateway.kernels() == [strangers]
 
     rig.serve()  # While the gateway is full, a run waits and does not fail.

@@ -58,7 +58,7 @@ def test_shutdown_drains_and_a_chat_comes_back_with_its_variables(tmp_path):
         (_, folder), _ = rig.begun(finishing, "a"), rig.begun(slow, "b")
         kernels = descendants(service.popen.pid)
         service.popen.terminate()
-        wait_for(lambda: "to finish" in service.log.read_text())
+        service.wait_for_log("to finish")
         late = rig.create()
         (folder / "go").touch()
         assert rig.result(finishing) == "done" and rig.get(late)["status"] == "queued"
@@ -80,7 +80,8 @@ def test_with_no_set_up_it_makes_a_token_that_only_its_own_clients_find(tmp_path
         (rig.project / "data.txt").write_text("shared")
         service = rig.serve()
         (file,) = (tmp_path / "state").rglob("token")
-        assert stat.S_IMODE(file.stat().st_mode) == 0o600 and str(file) in service.log.read_text()
+        service.wait_for_log(str(file))
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600
         assert file.read_text().strip() not in service.log.read_text()
         assert rig.http.get("/run/").status_code == 401
 

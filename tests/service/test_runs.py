@@ -2,9 +2,10 @@
 
 import base64
 import json
+import os
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from tests.scripted import fail
-from tests.service.rig import TOKEN, Rig, blocking, task
+from tests.service.rig import TOKEN, Rig, blocking, kernel_pids, task
 from tests.support import cells, is_running, ours, read_valid, rerun, wait_for
 
 pytestmark = pytest.mark.xdist_group("service-runs")
@@ -41,9 +42,15 @@ def rig(tmp_path_factory):
 
 
 def stored_bytes(rig):
-    folders = (rig.folder / "state", rig.folder / "cache")
-    files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
-    return b"".join(file.read_bytes() for file in [*files, rig.processes[0].log] if file.exists())
+    """All that the service has on disk. It may be deleting a finished run's folder meanwhile."""
+    contents = [rig.processes[0].log.read_bytes()]
+    for top in ("state", "cache"):
+        for folder, _, names in os.walk(rig.folder / top):
+            for file in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    if file.is_file():
+                        contents.append(file.read_bytes())
+    return b"".join(contents)
 
 
 def test_a_run_leaves_a_result_a_log_events_and_a_notebook_that_reruns(rig):
@@ -76,10 +83,11 @@ def test_each_run_has_a_kernel_and_a_folder_that_end_with_it(rig):
     look = "import os, json\nprint(json.dumps([os.getpid(), os.getcwd(), 'x' in dir(),"
     look += " os.path.exists('left')]))\nx = open('left', 'w')"
     first = json.loads(rig.result(rig.create(look)))
-    posted = time.time()
+    wait_for(lambda: not is_running(first[0]))
+    warm = wait_for(lambda: kernel_pids(rig.processes[0].popen.pid))
     run_id = rig.create(blocking("second"), look)
     pid, folder = rig.begun(run_id, "second")
-    assert psutil.Process(pid).create_time() < posted + 0.05  # It was warm.
+    assert pid in warm
     (folder / "go").touch()
     second = json.loads(rig.result(run_id))
     assert first[0] != second[0] and first[1] != second[1] and second[2:] == [False, False]
@@ -87,7 +95,8 @@ def test_each_run_has_a_kernel_and_a_folder_that_end_with_it(rig):
 
 
 def test_artifacts_follow_the_globs_and_are_served_as_downloads(rig):
-    write = """
+    (outside := rig.folder / "outside.txt").write_text("Not the run's.")
+    write = f"""
 import os, pathlib
 for name in ("out/page.html", "out/a.tmp", "out/scratch/b", "out/gone", "out/résumé \\"1\\".txt",
              "notes.txt", "named.tmp"):
@@ -95,7 +104,7 @@ for name in ("out/page.html", "out/a.tmp", "out/scratch/b", "out/gone", "out/ré
     pathlib.Path(name).write_text("<script>" + name)
 pathlib.Path("out/big.bin").write_bytes(bytes(range(256)) * 10000)
 pathlib.Path("out/huge.bin").write_bytes(bytes(3000001))
-os.symlink("/etc/hostname", "out/link")
+os.symlink({str(outside)!r}, "out/link")
 rt.artifact("named.tmp")"""
     run = rig.until(
         rig.create(write, "os.remove('out/gone')\nrt.artifact('out/link')"), "completed"
@@ -130,7 +139,7 @@ rt.artifact("named.tmp")"""
     assert "other content" in rig.cli("run", "download", run["id"], "-o", "got").stderr
     assert (rig.project / "got/page.html").read_text() == "Mine."
 
-    for name in ("../x", "/etc/hostname", "a/../../x", "C:\\x", "", "a\nb", "~/x"):
+    for name in ("../x", str(outside), "a/../../x", "C:\\x", "", "a\nb", "~/x"):
         refused = rig.http.post(f"/run/{run['id']}/artifacts", json=sent | {"name": name})
         assert refused.status_code == 422 and "within the run's folder" in refused.text
     assert rig.http.get(f"/run/{run['id']}/artifacts/..%2Fnotes.txt").status_code == 404
@@ -188,6 +197,7 @@ def test_cancel_reaches_the_kernel_and_a_full_queue_says_429(rig):
     page = rig.call("GET", "/run/", params={"status": "queued", "limit": 2})
     rest = rig.call("GET", "/run/", params={"status": "queued", "before": page["next"]})
     assert [run["id"] for run in page["runs"] + rest["runs"]] == queued[::-1] and not rest["next"]
+    assert rig.get(running)["status"] == "running"
     metrics = rig.http.get("/metrics").text
     assert 'kernel_agent_runs{status="queued"} 3.0' in metrics and 'route="/run/{id}"' in metrics
     assert rig.http.delete(f"/run/{running}").status_code == 409

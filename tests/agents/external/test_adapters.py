@@ -1,12 +1,15 @@
 """Learning from `--help`, manifests, and the commands that keep adapters and accounts."""
 
+import asyncio
 import io
 import json
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
+from kernel_agent.agents.external import process
 from tests.support import is_running, wait_for
 
 ARGPARSE = """\
@@ -82,12 +85,22 @@ def test_a_program_that_prints_nonsense_is_unknown(agents, program, body, why):
     assert not list(Path().iterdir())
 
 
-def test_a_program_that_hangs_is_unknown_and_is_ended(agents, program, tmp_path):
-    body = f"trap '' TERM; sleep 600 & echo $! > {tmp_path}/pid; echo '{COBRA}'; wait"
+def test_a_program_that_hangs_is_unknown_and_is_ended(agents, program, tmp_path, monkeypatch):
+    pid_file, piped = tmp_path / "pid", process.piped
+
+    @asynccontextmanager
+    async def piped_once_it_hangs(*arguments, **options):
+        """Hold the time limit back until the program has started its child."""
+        async with piped(*arguments, **options) as child:
+            await asyncio.to_thread(wait_for, lambda: pid_file.exists() and pid_file.read_text())
+            yield child
+
+    monkeypatch.setattr(process, "piped", piped_once_it_hangs)
+    body = f"trap '' TERM; sleep 600 & echo $! > {pid_file}; echo '{COBRA}'; wait"
     found = learnt(agents, program("tool", body), "--timeout", 1)
     assert {each["support"] for each in found.values()} == {"Unknown"}
     assert "did not end within 1 s" in found["acp"]["evidence"]
-    wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())))
+    wait_for(lambda: not is_running(int(pid_file.read_text())))
 
 
 def test_a_correction_outlasts_learning_again_but_not_another_program(agents, program):

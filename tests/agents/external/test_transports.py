@@ -67,11 +67,11 @@ def test_a_program_that_is_no_acp_agent_fails_plainly(agents, given):
 
 def test_the_pty_relays_keys_sizes_and_signals_and_records_the_screen(agents, given):
     body = r"""
-    trap 'echo caught' INT
+    trap 'echo caught; caught=yes' INT
     printf '\033[>1uworking\r\033[Kasked: %s\n' "$1"; stty size
     read line < /dev/tty; echo "typed: $line"
     until [ "$(stty size)" = "30 50" ]; do sleep 0.05; done; echo resized
-    read line
+    until [ -n "$caught" ]; do sleep 0.05; done
     printf '%045d%s\n' 0 "$MY_KEY"; echo 'You have hit your usage limit.'
     """
     given("tool", body, **INTERFACE)
