@@ -13,7 +13,7 @@ from kernel_agent.agents.config import AgentConfig, checked
 from kernel_agent.agents.contract import Agent, AgentResult, Messages
 from kernel_agent.agents.conversation import Conversation, as_cells, write_message
 from kernel_agent.agents.sandbox import Sandbox
-from kernel_agent.api.features import FEATURES
+from kernel_agent.api.opening import assemble
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import Loaded
 from kernel_agent.config.models import LOCAL_PROVIDER
@@ -98,14 +98,13 @@ class WhiteBoxAgent(Agent):
             "checkpoint": own.checkpoint.model_copy(update={"enabled": False}),
             "session": SessionSettings(titles=False),
         }
-        loaded = replace(self.loaded, settings=own.model_copy(update=changed))
+        loaded = replace(self.loaded, settings=own.model_copy(update=changed), warnings=())
         notebook = Notebook(path, missing_ok=True)
-        state = SessionState(loaded, sandbox.host_folder, notebook, named=True)
+        state = assemble(loaded, sandbox.host_folder, notebook, named=True)
+        # The features are made on the first use of `state.hooks`, so they get these two.
         state.kernel, state.models = sandbox.kernel, _EpisodeModels(state, self._shared)
         state.take_turn = _refuse_turn
-        state.hooks.extend(
-            [*(feature(state) for feature in FEATURES), _Instructions(state, system)]
-        )
+        state.hooks.append(_Instructions(state, system))
         return state
 
 
