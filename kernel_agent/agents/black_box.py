@@ -41,7 +41,10 @@ echo "$home/$NAME/bin/$PROGRAM"
 
 
 class BlackBoxAgent(Agent):
-    """A subclass says how to install a harness, how to start it, and how to read what it prints."""
+    """The base of agents that are programs.
+
+    A subclass says how to install the program, how to start it, and how to read what it prints.
+    """
 
     program: ClassVar[str]
     foreign: ClassVar[tuple[str, ...]] = ()
@@ -77,7 +80,7 @@ class BlackBoxAgent(Agent):
 
     @abstractmethod
     def arguments(self, system: str, max_turns: int) -> Sequence[str]:
-        """The prompt comes on standard input."""
+        """The program's command-line arguments. The prompt comes on standard input."""
 
     @abstractmethod
     def read(self, done: Executed) -> AgentResult:
@@ -111,13 +114,13 @@ class BlackBoxAgent(Agent):
         return AgentResult(result.output, [*messages, *result.transcript], info)
 
     def _priced(self, usage: Usage) -> dict[str, object]:
-        """By our own prices, as for any agent. A harness knows only its maker's models."""
+        """Add the cost to a usage, at our prices. A harness knows only its maker's models."""
         price = self.endpoint.price or listings.look_up(self.endpoint).price(0)
         cost = price and Rates.of(price).cost(usage) * self.settings.context.currency_rate
         return asdict(usage) | {"cost": cost}
 
     async def _install(self, sandbox: Sandbox) -> str:
-        """Returns the program's path."""
+        """Find or install the program in the sandbox, and return its path."""
         given = {
             "PROGRAM": self.program,
             "NAME": f"{self.program}-{self.version or 'latest'}",

@@ -34,6 +34,8 @@ _OFF = (
 
 
 class _Options(Section):
+    """The `options` of this agent's config."""
+
     version: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     """Of the npm package."""
     tools: list[str] = ["Bash", "Read", "Edit", "Write", "Glob", "Grep", "NotebookEdit"]
@@ -43,6 +45,8 @@ class _Options(Section):
 
 
 class ClaudeCode(BlackBoxAgent):
+    """Runs Claude Code in print mode against the configured endpoint."""
+
     program = "claude"
     foreign = ("ANTHROPIC_", "CLAUDE")
 
@@ -64,6 +68,8 @@ class ClaudeCode(BlackBoxAgent):
 
     def environment(self, home: str) -> Mapping[str, str]:
         endpoint = self.endpoint
+        # With no key at all, it would ask for a login.
+        key = endpoint.api_key.get_secret_value() if endpoint.api_key else "none"
         variables = {
             **dict.fromkeys(_OFF, "1"),
             "CLAUDE_CONFIG_DIR": home,
@@ -73,10 +79,7 @@ class ClaudeCode(BlackBoxAgent):
             **self._options.env,
             **dict.fromkeys(_MODEL_VARIABLES, endpoint.model),
             "ANTHROPIC_BASE_URL": endpoint.base_url.rstrip("/").removesuffix("/v1"),
-            # With no key at all, it would ask for a login.
-            "ANTHROPIC_API_KEY": endpoint.api_key.get_secret_value()
-            if endpoint.api_key
-            else "none",
+            "ANTHROPIC_API_KEY": key,
         }
         if endpoint.params:
             variables["CLAUDE_CODE_EXTRA_BODY"] = json.dumps(endpoint.params)
@@ -89,12 +92,14 @@ class ClaudeCode(BlackBoxAgent):
 
     def arguments(self, system: str, max_turns: int) -> Sequence[str]:
         tools = ",".join(self._options.tools)
-        return [
+        arguments = [
             *("--print", "--verbose", "--output-format=stream-json", "--no-session-persistence"),
             *("--strict-mcp-config", "--permission-mode=dontAsk", f"--max-turns={max_turns}"),
             *("--include-partial-messages", f"--tools={tools}", f"--allowed-tools={tools}"),
-            *([f"--append-system-prompt={system}"] if system else []),
         ]
+        if system:
+            arguments.append(f"--append-system-prompt={system}")
+        return arguments
 
     def read(self, done: Executed) -> AgentResult:
         events = list(events_in(done.stdout))
@@ -104,8 +109,8 @@ class ClaudeCode(BlackBoxAgent):
         if not (done.timed_out or at_limit) and ending.get("is_error", True):
             why = ending.get("result") or ending.get("errors") or done.stderr.strip()[-300:]
             raise ModelError(f"Claude Code failed, with exit code {done.exit_code}: {why}")
-        said = list(_messages(events))
-        replies = [message for message in said if isinstance(message, AssistantMessage)]
+        parsed = list(_messages(events))
+        replies = [message for message in parsed if isinstance(message, AssistantMessage)]
         # With no ending, each reply's own count is all there is. Its output is counted short.
         own = {e["message"]["id"]: e["message"] for e in events if e.get("type") == "assistant"}
         counts = [usage_of(source) for source in ([ending] if ending else own.values())]
@@ -116,23 +121,27 @@ class ClaudeCode(BlackBoxAgent):
             "exit_code": done.exit_code,
         }
         output = ending.get("result") or (replies[-1].text if replies else "")
-        return AgentResult(output, [write_message(message) for message in said], info)
+        return AgentResult(output, [write_message(message) for message in parsed], info)
 
 
 def _messages(events: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
-    """A reply is printed block by block, with results in between. Here it is whole, and first."""
+    """Turn events into messages: each whole reply, followed by the results of its calls.
+
+    Claude Code prints a reply block by block, with results in between.
+    """
     replies: dict[tuple[int, str], list[Any]] = {}
     results: dict[str, str] = {}
-    begun = 0  # Some servers give every reply the same id.
+    reply_number = 0  # Some servers give every reply the same id.
     for event in events:
         if event.get("parent_tool_use_id"):
             continue
         if event.get("type") == "stream_event":
-            begun += event["event"].get("type") == "message_start"
+            if event["event"].get("type") == "message_start":
+                reply_number += 1
         elif event.get("type") in ("assistant", "user"):
             blocks = blocks_of(event["message"]["content"])
             if event["type"] == "assistant":
-                replies.setdefault((begun, event["message"]["id"]), []).extend(blocks)
+                replies.setdefault((reply_number, event["message"]["id"]), []).extend(blocks)
             for block in blocks:
                 if block["type"] == "tool_result":
                     results[block["tool_use_id"]] = text_of(blocks_of(block.get("content") or ""))

@@ -9,6 +9,7 @@ from kernel_agent.messages import Usage
 
 
 def events_in(printed: str) -> Iterator[dict[str, Any]]:
+    """The JSON objects among these lines. Other lines are skipped."""
     for line in printed.split("\n"):
         with suppress(ValueError, RecursionError):
             if isinstance(event := json.loads(line), dict):

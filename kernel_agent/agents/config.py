@@ -28,7 +28,10 @@ _LEVEL = "episode"
 
 
 def checked(kind: type[T], data: Any, source: object) -> T:
-    """Name the first fault, but not its value, which may be a key or an answer."""
+    """Validate data as a model, or raise `ConfigError`.
+
+    The message names the first fault but not its value, which may be a key or an answer.
+    """
     try:
         return kind.model_validate(data)
     except ValidationError as error:
@@ -52,16 +55,18 @@ def checked(kind: type[T], data: Any, source: object) -> T:
 
 
 class _Table(Section):
+    """A table of settings in which no value is a boolean."""
+
     @field_validator("*", mode="before")
     @classmethod
-    def _is_no_switch(cls, value: Any) -> Any:
+    def _is_not_boolean(cls, value: Any) -> Any:
         if isinstance(value, bool):  # It would count as 1 or 0.
             raise ValueError("it is not a yes or no. Give a value, or leave the key out")
         return value
 
 
 class ModelConfig(_Table):
-    """What is left unset comes from the user's own settings."""
+    """The model that an agent uses. What is left unset comes from the user's own settings."""
 
     base_url: str | None = None
     """With its `/v1`."""
@@ -91,6 +96,8 @@ class ModelConfig(_Table):
 
 
 class AgentConfig(_Table):
+    """Which agent to run, with its model and its limits."""
+
     name: str = "kernel-agent"
     """A registered agent, or `package.module:Class`."""
     model: ModelConfig = Field(default_factory=ModelConfig)

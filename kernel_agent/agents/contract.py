@@ -19,6 +19,8 @@ Messages = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class AgentResult:
+    """What an agent gives back from one episode."""
+
     output: str
     transcript: Messages = ()
     """The messages that were given, and all that followed."""
@@ -27,8 +29,9 @@ class AgentResult:
 
 
 class Agent(ABC):
-    """One agent may run many episodes at once, each in a sandbox of its own.
+    """Something that works on a task in a sandbox.
 
+    One agent may run many episodes at once, each in a sandbox of its own.
     A constructor checks `config`, and raises `ConfigError` before any work is done.
     """
 

@@ -25,39 +25,41 @@ from kernel_agent.session.transcript import _parse
 
 @dataclass(frozen=True)
 class Conversation:
+    """An episode's input: the system prompt, the earlier messages and the last one."""
+
     system: str
     earlier: Sequence[Message]
     prompt: UserMessage
 
     @classmethod
     def read(cls, messages: Messages, system: str = "") -> "Conversation":
-        """`system` goes before that of the messages."""
-        more, said = read_messages(messages)
-        if not said or not isinstance(last := said[-1], UserMessage):
+        """Parse and check the messages. `system` goes before their own system prompt."""
+        more, parsed = read_messages(messages)
+        if not parsed or not isinstance(last := parsed[-1], UserMessage):
             raise ConfigError("The last message must be the user's, and say what to do.")
         if not (last.text.strip() or last.images):
             raise ConfigError("The last message is empty. Say what you want done.")
-        return cls("\n\n".join(filter(None, (system, more))), said[:-1], last)
+        return cls("\n\n".join(filter(None, (system, more))), parsed[:-1], last)
 
 
 def read_messages(messages: Messages) -> tuple[str, list[Message]]:
-    """The system prompt, and the rest."""
-    system, said = [], list[Message]()
+    """Parse OpenAI-style messages into the system prompt and the rest."""
+    system, parsed = [], list[Message]()
     for number, message in enumerate(messages, 1):
         try:
             role, (text, images) = message["role"], _content(message.get("content"))
             if role in ("system", "developer"):
                 system.append(text)
             elif role == "user":
-                said.append(UserMessage(text, images))
+                parsed.append(UserMessage(text, images))
             elif role == "tool":
-                said.append(ToolResult(message["tool_call_id"], text, images))
+                parsed.append(ToolResult(message["tool_call_id"], text, images))
             elif role == "assistant":
                 calls = (
                     ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
                     for call in message.get("tool_calls") or ()
                 )
-                said.append(AssistantMessage(text, tuple(calls)))
+                parsed.append(AssistantMessage(text, tuple(calls)))
             else:
                 raise ValueError(f"no role is named {role!r}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -65,7 +67,7 @@ def read_messages(messages: Messages) -> tuple[str, list[Message]]:
                 f"Message {number} is not in OpenAI's chat format ({error!r}). "
                 'Write it as {"role": "user", "content": "..."}.'
             ) from None
-    return "\n\n".join(system), said
+    return "\n\n".join(system), parsed
 
 
 def _content(content: Any) -> tuple[str, tuple[Image, ...]]:
@@ -83,6 +85,7 @@ def _content(content: Any) -> tuple[str, tuple[Image, ...]]:
 
 
 def write_message(message: Message) -> dict[str, Any]:
+    """One of our messages in OpenAI's chat format."""
     if isinstance(message, AssistantMessage):
         calls = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
@@ -101,7 +104,7 @@ def write_message(message: Message) -> dict[str, Any]:
 
 
 def as_cells(messages: Iterable[Message]) -> Iterator[Cell]:
-    """Calls become raw cells, since they did not run here and a re-run must skip them."""
+    """Turn messages into cells. Calls become raw cells, so that a re-run skips them."""
     messages = list(messages)
     results = {m.call_id: m.text for m in messages if isinstance(m, ToolResult)}
     for message in messages:

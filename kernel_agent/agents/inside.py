@@ -22,6 +22,7 @@ _NONE_IF_NOT_FOUND = ("search", "match", "fullmatch", "get", "getenv", "which")
 
 
 def serve(shell: Any, job: dict[str, Any]) -> None:
+    """Call the function that the job names, and send back its result or its error."""
     try:
         answer = {"result": globals()[job["function"]](shell, **job["arguments"])}
     except (Exception, SystemExit) as error:
@@ -41,7 +42,10 @@ def remove(shell: Any, folder: str) -> None:
 
 
 def run(shell: Any, code: str, variables: dict[str, Any] | None, judged: bool) -> bool | str:
-    """Returns whether it passed. If `judged`, and its last value can't say, that value's type."""
+    """Run code, and return whether it passed.
+
+    If `judged`, and the last value is no verdict, this returns the name of that value's type.
+    """
     names = shell.user_ns if variables is None else {**shell.user_ns, **variables}
     module = ast.parse(shell.transform_cell(code), "<task>")
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
@@ -60,6 +64,7 @@ def run(shell: Any, code: str, variables: dict[str, Any] | None, judged: bool) -
 
 
 def _verdict(shell: Any, line: ast.expr, value: Any) -> bool | str:
+    """Whether a check's last value means success, or its type's name if it can't say."""
     called = ast.unparse(line.func) if isinstance(line, ast.Call) else None
     if called == "get_ipython().system":
         return not shell.user_ns.get("_exit_code")
@@ -82,6 +87,7 @@ def execute(
     input: str,
     timeout: float,
 ) -> dict[str, Any]:
+    """Run a command, and end it with its children if it passes the timeout."""
     variables = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
     # Files, unlike pipes, don't wait for a child that was left running.
     scratch = tempfile.TemporaryFile

@@ -33,11 +33,13 @@ def _source() -> str:
     return Path(__file__).with_name("inside.py").read_text(encoding="utf-8") + "serve(shell, job)"
 
 
-async def _nobody(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+async def _refuse_host_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return {"error": "Nobody is there to answer.", "type": "EOFError"}
 
 
 class LentKernel(Kernel):
+    """A kernel that outlives the sessions that use it."""
+
     def __init__(self, link: Link, settings: KernelSettings, folder: str | None) -> None:
         super().__init__(link, settings, lambda event: None)
         self.folder = folder
@@ -67,7 +69,7 @@ class LentKernel(Kernel):
         job = {"source": _source(), "function": function, "arguments": arguments}
         watch = basic_watchers(_CLIPPING)
         options = {"id": "sandbox", "digest": "", "watch": watch, "job": job}
-        execution = Execution(_CALL, seconds, options, collect, _nobody)
+        execution = Execution(_CALL, seconds, options, collect, _refuse_host_call)
         await self.execute(execution)
         if execution.status is CellStatus.TIMEOUT:
             raise CodeError(f"It did not finish within {seconds:g} s.", timed_out=True)
@@ -81,7 +83,7 @@ class LentKernel(Kernel):
         return answer["result"]
 
     async def close(self) -> None:
-        """The session is over, and the kernel is not."""
+        """Do nothing, since the kernel outlives the session. `stop` ends it."""
 
     async def stop(self) -> None:
         await super().close()

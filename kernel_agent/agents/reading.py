@@ -8,7 +8,7 @@ from typing import Any
 from kernel_agent.errors import ConfigError
 
 
-def _once(keys: Iterable[Any], source: object) -> None:
+def _check_unique(keys: Iterable[Any], source: object) -> None:
     seen = set()
     for key in keys:
         if key in seen:
@@ -17,20 +17,25 @@ def _once(keys: Iterable[Any], source: object) -> None:
 
 
 def parse_json(text: str | bytes, source: object) -> Any:
+    """Parse JSON, and refuse a key that stands twice."""
+
     def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        _once((key for key, _ in pairs), source)
+        _check_unique((key for key, _ in pairs), source)
         return dict(pairs)
 
     return json.loads(text, object_pairs_hook=table)
 
 
 def parse_yaml(file: Path, data: bytes) -> Any:
+    """Parse YAML, and refuse a key that stands twice."""
     import yaml
 
     class Loader(yaml.SafeLoader):
         def compose_mapping_node(self, anchor: Any) -> Any:
             node = super().compose_mapping_node(anchor)
-            _once((key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)), file)
+            _check_unique(
+                (key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)), file
+            )
             return node
 
     # No setting is a date, and a model's name may look like one.
@@ -47,7 +52,7 @@ def parse_yaml(file: Path, data: bytes) -> Any:
 
 
 def without_nulls(table: Any) -> Any:
-    """A key with no value counts as left out: an emptied YAML section, a table's empty cell."""
+    """Drop keys with no value, as from an emptied YAML section or a table's empty cell."""
     if not isinstance(table, dict):
         return table
     return {key: value for key, value in table.items() if value is not None}

@@ -14,7 +14,7 @@ _agents: dict[str, str | type[Agent]] = {
 
 
 def register_agent(name: str, agent: str | type[Agent]) -> None:
-    """`agent` is a subclass of `Agent`, or `package.module:Class` to import on use."""
+    """Give a name to a subclass of `Agent`, or to a `package.module:Class` to import on use."""
     if _agents.setdefault(name, agent) != agent:
         raise ConfigError(f"An agent named `{name}` is registered already. Choose another name.")
 

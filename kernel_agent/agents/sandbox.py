@@ -24,6 +24,8 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Executed:
+    """The result of a command or of code that ran in the sandbox."""
+
     exit_code: int
     stdout: str
     """The last 500 kB, as for `stderr`. Send more to a file, and download that."""
@@ -32,8 +34,9 @@ class Executed:
 
 
 class Sandbox:
-    """Started and stopped by `async with`, which is for the task to do, and never for an agent.
+    """A kernel and a working folder for an agent to work in.
 
+    The task starts and stops it with `async with`. An agent never does.
     With no `folder`, it works in a temporary one. A local kernel can't read the `hidden` paths.
     An agent that writes a notebook puts it at `notebook`, on this machine.
     """
@@ -66,7 +69,7 @@ class Sandbox:
         self.notebook = None if notebook is None else Path(notebook).absolute()
         self._given = folder
         self._kernel: LentKernel | None = None
-        self._ending = AsyncExitStack()
+        self._exit_stack = AsyncExitStack()
 
     @property
     def kernel(self) -> LentKernel:
@@ -81,11 +84,11 @@ class Sandbox:
 
     async def __aenter__(self) -> Self:
         settings = self.loaded.settings
-        async with AsyncExitStack() as ending:
+        async with AsyncExitStack() as stack:
             here = None if self.remote else self._given
             if here is None:
                 temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-                here = ending.enter_context(temporary)
+                here = stack.enter_context(temporary)
             self.host_folder = cwd = folders.working_folder(here)
             """The working folder, or for a remote kernel an empty one."""
 
@@ -96,13 +99,13 @@ class Sandbox:
             link = open_kernel(settings, cwd, variables, lambda event: None, wrap).link
             there = self._given if self.remote else cwd
             self._kernel = LentKernel(link, settings.kernel, os.fspath(there) if there else None)
-            ending.push_async_callback(self._stop)
+            stack.push_async_callback(self._stop)
             await self._kernel.ready()
-            self._ending = ending.pop_all()
+            self._exit_stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._ending.aclose()
+        await self._exit_stack.aclose()
 
     async def _stop(self) -> None:
         kernel, self._kernel = self.kernel, None
@@ -145,11 +148,11 @@ class Sandbox:
         """Run Python in the kernel. An exception, or False as its last value, gives exit code 1.
 
         With `variables`, which are JSON, it runs in a copy of the namespace that holds them too.
-        If `judged`, so does a last value that is empty, no match or a failed command, and one
+        If `judged`, a last value that is empty, no match or a failed command also gives 1. One
         that is no verdict at all, such as a number, gives 2.
         """
         printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        await self._go_home()
+        await self._enter_folder()
         fault, timed_out, status = "", False, 1
         try:
             value = await self.kernel.serve(
@@ -167,12 +170,12 @@ class Sandbox:
 
     async def upload(self, source: StrPath, name: str | None = None) -> list[str]:
         """Copy a file or a folder from this machine into the working folder."""
-        await self._go_home()
+        await self._enter_folder()
         return await transfer.upload(self.kernel, Path(source).expanduser(), name)
 
     async def download(self, pattern: str, folder: StrPath) -> list[Path]:
         """Copy what a name, folder or glob matches into a folder on this machine."""
-        await self._go_home()
+        await self._enter_folder()
         return await transfer.download(self.kernel, pattern, Path(folder).expanduser())
 
     async def write(self, name: str, content: str | bytes) -> None:
@@ -186,7 +189,7 @@ class Sandbox:
             file, *_ = await self.download(name, folder)
             return await asyncio.to_thread(file.read_bytes)
 
-    async def _go_home(self) -> None:
-        """An agent may have left the kernel dead, or in another folder."""
+    async def _enter_folder(self) -> None:
+        """Have a live kernel in the working folder. An agent may have killed or moved it."""
         await self.kernel.ready()
         await self.kernel.serve("enter", 60, folder=self.folder)

@@ -36,11 +36,15 @@ from kernel_agent.session.state import SessionState
 
 
 class _Options(Section):
+    """The `options` of this agent's config."""
+
     plugins: list[str] = []
     """All others are off, since a plugin acts on the host, outside the sandbox."""
 
 
 class WhiteBoxAgent(Agent):
+    """Runs each episode as one turn of a new session."""
+
     def __init__(self, config: AgentConfig, loaded: Loaded | None = None) -> None:
         super().__init__(config, loaded)
         wanted = checked(_Options, config.options, "the agent's options").plugins
@@ -65,9 +69,9 @@ class WhiteBoxAgent(Agent):
 
     async def run(self, *, sandbox: Sandbox, messages: Messages) -> AgentResult:
         conversation = Conversation.read(messages, self.config.system_prompt)
-        with ExitStack() as ending:
+        with ExitStack() as stack:
             path = sandbox.notebook or Path(
-                ending.enter_context(tempfile.TemporaryDirectory()), "episode.ipynb"
+                stack.enter_context(tempfile.TemporaryDirectory()), "episode.ipynb"
             )
             state = self._open(sandbox, free_name(path), conversation.system)
             try:
@@ -90,9 +94,9 @@ class WhiteBoxAgent(Agent):
         return AgentResult(result.output, transcript, info)
 
     def _open(self, sandbox: Sandbox, path: Path, system: str) -> SessionState:
-        place, own = sandbox.loaded.settings, self._settings
+        sandboxed, own = sandbox.loaded.settings, self._settings
         changed = {
-            **{table: getattr(place, table) for table in ("kernel", "gateway", "safety")},
+            **{table: getattr(sandboxed, table) for table in ("kernel", "gateway", "safety")},
             # Each of these would leave something of this episode where the next could read it.
             "undo": own.undo.model_copy(update={"enabled": False}),
             "checkpoint": own.checkpoint.model_copy(update={"enabled": False}),
@@ -113,6 +117,8 @@ async def _refuse_turn(prompt: str) -> None:
 
 
 class _Instructions(Hook):
+    """Adds the episode's system prompt to ours."""
+
     def __init__(self, state: SessionState, text: str) -> None:
         super().__init__(state)
         self._text = text
@@ -126,6 +132,8 @@ class _EndpointError(ModelError):
 
 
 class _EpisodeModels(Models):
+    """An episode's models. They may share the embedded one, and mark a server's failures."""
+
     def __init__(self, state: SessionState, shared: Model | None) -> None:
         super().__init__(state)
         self._lent = self._known(None) if shared else None
@@ -146,6 +154,7 @@ class _EpisodeModels(Models):
 
 
 async def _turn(state: SessionState, conversation: Conversation) -> TurnResult:
+    """Run the turn. A model that does badly gives a result, and a failed server raises."""
     ended: list[TurnResult] = []
 
     def listen(event: Event) -> None:

@@ -15,18 +15,20 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.service.deployment import TOKEN_VARIABLE, Deployment
 from kernel_agent.service.errors import ConflictError
 
-_PATIENCE = 120
-"""Seconds for which a service that was there is waited for."""
-_AWAY = (502, 503, 504)
+_RECONNECT_SECONDS = 120
+"""How long `events` keeps trying to reconnect to a service that has stopped answering."""
+_UNAVAILABLE = (502, 503, 504)
 _ENDED = ("completed", "failed", "cancelled")
 _ERRORS = {409: ConflictError, 413: ConfigError, 422: ConfigError}
 
 
-class AwayError(KernelAgentError):
+class UnavailableError(KernelAgentError):
     """The service did not answer. It may later."""
 
 
 class Client:
+    """Sends requests to one service, and turns its refusals into our errors."""
+
     def __init__(self, deployment: Deployment, url: str | None) -> None:
         service, known, token = deployment.service, None, ""
         with suppress(OSError):
@@ -50,8 +52,8 @@ class Client:
         except (ValueError, httpx.InvalidURL):
             raise ConfigError("--url must be an address, such as http://127.0.0.1:8000.") from None
 
-    def _away(self, cause: object) -> AwayError:
-        return AwayError(
+    def _unavailable(self, cause: object) -> UnavailableError:
+        return UnavailableError(
             f"Cannot reach the service at {self.url} ({cause}). "
             "Start `kernel-agent serve` in this project, or pass --url."
         )
@@ -64,8 +66,8 @@ class Client:
             detail = str(json.loads(response.read())["detail"])
         if status == 401:
             raise ConfigError(f"The service refused the token. Set {TOKEN_VARIABLE}.")
-        if status in _AWAY:
-            raise self._away(detail.rstrip("."))
+        if status in _UNAVAILABLE:
+            raise self._unavailable(detail.rstrip("."))
         raise _ERRORS.get(status, KernelAgentError)(detail)
 
     def _request(self, method: str, path: str, body: Any, key: str | None = None) -> dict[str, Any]:
@@ -76,19 +78,24 @@ class Client:
             self._check(response)
             return dict(response.json())
         except httpx.HTTPError as error:
-            raise self._away(str(error) or type(error).__name__) from error
+            raise self._unavailable(str(error) or type(error).__name__) from error
         except (ValueError, TypeError):
             raise ConfigError(f"{self.url} is not a kernel-agent service. Check --url.") from None
 
     def create(self, body: dict[str, Any], key: str | None) -> dict[str, Any]:
-        """If the answer is lost, it asks again, and the key keeps that from making a second run."""
+        """Queue a run.
+
+        If the answer is lost, the request is sent again. The key keeps that from making a second
+        run.
+        """
         key, tries = key or uuid.uuid4().hex, 0
         while True:
             try:
                 return self._request("POST", "/run/", body, key)
-            except AwayError as error:
+            except UnavailableError as error:
                 never_sent = isinstance(error.__cause__, httpx.ConnectError) and not tries
-                if never_sent or (tries := tries + 1) > 10:
+                tries += 1
+                if never_sent or tries > 10:
                     raise
                 time.sleep(1)
 
@@ -96,15 +103,17 @@ class Client:
         return self._request("GET", _path(run_id), None)
 
     def newest(self, status: str | None, limit: int) -> list[dict[str, Any]]:
-        query = urlencode({"limit": limit} | ({"status": status} if status else {}))
-        return list(self._request("GET", f"/run/?{query}", None)["runs"])
+        query: dict[str, object] = {"limit": limit}
+        if status:
+            query["status"] = status
+        return list(self._request("GET", f"/run/?{urlencode(query)}", None)["runs"])
 
     def fetch(self, run_id: str, part: str) -> bytes | None:
-        """None if the run has no such thing."""
+        """Download a run's notebook or artifact. Returns None if the run has no such part."""
         try:
             response = self._http.get(f"{_path(run_id)}/{quote(part)}")
         except httpx.HTTPError as error:
-            raise self._away(str(error) or type(error).__name__) from error
+            raise self._unavailable(str(error) or type(error).__name__) from error
         if response.status_code == 404:
             return None
         self._check(response)
@@ -114,9 +123,9 @@ class Client:
         return self._request("POST", f"{_path(run_id)}/{action}", body)
 
     def events(self, run_id: str) -> Iterator[dict[str, Any]]:
-        """Each event once, through dropped connections and restarts, until the run has ended."""
+        """Yield each event once, until the run has ended. Reconnects if the stream drops."""
         self.get(run_id)
-        number, heard = "0", time.monotonic()
+        number, last_contact = "0", time.monotonic()
         while True:
             try:
                 path = f"{_path(run_id)}/events"
@@ -125,16 +134,18 @@ class Client:
                     for line in response.iter_lines():
                         field, _, value = line.partition(": ")
                         if field == "id":
-                            coming = value
+                            next_number = value
                         elif field == "data":
-                            event, number = json.loads(value), coming
+                            event, number = json.loads(value), next_number
                             yield event
                             if event.get("status") in _ENDED and event["type"] == "status":
                                 return
-                        heard = time.monotonic()
-            except (httpx.HTTPError, AwayError) as error:
-                if time.monotonic() - heard > _PATIENCE:
-                    raise error if isinstance(error, AwayError) else self._away(error) from None
+                        last_contact = time.monotonic()
+            except (httpx.HTTPError, UnavailableError) as error:
+                if time.monotonic() - last_contact > _RECONNECT_SECONDS:
+                    raise (
+                        error if isinstance(error, UnavailableError) else self._unavailable(error)
+                    ) from None
             time.sleep(0.5)
 
 

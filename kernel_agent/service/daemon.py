@@ -17,14 +17,16 @@ from kernel_agent.service.shutdown import Shutdown
 from kernel_agent.session.state import SessionState
 
 Say = Callable[[str], None]
-_BEAT_SECONDS = 0.5
-_SILENCE = 5
+_HEARTBEAT_SECONDS = 0.5
+_HEARTBEAT_TIMEOUT = 5
 """Seconds without a heartbeat after which a replaced daemon is no longer waited for."""
 
 
 async def run(
     cwd: str | None, config: str | None, options: Mapping[str, Any], *, replace: bool, say: Say
 ) -> int:
+    """Run the daemon until it is stopped or replaced. Returns the exit code."""
+
     def tell(text: str) -> None:
         with suppress(OSError):  # The terminal may have closed. The log has it too.
             say(text)
@@ -46,6 +48,8 @@ async def run(
 
 
 class _Daemon:
+    """Holds the project's lease, and lets the plugins serve while it does."""
+
     def __init__(self, state: SessionState) -> None:
         self._state, self._lease, self._shutdown = state, Lease(state.project), Shutdown()
         self._tasks: list[asyncio.Task[Any]] = []
@@ -75,7 +79,7 @@ class _Daemon:
             ) from None
         self._tasks.append(asyncio.create_task(self._keep_lease()))
         if earlier is not None:
-            await self._outlast(earlier)
+            await self._wait_for_exit(earlier)
         if shutdown.asked.is_set():
             return
         self._tasks.append(serving := asyncio.create_task(state.feature(Plugins).serve()))
@@ -87,15 +91,18 @@ class _Daemon:
         self._tasks.append(hurried := asyncio.create_task(shutdown.hurried.wait()))
         await asyncio.wait([serving, hurried], timeout=drain, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _outlast(self, earlier: Holder) -> None:
+    async def _wait_for_exit(self, earlier: Holder) -> None:
         self._say(f"Taking over from {earlier}.")
         while not self._shutdown.asked.is_set():
-            if not await asyncio.to_thread(earlier.is_alive, _SILENCE):
+            if not await asyncio.to_thread(earlier.is_alive, _HEARTBEAT_TIMEOUT):
                 return
             await asyncio.sleep(0.1)
 
     async def _keep_lease(self) -> None:
-        """On the loop, so that a daemon whose loop hangs counts as frozen. It beats in a drain."""
+        """Renew the lease, also during a drain, and shut down if it is lost.
+
+        This runs on the event loop, so that a daemon whose loop hangs counts as frozen.
+        """
         while True:
             try:
                 owns = self._lease.beat()
@@ -104,7 +111,7 @@ class _Daemon:
             if not owns and not self._shutdown.asked.is_set():
                 self._say("The lease is lost: another daemon has taken over, or it was deleted.")
                 self._shutdown.ask()
-            await asyncio.sleep(_BEAT_SECONDS)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def close(self) -> None:
         try:

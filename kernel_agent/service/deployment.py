@@ -19,7 +19,7 @@ TOKEN_VARIABLE, DSN_VARIABLE = "KERNEL_AGENT_SERVICE_TOKEN", "PROCRASTINATE_DSN"
 
 
 def default_stores() -> Path:
-    """Every project's store is in here, so that one rule hides them all from a kernel."""
+    """The folder of every project's store. With one folder, one rule hides them all."""
     return folders.state_dir() / "service" / "stores"
 
 
@@ -29,6 +29,8 @@ def _short_hash(data: bytes) -> str:
 
 @dataclass(frozen=True)
 class Deployment:
+    """A project and its settings, with the service's folders and files derived from them."""
+
     loaded: Loaded
     project: Path
 
@@ -67,12 +69,15 @@ class Deployment:
 
     @property
     def store_folder(self) -> Path:
-        """Holds the SQLite store, the generated token and the address. No kernel may read it."""
+        """The folder of the SQLite store, the token and the address. No kernel may read it."""
         return self._folder("store", default_stores())
 
     @property
     def work_folder(self) -> Path:
-        """Holds the runs' folders. Each store has its own, since it clears out what it lacks."""
+        """The parent of the runs' folders.
+
+        Each store has its own, since a worker deletes the folders that its store does not know.
+        """
         store = _short_hash(self.dsn.encode()) if self.dsn else "embedded"
         return self._folder("work", default_stores().with_name("work")) / store
 
@@ -94,7 +99,10 @@ class Deployment:
                 ) from None
 
     def with_token(self) -> "Deployment":
-        """A generated token is the same at each start, so that clients outlive a restart."""
+        """A copy that has a token, which is generated if none was given.
+
+        A generated token is saved and used again, so that clients outlive a restart.
+        """
         from filelock import FileLock
 
         if self.service.token is not None:

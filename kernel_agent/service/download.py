@@ -9,7 +9,7 @@ from kernel_agent.service.client import Client
 
 
 def download(client: Client, run_id: str, folder: Path) -> Iterator[Path]:
-    """Yields each file once it is there. None is replaced, and none lands outside `folder`."""
+    """Save each file and yield its path. No file is replaced or lands outside `folder`."""
     parts = {file["name"]: f"artifacts/{file['id']}" for file in client.get(run_id)["artifacts"]}
     for name, part in ({f"{run_id}.ipynb": "notebook"} | parts).items():
         file = folder / name

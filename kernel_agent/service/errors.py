@@ -4,10 +4,14 @@ from kernel_agent.errors import KernelAgentError
 
 
 class ServiceError(KernelAgentError):
+    """A request that the service refuses."""
+
     status = 400
 
 
 class NotFoundError(ServiceError):
+    """There is no such run, chat or artifact."""
+
     status = 404
 
 
@@ -18,10 +22,14 @@ class ConflictError(ServiceError):
 
 
 class TooLargeError(ServiceError):
+    """What was sent is past a size limit."""
+
     status = 413
 
 
 class FullError(ServiceError):
+    """The queue, or a run's list of inputs or artifacts, is at its limit."""
+
     status = 429
 
 
@@ -31,5 +39,5 @@ class StoreError(ServiceError):
     status = 503
 
 
-class FencedError(KernelAgentError):
+class LeaseLostError(KernelAgentError):
     """The run is no longer this worker's, so the worker may not write to it."""

@@ -19,6 +19,8 @@ _REFERENCE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 @dataclass(frozen=True)
 class Framework:
+    """Another framework's agent, and where to import it from."""
+
     runtime: str
     entrypoint: str | None
     adapter: str | None
@@ -41,7 +43,10 @@ class Framework:
 
 
 def find(deployment: Deployment) -> Framework | None:
-    """From `KOSMOS_TOML`, or else `[service]`, or else a kosmos.toml in the project."""
+    """The configured framework, or None for our own agent.
+
+    It is read from `KOSMOS_TOML`, or else `[service]`, or else a kosmos.toml in the project.
+    """
     project, named = deployment.project, os.environ.get("KOSMOS_TOML", "").strip()
     table = deployment.service.model_dump(include=set(_KEYS), exclude_none=True)
     file = Path(named).expanduser().resolve() if named else project / "kosmos.toml"
@@ -52,7 +57,8 @@ def find(deployment: Deployment) -> Framework | None:
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Check KOSMOS_TOML.") from None
     agent = table.get("agent")
-    table |= agent if isinstance(agent, dict) else {}
+    if isinstance(agent, dict):
+        table |= agent
     return _checked(table, f"{file}, at its top or under [agent]", [file.parent, project])
 
 

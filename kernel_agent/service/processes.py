@@ -65,7 +65,7 @@ async def _opened(deployment: Deployment) -> AsyncIterator["RunStore"]:
 
 
 def _start(deployment: Deployment, name: str) -> Shutdown:
-    """Catch signals, and start to log: the service's lines and all warnings go to stderr too."""
+    """Catch signals and start logging. The service's lines and all warnings go to stderr too."""
     settings = deployment.loaded.settings
     secrets, ours = Secrets(settings), logging.getLogger("kernel_agent")
     logs.log_to_file(ours, logs.log_file(name), settings.log_level, secrets)
@@ -86,7 +86,7 @@ def _start(deployment: Deployment, name: str) -> Shutdown:
 
 
 def describe_agent(deployment: Deployment) -> str:
-    """Raises `ConfigError` for settings under which every run would fail."""
+    """Name the agent for the log. Raises `ConfigError` if every run would fail."""
     from kernel_agent.service.worker.confinement import settings_for_runs
 
     settings = settings_for_runs(deployment).settings
@@ -96,7 +96,8 @@ def describe_agent(deployment: Deployment) -> str:
 
 
 async def work(deployment: Deployment) -> int:
-    await postgres_store(deployment).close()
+    """Run a worker on PostgreSQL until it is stopped. Returns the exit code."""
+    await postgres_store(deployment).close()  # Checks the DSN and the extra before the import.
     from kernel_agent.service.worker import lifetime
 
     agent = describe_agent(deployment)
@@ -110,7 +111,7 @@ async def work(deployment: Deployment) -> int:
 
 @contextmanager
 def _listening(host: str, port: int) -> Iterator[tuple[socket.socket, str]]:
-    """The socket, and its address for a client on this machine."""
+    """Open the API's socket. Yields it with its address for a client on this machine."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -121,13 +122,15 @@ def _listening(host: str, port: int) -> Iterator[tuple[socket.socket, str]]:
         ) from None
     # Accepted sockets inherit this. Without it, a response's body waits 40 ms behind its head.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    reach = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    reach = f"[{reach}]" if ":" in reach else reach
+    client_host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    if ":" in client_host:
+        client_host = f"[{client_host}]"
     with listener:
-        yield listener, f"http://{reach}:{listener.getsockname()[1]}"
+        yield listener, f"http://{client_host}:{listener.getsockname()[1]}"
 
 
 async def serve(deployment: Deployment) -> int:
+    """Run the API until it is stopped, with a worker unless the store is PostgreSQL."""
     _require("service", "`kernel-agent serve`", "fastapi", "prometheus_client", "uvicorn")
     from kernel_agent.service.api.server import serving
 

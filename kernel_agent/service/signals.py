@@ -8,58 +8,63 @@ QUEUE = "queue"
 _POLL_SECONDS = 2.0
 
 
-def news_of(run_id: str) -> str:
-    """The key that clients of a run listen to."""
+def events_key(run_id: str) -> str:
+    """The key that is signalled when a run has new events."""
     return f"of:{run_id}"
 
 
-def status_of(run_id: str) -> str:
-    """The key of those who wait only for a run's status to change."""
+def status_key(run_id: str) -> str:
+    """The key that is signalled when a run's status changes."""
     return f"status:{run_id}"
 
 
-def orders_for(name: str) -> str:
-    """The key that a worker listens to: its own, and one for each of its runs."""
+def worker_key(name: str) -> str:
+    """The key that a worker listens to, for its own id or that of a run or a question."""
     return f"for:{name}"
 
 
-class Bell:
-    def __init__(self) -> None:
-        self._rung = asyncio.Event()
-        self.word: str | None = None
-        """What came with a signal. This is how a password reaches its worker without the store."""
+class Listener:
+    """One task's subscription to a key."""
 
-    def ring(self, word: str | None = None) -> None:
-        self.word = self.word if word is None else word
-        self._rung.set()
+    def __init__(self) -> None:
+        self._notified = asyncio.Event()
+        self.payload: str | None = None
+        """The data that came with a signal. A password reaches its worker so, and is not stored."""
+
+    def notify(self, payload: str | None = None) -> None:
+        if payload is not None:
+            self.payload = payload
+        self._notified.set()
 
     async def wait(self, seconds: float = _POLL_SECONDS) -> None:
-        """Returns at once if it has rung since the last wait."""
+        """Wait for a signal or the timeout. A signal since the last wait counts."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._notified.wait()
+        self._notified.clear()
 
 
 class Signals:
+    """This process's listeners, by key."""
+
     def __init__(self) -> None:
-        self._bells: dict[str, set[Bell]] = {}
+        self._listeners: dict[str, set[Listener]] = {}
 
     @contextmanager
-    def listening(self, key: str) -> Iterator[Bell]:
-        bell = Bell()
-        self._bells.setdefault(key, set()).add(bell)
+    def listening(self, key: str) -> Iterator[Listener]:
+        listener = Listener()
+        self._listeners.setdefault(key, set()).add(listener)
         try:
-            yield bell
+            yield listener
         finally:
-            self._bells[key].remove(bell)
-            if not self._bells[key]:
-                del self._bells[key]
+            self._listeners[key].remove(listener)
+            if not self._listeners[key]:
+                del self._listeners[key]
 
-    def ring(self, key: str, word: str | None = None) -> None:
-        for bell in self._bells.get(key, ()):
-            bell.ring(word)
+    def notify(self, key: str, payload: str | None = None) -> None:
+        for listener in self._listeners.get(key, ()):
+            listener.notify(payload)
 
-    def ring_all(self) -> None:
-        for key in self._bells:
-            self.ring(key)
+    def notify_all(self) -> None:
+        for key in self._listeners:
+            self.notify(key)

@@ -53,13 +53,13 @@ def _total(roots, measure):
 
 
 class Contender:
-    """`pause` is called in each run once its cells are done, while its kernel is still there."""
+    """One way of doing runs. Each run calls `pause` after its cells, while its kernel lives."""
 
     def pause(self):
         pass
 
     def cpu(self):
-        """Of this process and all under it, living or not: clients and the model too."""
+        """CPU seconds of this process and all under it, living or not: clients and model too."""
         return _total([psutil.Process().pid], lambda process: sum(process.cpu_times()[:4]))
 
     def measure(self, at_once):
@@ -81,6 +81,8 @@ class Contender:
 
 
 class Bare(Contender):
+    """Runs the cells in a plain ipykernel, with nothing of ours."""
+
     def __init__(self, folder, *, tuned):
         import zmq
         from jupyter_client.manager import KernelManager
@@ -118,6 +120,8 @@ class Bare(Contender):
 
 
 class Service(Contender):
+    """Runs the cells through the service."""
+
     def __init__(self, stack, folder, config, database=None):
         env = {"PROCRASTINATE_DSN": database.database()} if database else {}
         self._rig = rig = stack.enter_context(Rig(tempfile.mkdtemp(dir=folder), config, **env))

@@ -51,10 +51,12 @@ def _cells(number, ledger):
 
 
 class Fleet:
+    """Several workers and APIs, each started again when it is killed."""
+
     def __init__(self, rig):
         self.rig, self.ports = rig, [free_port() for _ in range(APIS)]
-        self.places = [*(("worker", n) for n in range(WORKERS)), *(("API", p) for p in self.ports)]
-        self.running = {place: self._start(*place) for place in self.places}
+        self.slots = [*(("worker", n) for n in range(WORKERS)), *(("API", p) for p in self.ports)]
+        self.running = {slot: self._start(*slot) for slot in self.slots}
         self.kills = Counter()
 
     def _start(self, kind, number):
@@ -68,12 +70,12 @@ class Fleet:
         for process in self.running.values():
             process.wait_until_ready()
 
-    def kill_one(self, chance):
-        place = chance.choice(self.places)
-        assert self.running[place].popen.poll() is None, self.running[place].log.read_text()
-        self.running[place].kill()
-        self.running[place] = self._start(*place)
-        self.kills[place[0]] += 1
+    def kill_one(self, rng):
+        slot = rng.choice(self.slots)
+        assert self.running[slot].popen.poll() is None, self.running[slot].log.read_text()
+        self.running[slot].kill()
+        self.running[slot] = self._start(*slot)
+        self.kills[slot[0]] += 1
 
     def request(self, method, path, **options):
         """Asks any API, until one answers."""
@@ -87,8 +89,8 @@ class Fleet:
         assert response.status_code in (200, 409), (path, response.status_code, response.text)
         return response
 
-    def see_through(self, number, codes):
-        """What a client gets of one run."""
+    def complete_run(self, number, codes):
+        """Post a run, answer its questions, and return it with its notebook and files."""
         posted = {"json": {"input": task(*codes)}, "headers": {"Idempotency-Key": str(number)}}
         path = f"/run/{self.request('POST', '/run/', **posted).json()['id']}"
         deadline = time.monotonic() + 3600
@@ -126,7 +128,7 @@ def _check(runs, codes, ledger):
 
 
 def main(count=1000, seed=0):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         database = stack.enter_context(postgres(durable=True))
@@ -144,17 +146,17 @@ def main(count=1000, seed=0):
         started, codes = time.monotonic(), [_cells(number, ledger) for number in range(count)]
         clients = ThreadPoolExecutor(CLIENTS)
         stack.callback(clients.shutdown, wait=False, cancel_futures=True)
-        jobs = [clients.submit(fleet.see_through, *job) for job in enumerate(codes)]
+        jobs = [clients.submit(fleet.complete_run, *job) for job in enumerate(codes)]
 
         def ended():
             return len([job.result() for job in jobs if job.done()])
 
         # Paced by the runs and not by the clock, so that a slow machine gets as many kills.
-        for due in sorted(chance.randrange(count) for _ in range(count // RUNS_PER_KILL)):
+        for due in sorted(rng.randrange(count) for _ in range(count // RUNS_PER_KILL)):
             while ended() < due:
                 time.sleep(0.2)
-            time.sleep(chance.random())
-            fleet.kill_one(chance)
+            time.sleep(rng.random())
+            fleet.kill_one(rng)
             print(f"{time.monotonic() - started:.0f} s: {ended()} runs ended", file=sys.stderr)
         runs = [job.result() for job in jobs]
         seconds = time.monotonic() - started

@@ -55,6 +55,8 @@ def blocking(name):
 
 
 class Process:
+    """One process of the service, with its output in a log file."""
+
     def __init__(self, rig, name, arguments, ready, env):
         self.log = rig.folder / f"{name}-{len(rig.processes)}.log"
         self._ready = ready
@@ -146,6 +148,8 @@ class Rig:
         return self.call("GET", f"/run/{run_id}")
 
     def until(self, run_id, *statuses):
+        """Wait until the run has one of these statuses, and return it."""
+
         def reached():
             found = self.call("GET", f"/run/{run_id}", params={"wait": 0.5})
             assert found["status"] in statuses or found["status"] not in ENDED, found
@@ -162,7 +166,7 @@ class Rig:
         return int(pid), Path(folder)
 
     def logged(self, run_id, pattern):
-        """Waits for a line of its log."""
+        """Wait for a line of the run's log that matches, and return it."""
         deadline = time.monotonic() + 120
         with self.http.stream("GET", f"/run/{run_id}/events") as stream:
             for line in stream.iter_lines():
@@ -186,7 +190,7 @@ class Rig:
         return file
 
     def events(self, run_id, **options):
-        """The number and data of each, until the run ends."""
+        """The run's events as (number, data), once it has ended."""
         text = self.http.get(f"/run/{run_id}/events", **options).raise_for_status().text
         found = re.findall(r"^id: (\d+)\nevent: .*\ndata: (.*)$", text, re.MULTILINE)
         return [(int(number), json.loads(data)) for number, data in found]
@@ -238,7 +242,7 @@ class Postgres:
         self.process.wait()
 
     def database(self):
-        """The DSN of a new, empty one."""
+        """Create an empty database, and return its DSN."""
         import psycopg
 
         self._databases += 1

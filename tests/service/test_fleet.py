@@ -122,7 +122,7 @@ def test_a_frozen_worker_loses_its_run_and_its_kernel_and_cannot_write_on(rig, g
 
 
 def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waited_for(rig, gateway):
-    strangers = gateway.http.post("api/kernels", json={}).json()["id"]
+    other_kernel = gateway.http.post("api/kernels", json={}).json()["id"]
     proxy, asked = Proxy(gateway.port), threading.Event()
 
     def lose_the_answer(data):
@@ -141,14 +141,14 @@ def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waite
 
     heir = rig.worker(**on(gateway, url))
     heir.wait_for_log("which had no worker")
-    assert gateway.kernels() == [strangers]
+    assert gateway.kernels() == [other_kernel]
 
     rig.serve()  # While the gateway is full, a run waits and does not fail.
     first = rig.create(blocking("last"))
     rig.begun(first, "last")
     second = rig.create("print('had room')")
     rig.logged(second, "no room")
-    gateway.http.delete(f"api/kernels/{strangers}")
+    gateway.http.delete(f"api/kernels/{other_kernel}")
     assert rig.result(second) == "had room"
     assert rig.call("POST", f"/run/{first}/cancel")["status"] == "cancelled"
     wait_for(lambda: not gateway.kernels())

@@ -1,10 +1,10 @@
-"""Fencing at the store itself, for a worker that has not yet noticed that it lost its lease."""
+"""The store refuses writes from a worker that has not yet noticed that it lost its lease."""
 
 import asyncio
 
 import pytest
 
-from kernel_agent.service.errors import FencedError
+from kernel_agent.service.errors import LeaseLostError
 from kernel_agent.service.store import kernels, leases, runs
 from kernel_agent.service.store.sqlite import SqliteStore
 
@@ -15,7 +15,7 @@ async def _lose_a_lease(do):
     await do(leases.register, "heir", 600)
     lost, _ = await do(leases.claim, run_id, "late")
     assert await do(leases.claim, run_id, "heir") is None
-    assert await do(leases.reap, 5) == 1
+    assert await do(leases.requeue_abandoned, 5) == 1
     assert await do(leases.claim, run_id, "late") is None
     assert not await do(leases.renew, "late", 600)
     older, _ = await do(leases.claim, run_id, "heir")
@@ -23,15 +23,15 @@ async def _lose_a_lease(do):
 
     for lease in (lost, older):
         for write, *arguments in (
-            (leases.hold,),
-            (leases.ask, {"id": "q", "kind": "input", "text": "?"}),
+            (leases.lock_run,),
+            (leases.open_question, {"id": "q", "kind": "input", "text": "?"}),
             (leases.finish, {"status": "failed"}, False),
-            (leases.hand_back, "Why not."),
+            (leases.requeue, "Why not."),
         ):
-            with pytest.raises(FencedError):
+            with pytest.raises(LeaseLostError):
                 await do(write, lease, *arguments)
-    with pytest.raises(FencedError):
-        await do(kernels.announce, "label", "late", "gateway")
+    with pytest.raises(LeaseLostError):
+        await do(kernels.record_start, "label", "late", "gateway")
     await do(leases.finish, held, {"status": "completed"}, False)
     return await do(runs.get, run_id)
 

@@ -20,7 +20,7 @@ _FINISHED = (None, ExitReason.ANSWERED, ExitReason.SUBMITTED)
 async def make_attempt(
     attempt: TaskAttempt, task: Task, source: Path, sandbox: Sandbox, agent: Agent | None
 ) -> None:
-    """Fills in `attempt`. With no agent, the task's own solution is tried."""
+    """Do the task and fill in `attempt`. With no agent, the task's own solution is tried."""
     settings = sandbox.loaded.settings
     await _set_up(task, source, sandbox)
     prompt = task.prompt
@@ -82,13 +82,13 @@ def _last_line(text: str) -> str:
 
 
 def _write_notebook(path: Path, prompt: str, result: AgentResult, secrets: Secrets) -> None:
-    """For an agent that keeps none itself."""
-    _, said = read_messages(secrets.mask_json([dict(message) for message in result.transcript]))
+    """Write a notebook from the transcript, for an agent that keeps none itself."""
+    _, parsed = read_messages(secrets.mask_json([dict(message) for message in result.transcript]))
     notebook = Notebook(path, missing_ok=True)
     notebook.claim()
     try:
         brief: list[Message] = [UserMessage(prompt), AssistantMessage(secrets.mask(result.output))]
-        for cell in as_cells(said or brief):
+        for cell in as_cells(parsed or brief):
             notebook.append(cell)
         notebook.flush()
     finally:

@@ -14,14 +14,14 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def interval(rate: float, tasks: int) -> tuple[float, float]:
-    """Wilson's, at 95%. Repeats of a task are not independent, so only the tasks are counted."""
+    """Wilson's 95% interval. Repeats of a task are not independent, so only tasks count."""
     spread = _Z * math.sqrt(rate * (1 - rate) / tasks + (_Z / (2 * tasks)) ** 2)
     centre, scale = rate + _Z**2 / (2 * tasks), 1 + _Z**2 / tasks
     return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
 
 
 def summarise(attempts: Sequence[TaskAttempt], folder: Path) -> dict[str, Any]:
-    """Attempts that could not be scored count as not passed, and are also counted apart."""
+    """The report of a run. Unscored attempts count as not passed, and also as `errors`."""
     by_task: dict[str, list[TaskAttempt]] = {}
     for attempt in attempts:
         by_task.setdefault(attempt.id, []).append(attempt)

@@ -18,6 +18,8 @@ FORMAT = 1
 
 @dataclass
 class TaskAttempt:
+    """The result of one attempt at one task."""
+
     id: str
     repeat: int
     digest: str
@@ -37,7 +39,7 @@ class TaskAttempt:
 
 
 class Results:
-    """`subject` is what is being measured. A folder holds the results of one subject alone."""
+    """A folder of attempts, all for one `subject`: the agent and settings that are measured."""
 
     def __init__(self, folder: Path, subject: Mapping[str, Any]) -> None:
         self.folder = folder.resolve()
@@ -47,6 +49,7 @@ class Results:
 
     @contextmanager
     def claimed(self, *, fresh: bool) -> Iterator[None]:
+        """Lock the folder and read its attempts. With `fresh`, earlier ones are set aside."""
         lock = FileLock(self.folder / ".lock", timeout=0)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Make the attempts that a run still lacks, several at a time, each blind to all the others."""
+"""Make the attempts that a run still lacks, several at a time, each hidden from the others."""
 
 import asyncio
 import logging
@@ -33,6 +33,8 @@ _OUTAGE = 3
 
 @dataclass
 class EvalRun:
+    """One agent's evaluation on a set of tasks."""
+
     tasks: TaskSet
     agent: Agent | None
     """None tries the tasks' own solutions."""
@@ -43,7 +45,7 @@ class EvalRun:
     _failures: int = field(default=0, init=False)
 
     def attempts(self) -> Iterator[tuple[Task, int, TaskAttempt | None]]:
-        """Each attempt of the run, if it has been made at the task as it now stands."""
+        """Each task and repeat, with its attempt if one was made at the task as it now is."""
         for repeat in range(1, self.repeats + 1):
             for task in self.tasks.tasks:
                 made = self.results.attempts.get((task.id, repeat))
@@ -54,6 +56,7 @@ class EvalRun:
         return [(task, n) for task, n, made in self.attempts() if not (made and made.scored)]
 
     async def complete(self, jobs: int, on_attempt: Callable[[TaskAttempt], None]) -> None:
+        """Make the missing attempts, `jobs` at a time."""
         waiting = deque(self.missing())
 
         async def work(slot: Path, hidden: list[Path]) -> None:
@@ -66,7 +69,7 @@ class EvalRun:
                     )
 
         with tempfile.TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True) as root:
-            # A sandbox hides only what exists as it starts, so each job has one place throughout.
+            # A sandbox hides only what exists as it starts, so each job keeps one folder.
             slots = [Path(root, str(n)).resolve() for n in range(min(jobs, len(waiting)))]
             for slot in slots:
                 slot.mkdir()
@@ -105,15 +108,17 @@ class EvalRun:
         self, task: Task, repeat: int, slot: Path, hidden: list[Path]
     ) -> TaskAttempt:
         attempt = TaskAttempt(task.id, repeat, self.tasks.digests[task.id])
-        name = slug(task.id, words=20) + (f"-r{repeat}" if repeat > 1 else "")
-        place, started = Path(tempfile.mkdtemp(prefix="", dir=slot)), time.monotonic()
-        sandbox = self._sandbox(place, hidden)
+        name = slug(task.id, words=20)
+        if repeat > 1:
+            name += f"-r{repeat}"
+        attempt_folder, started = Path(tempfile.mkdtemp(prefix="", dir=slot)), time.monotonic()
+        sandbox = self._sandbox(attempt_folder, hidden)
         try:
             async with sandbox:
                 await make_attempt(attempt, task, self.tasks.folder, sandbox, self.agent)
                 if sandbox.remote:
                     with suppress(KernelError):  # There may be no files.
-                        await sandbox.download(".", place / "work")
+                        await sandbox.download(".", attempt_folder / "work")
             self._failures = 0
         except ConfigError:
             raise
@@ -121,32 +126,35 @@ class EvalRun:
             log.info("No score for %s", task.id, exc_info=True)
             text = str(error) if isinstance(error, KernelAgentError) else repr(error)
             attempt.reason = Secrets(self.loaded.settings).mask(text)
-            self._failures += isinstance(error, ModelError | KernelError)
+            if isinstance(error, ModelError | KernelError):
+                self._failures += 1
         finally:
-            notebook = _keep(place, free_name(self.results.folder / name)) / _NOTEBOOK
+            notebook = _keep(attempt_folder, free_name(self.results.folder / name)) / _NOTEBOOK
         attempt.seconds = round(time.monotonic() - started, 1)
         if notebook.exists():
             attempt.notebook = notebook.relative_to(self.results.folder).as_posix()
         self.results.add(attempt)
         return attempt
 
-    def _sandbox(self, place: Path, hidden: list[Path]) -> Sandbox:
-        (place / "work").mkdir()
-        settings, notebook = self.loaded.settings, place / _NOTEBOOK
+    def _sandbox(self, attempt_folder: Path, hidden: list[Path]) -> Sandbox:
+        (attempt_folder / "work").mkdir()
+        settings, notebook = self.loaded.settings, attempt_folder / _NOTEBOOK
         if settings.gateway.url:
             return Sandbox(notebook=notebook, loaded=self.loaded)
         # With a temp folder of its own, a kernel can't leave notes in the shared one.
-        (place / "temp").mkdir()
-        env = settings.kernel.env | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(place / "temp"))
+        (attempt_folder / "temp").mkdir()
+        env = settings.kernel.env | dict.fromkeys(
+            ("TMPDIR", "TEMP", "TMP"), str(attempt_folder / "temp")
+        )
         kernel = settings.kernel.model_copy(update={"env": env})
         loaded = replace(self.loaded, settings=settings.model_copy(update={"kernel": kernel}))
-        return Sandbox(place / "work", hidden=hidden, notebook=notebook, loaded=loaded)
+        return Sandbox(attempt_folder / "work", hidden=hidden, notebook=notebook, loaded=loaded)
 
 
-def _keep(place: Path, kept: Path) -> Path:
+def _keep(attempt_folder: Path, kept: Path) -> Path:
     """Move the notebook and its files together, out of the next attempt's sight."""
-    shutil.rmtree(place / "temp", ignore_errors=True)
+    shutil.rmtree(attempt_folder / "temp", ignore_errors=True)
     with suppress(OSError):  # Across disks, such a file as a socket stays behind.
-        shutil.move(place, kept)
-    shutil.rmtree(place, ignore_errors=True)
+        shutil.move(attempt_folder, kept)
+    shutil.rmtree(attempt_folder, ignore_errors=True)
     return kept

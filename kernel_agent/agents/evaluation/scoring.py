@@ -17,7 +17,10 @@ _NUMBER = re.compile(
 def stated(output: str) -> str:
     """What follows the last `Answer:`, or else the first line."""
     lines = [x for x in output.splitlines() if not re.fullmatch(r"\s*((```|~~~)\w*\s*)?", x)]
-    return str((_LABELLED.findall("\n".join(lines))[-1:] or lines or [""])[0]).strip()
+    labelled: list[str] = _LABELLED.findall("\n".join(lines))
+    if labelled:
+        return labelled[-1].strip()
+    return lines[0].strip() if lines else ""
 
 
 def matches(output: str, expect: Any, prompt: str = "", tolerance: float | None = None) -> bool:
@@ -32,8 +35,10 @@ def matches(output: str, expect: Any, prompt: str = "", tolerance: float | None 
         if len(found) > 1:  # A sentence may repeat the question's own numbers.
             found -= _numbers(prompt)
         return len(found) == 1 and _is_close(found.pop(), wanted, tolerance)
-    words = {True: "true|yes", False: "false|no"}[expect] if isinstance(expect, bool) else None
-    pattern = words or re.escape(_plain(str(expect)))
+    if isinstance(expect, bool):
+        pattern = "true|yes" if expect else "false|no"
+    else:
+        pattern = re.escape(_plain(str(expect)))
     return bool(re.fullmatch(rf"(.*\b(is|are|was|were):? [\"']?)?({pattern})", _plain(answer)))
 
 
@@ -55,7 +60,10 @@ def _as_number(value: Any) -> Decimal | None:
 
 
 def _is_close(found: Decimal, wanted: Decimal, tolerance: float | None) -> bool:
-    """With no tolerance, a whole number must be exact, and any other must round to `wanted`."""
+    """Whether two numbers agree.
+
+    With no tolerance, a whole number must be exact, and any other must round to `wanted`.
+    """
     places = int(wanted.as_tuple().exponent)
     allowed = Decimal(5).scaleb(places - 1) if places < 0 else Decimal(0)
     if wanted == wanted.to_integral_value():
@@ -66,6 +74,7 @@ def _is_close(found: Decimal, wanted: Decimal, tolerance: float | None) -> bool:
 
 
 def _structure(text: str, expect: Any) -> Any:
+    """Read a reply as a list or a dict, in JSON, in Python or separated by commas."""
     text = re.sub(r"^`+(json|python)?|`+$", "", text.strip().removesuffix(".")).strip()
     for read in (json.loads, ast.literal_eval):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

@@ -12,7 +12,10 @@ from kernel_agent.features.sandbox.hook import _choose
 
 
 def describe(agent: Agent | None, settings: Settings) -> dict[str, Any]:
-    """Results count together only if this is the same. A server may move, so no URL is in it."""
+    """The agent and settings that a run measures. Results add up only if this is the same.
+
+    It holds no URL, since a server may move.
+    """
     if agent is None:
         return {"agent": "solutions"}
     config, subject = agent.config, dict[str, Any]()

@@ -26,7 +26,7 @@ from kernel_agent.plugin import Host
 
 
 def _settings(host: Host) -> Settings:
-    """Read anew, since an account may have been added while the session was open."""
+    """Read the settings anew, since an account may have been added during the session."""
     options = inherited(state_of(host))
     return load(options.pop("cwd"), options.pop("config"), options).settings
 
@@ -71,7 +71,7 @@ async def run(
     async def ask(question: Question) -> str | None:
         return await state.ask_person(question.kind, question.text)
 
-    place = Place(
+    context = Place(
         await asyncio.to_thread(Notebook, path, missing_ok=True),
         host.cwd,
         settings,
@@ -81,7 +81,7 @@ async def run(
         on_event=tell,
         ask=ask if state.responder else None,
     )
-    result = await AgentRun(place, agent, prompt, transport=transport, failover=failover).go()
+    result = await AgentRun(context, agent, prompt, transport=transport, failover=failover).go()
     shown = os.path.relpath(path, host.cwd)
     if result.exit_reason not in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
         why = result.error or f"It stopped early ({result.exit_reason})."
@@ -92,7 +92,9 @@ async def run(
 
 
 def _notebook(host: Host, session: Any, prompt: str) -> Path:
-    folder = host.notebook.parent / ("" if state_of(host).depth else FOLDER)
+    folder = host.notebook.parent
+    if not state_of(host).depth:  # A sub-agent's notebook is in that subfolder already.
+        folder /= FOLDER
     path = folder / f"{session or f'{slug(prompt, 6)}-{new_id()}'}.ipynb"
     if session and not (re.fullmatch(r"[\w-]{1,100}", str(session)) and path.is_file()):
         raise ValueError("`session` must be one that an earlier rt.agents.run returned.")

@@ -1,4 +1,4 @@
-"""From an account and a request to a transport and a command line. Unknown never qualifies."""
+"""Choose a transport and build the command line. An Unknown capability is never used."""
 
 import os
 import re
@@ -16,13 +16,15 @@ from kernel_agent.events import Question
 Ask = Callable[[Question], Awaitable[str | None]]
 
 TRANSPORTS = {"structured": "structured_output", "acp": "acp", "pty": "initial_prompt"}
-"""With the capability by which each passes a prompt."""
+"""Each transport, with the capability that it needs to pass a prompt."""
 RESTRICTING = ("plan", "ask")
 """These modes promise something, so an agent that can't be held to them does not run."""
 
 
 @dataclass(frozen=True)
 class AgentLaunch:
+    """All that a transport needs to start an agent once."""
+
     account: Account
     transport: str
     cwd: Path
@@ -61,9 +63,11 @@ class AgentLaunch:
 
 
 def _with_prompt(word: str, prompt: str) -> str:
-    # Even after `--`, some parsers take one word for a command. None does after a space.
+    # Some parsers take a single word for a command, even after `--`. A leading space stops that.
     is_ambiguous = not re.match(r"[^-@+/]\S*\s", prompt)
-    return word.replace("{prompt}", " " * (word.startswith("{prompt}") and is_ambiguous) + prompt)
+    if word.startswith("{prompt}") and is_ambiguous:
+        prompt = f" {prompt}"
+    return word.replace("{prompt}", prompt)
 
 
 def mode_flags(account: Account, mode: Mode) -> list[str] | None:
@@ -80,7 +84,7 @@ def choose_transport(
     has_prompt: bool,
     has_terminal: bool,
 ) -> str:
-    """Raises ConfigError if the account can't take the request."""
+    """The transport for this request. Raises `ConfigError` if the account can't take it."""
     adapter = account.adapter
     for name in required:
         _require(account, name, "That was required")

@@ -9,7 +9,7 @@ from kernel_agent.messages import TOOL_NAME
 
 
 async def run(session: AsyncSession, prompt: str, report: Report) -> ExitReason:
-    """The session writes its own cells. `report` gets the same events as from any agent."""
+    """Run our agent's turn, and relay its events to `report`. The session writes its own cells."""
 
     def relay(event: events.Event) -> None:
         match event:

@@ -38,7 +38,9 @@ class Agents(Plugin):
             raise RuntimeError("An external agent is at work in this session. Wait for it.")
         self._is_running = True
         try:
-            work = (await _cells()).run(self.host, agent, prompt, session, transport, failover)
+            work = (await _import_from_cells()).run(
+                self.host, agent, prompt, session, transport, failover
+            )
             reply: dict[str, Any] = await work
         finally:
             self._is_running = False
@@ -47,8 +49,8 @@ class Agents(Plugin):
     @helper(read_only=True)
     async def list(self) -> dict[str, Any]:
         """Each agent that the person has added, with its accounts and capabilities."""
-        return dict(await asyncio.to_thread((await _cells()).listing, self.host))
+        return dict(await asyncio.to_thread((await _import_from_cells()).listing, self.host))
 
 
-async def _cells() -> Any:
+async def _import_from_cells() -> Any:
     return await asyncio.to_thread(importlib.import_module, f"{__package__}.from_cells")

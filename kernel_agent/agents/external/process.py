@@ -12,13 +12,13 @@ from typing import Any
 from kernel_agent.errors import ConfigError
 from kernel_agent.runtime.system import signal_group
 
-_GRACE = 3
+_GRACE_SECONDS = 3
 _LONGEST_LINE = 64_000_000
 _KEPT_ERRORS = 16_000
 
 
-async def exit_of(child: Process) -> int:
-    """`wait` also waits for the pipes, which a program's own children may hold open."""
+async def wait_for_exit(child: Process) -> int:
+    """Wait for the program alone. `wait` also waits for pipes, which its children may hold."""
     while child.returncode is None:
         await asyncio.sleep(0.02)
     return child.returncode
@@ -28,6 +28,7 @@ async def exit_of(child: Process) -> int:
 async def running(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], **streams: Any
 ) -> AsyncIterator[Process]:
+    """Start a program. On leaving, end its whole process group."""
     try:
         child = await asyncio.create_subprocess_exec(
             *argv, cwd=cwd, env={**env, "PWD": str(cwd)}, start_new_session=True, **streams
@@ -43,10 +44,10 @@ async def running(
         try:
             signal_group(child.pid, "SIGTERM")
             with suppress(TimeoutError):
-                await asyncio.wait_for(exit_of(child), _GRACE)
+                await asyncio.wait_for(wait_for_exit(child), _GRACE_SECONDS)
         finally:
             signal_group(child.pid, "SIGKILL")
-            await exit_of(child)
+            await wait_for_exit(child)
             _close_pipes(child)
 
 
@@ -56,6 +57,8 @@ def _close_pipes(child: Process) -> None:
 
 @dataclass
 class Piped:
+    """A running program and its pipes."""
+
     process: Process
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
@@ -64,22 +67,22 @@ class Piped:
 
     async def ending(self) -> tuple[int, str]:
         """Its exit code, and the last lines of its standard error."""
-        code = await exit_of(self.process)
+        code = await wait_for_exit(self.process)
         if self._reading:
             await asyncio.wait([self._reading])
         return code, self._errors.decode(errors="replace").strip()
 
     async def _keep_errors(self) -> None:
-        while self.process.stderr and (piece := await self.process.stderr.read(_KEPT_ERRORS)):
-            self._errors += piece
+        while self.process.stderr and (chunk := await self.process.stderr.read(_KEPT_ERRORS)):
+            self._errors += chunk
             if len(self._errors) > _KEPT_ERRORS:  # Whole lines, since half a key is not masked.
                 self._errors = self._errors[-_KEPT_ERRORS:].partition(b"\n")[2]
 
     async def _end_output(self) -> None:
-        """Once the program is gone, nothing that it left behind may keep a reader waiting."""
-        await exit_of(self.process)
+        """Close the pipes after the program exits, since its children may hold them open."""
+        await wait_for_exit(self.process)
         signal_group(self.process.pid, "SIGTERM")
-        await asyncio.sleep(_GRACE)
+        await asyncio.sleep(_GRACE_SECONDS)
         _close_pipes(self.process)
 
 

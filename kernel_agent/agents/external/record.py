@@ -14,16 +14,18 @@ from kernel_agent.notebook.outputs import stream
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.transcript import now
 
-_IN_FOOTER = 600
+_FOOTER_CHARACTERS = 600
 
 
 class EventRecorder:
+    """Turns an external agent's events into cells."""
+
     def __init__(self, notebook: Notebook, cwd: Path, limits: LimitSettings) -> None:
         self.notebook, self._cwd, self._limits = notebook, cwd, limits
         self._calls: dict[str, Cell] = {}
 
     def open(self) -> None:
-        """The notebook's lock is what keeps a session to one active run."""
+        """Lock and check the notebook. The lock keeps a session to one active run."""
         notebook = self.notebook
         notebook.claim()
         if notebook.size > self._limits.notebook:
@@ -48,7 +50,7 @@ class EventRecorder:
         if event.kind == "call":
             self._calls[event.call] = self._add_call(event, meta)
         elif event.kind == "result":
-            self._settle(self._calls.pop(event.call), event)
+            self._add_result(self._calls.pop(event.call), event)
         elif event.kind == "text":
             text = views.clip(event.text, self._limits.stored_text)
             cell = Cell.prose(Role.ASSISTANT, f"{event.tag}\n\n{text}")
@@ -63,19 +65,19 @@ class EventRecorder:
         self.notebook.save()
 
     def _add_call(self, event: AgentEvent, meta: dict[str, str]) -> Cell:
-        """A raw cell, since it is no Python and a re-run must pass over it."""
+        """Add a call as a raw cell, since it is not Python and a re-run must skip it."""
         cell, before = Cell.code(event.text, Role.CALL, tool=event.tool), self.notebook.cells[-1]
         reply = before.meta.reply if before.role is Role.ASSISTANT else None
         cell.note(call_id=f"call_{cell.id}", reply=reply or cell.id, **meta)
         cell.retire(CellStatus.RUNNING)
         return self.notebook.append(cell)
 
-    def _settle(self, cell: Cell, event: AgentEvent) -> None:
+    def _add_result(self, cell: Cell, event: AgentEvent) -> None:
         status = CellStatus.OK if event.ok else CellStatus.ERROR
         if event.label is Label.SYNTHETIC:
             status = CellStatus.UNKNOWN
         # A viewer shows neither a raw cell's outputs nor its metadata.
-        shown = views.clip(views.plain(event.text), _IN_FOOTER)
+        shown = views.clip(views.plain(event.text), _FOOTER_CHARACTERS)
         footer = f"\n\n{event.tag} {cell.meta.tool}: {status}\n{shown}".rstrip()
         cell.data["source"] += footer
         cell.note(footer=footer, status=status.value, result_label=event.label.value)

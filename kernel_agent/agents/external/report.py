@@ -22,6 +22,8 @@ _SESSION_ID = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)
 
 
 class Label(StrEnum):
+    """Where an event comes from, and so how far it can be trusted."""
+
     NATIVE = "Native"
     """The agent said so, in a protocol."""
     INFERRED = "Inferred"
@@ -37,6 +39,8 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class AgentEvent:
+    """One thing that happened in an agent's run."""
+
     kind: Kind
     label: Label
     agent: str
@@ -52,17 +56,17 @@ class AgentEvent:
         return f"[{self.label}, {self.agent}]"
 
 
-def tells_of_limit(text: str) -> bool:
+def mentions_limit(text: str) -> bool:
     return bool(_LIMIT.search(text))
 
 
 def is_session_id(text: object) -> bool:
-    """One that no program can take for an option."""
+    """Whether this is a session id that no program could take for an option."""
     return isinstance(text, str) and bool(_SESSION_ID.fullmatch(text))
 
 
 class Report:
-    """A transport writes here. Events leave whole, and masked."""
+    """Collects what a transport learns of a run, and emits it as whole, masked events."""
 
     def __init__(self, agent: str, secrets: Secrets, emit: Callable[[AgentEvent], None]) -> None:
         self.agent, self.secrets, self._emit = agent, secrets, emit
@@ -72,7 +76,7 @@ class Report:
         """A line on the screen of an agent that ended well. It may be about something else."""
         self.usage = Usage()
         self.at_limit = self.has_worked = self.has_finished = False
-        self._pieces: list[str] = []
+        self._chunks: list[str] = []
         self._calls: dict[str, str] = {}
         self._count = 0
 
@@ -82,19 +86,19 @@ class Report:
         self._emit(AgentEvent(kind, label, self.agent, text, **more))
         return text
 
-    def names_session(self, given: object) -> None:
+    def set_session_id(self, given: object) -> None:
         if is_session_id(given) and given != self.session:
             self.session = str(given)
             if len(self.session) >= 8:  # It must reach no other provider in a handoff.
                 self.secrets.add(self.session)
 
-    def piece(self, text: str) -> None:
-        """Part of a reply. It is held back, since a secret may be cut in two."""
-        self._pieces.append(str(text))
+    def chunk(self, text: str) -> None:
+        """Add part of a reply. It is held back, since a secret may be cut in two."""
+        self._chunks.append(str(text))
 
     def flush(self) -> None:
-        if self._pieces:
-            text, self._pieces = "".join(self._pieces), []
+        if self._chunks:
+            text, self._chunks = "".join(self._chunks), []
             self.text(text)
 
     def text(self, text: str, label: Label = Label.NATIVE) -> None:
@@ -111,7 +115,7 @@ class Report:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", self.secrets.mask(str(tool)))[:64] or "tool"
         self.emit("call", Label.NATIVE, text, tool=name, call=number)
 
-    def awaits(self, given_id: object) -> bool:
+    def is_pending(self, given_id: object) -> bool:
         return str(given_id) in self._calls
 
     def result(self, given_id: object, text: object, *, ok: bool) -> None:
@@ -122,11 +126,11 @@ class Report:
         self.emit("note", label, text)
 
     def fail(self, text: str, label: Label, *, coded_as_limit: bool = False) -> None:
-        """The run has failed. Only then do the words for a usage limit count."""
+        """Record that the run failed. Only then does a mention of a usage limit count."""
         self.error = self.emit("error", label, text.strip() or "It failed.", ok=False)
         if coded_as_limit:
             self.limit(Label.NATIVE)
-        elif tells_of_limit(text):
+        elif mentions_limit(text):
             self.limit(Label.INFERRED)
 
     def limit(self, label: Label) -> None:

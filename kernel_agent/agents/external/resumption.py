@@ -18,7 +18,9 @@ from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 
 
-class Bookmark:
+class SavedSession:
+    """An account's own session id for a notebook, and how much of the notebook it has seen."""
+
     def __init__(self, notebook: Notebook, account: Account, transport: str, cwd: Path) -> None:
         self._notebook = notebook
         is_acp = transport == "acp"
@@ -28,7 +30,7 @@ class Bookmark:
         self._file = folders.state_dir() / "agents" / f"{name}.json"
 
     def read(self) -> tuple[str | None, int]:
-        """The id, and how many cells its session knows. None if the notebook has parted from it."""
+        """The id and the number of cells seen, or (None, 0) if those cells have changed."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             kept = json.loads(self._file.read_bytes())
             is_current = kept["digest"] == _digest(self._notebook.cells[: kept["cells"]])

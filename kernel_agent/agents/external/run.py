@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_agent.agents.external import handoff
-from kernel_agent.agents.external.adapters.accounts import Account, line_up
+from kernel_agent.agents.external.adapters.accounts import Account, failover_order
 from kernel_agent.agents.external.adapters.adapter import Mode
 from kernel_agent.agents.external.launch import (
     TRANSPORTS,
@@ -19,7 +19,7 @@ from kernel_agent.agents.external.launch import (
 )
 from kernel_agent.agents.external.record import EventRecorder
 from kernel_agent.agents.external.report import AgentEvent, Label, Report
-from kernel_agent.agents.external.resumption import Bookmark
+from kernel_agent.agents.external.resumption import SavedSession
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
@@ -36,7 +36,7 @@ _MODULES = {"structured": "structured", "acp": "acp_client", "pty": "pseudo_term
 
 @dataclass(frozen=True)
 class Place:
-    """Where a run happens, and who is there."""
+    """A run's notebook, folder and settings, and its ways to reach the user."""
 
     notebook: Notebook
     cwd: Path
@@ -51,6 +51,8 @@ class Place:
 
 @dataclass
 class RunResult:
+    """How a request ended, over all the accounts that were tried."""
+
     notebook: str
     output: str = ""
     exit_reason: ExitReason = ExitReason.FAILED
@@ -62,11 +64,15 @@ class RunResult:
 
 
 class AgentRun:
-    """Making one checks the request, and changes nothing. `result` is current however it ends."""
+    """One request to an agent, with its failover.
+
+    The constructor checks the request and changes nothing. `result` is current however the run
+    ends.
+    """
 
     def __init__(
         self,
-        place: Place,
+        context: Place,
         agent: str,
         prompt: str,
         *,
@@ -78,24 +84,25 @@ class AgentRun:
             raise ConfigError(f"There is no transport `{transport}`. Use: {', '.join(TRANSPORTS)}.")
         if "\0" in prompt:
             raise ConfigError("The prompt holds a NUL character, so it is no text. Remove that.")
-        self._place, self._require = place, require
-        self._prompt = place.secrets.mask(clean(prompt.strip()))
+        self._context, self._require = context, require
+        self._prompt = context.secrets.mask(clean(prompt.strip()))
         self._request: Cell | None = None
-        self._record = EventRecorder(place.notebook, place.cwd, place.settings.limits)
-        self._accounts = line_up(agent, failover, place.settings.agents)
-        self._wanted, self._was_attended = transport, False
+        self._record = EventRecorder(context.notebook, context.cwd, context.settings.limits)
+        self._accounts = failover_order(agent, failover, context.settings.agents)
+        self._wanted, self._was_interactive = transport, False
         self._first = self._check(self._accounts[0], transport, has_prompt=bool(self._prompt))
-        self.result = RunResult(str(place.notebook.path))
+        self.result = RunResult(str(context.notebook.path))
 
     def _check(self, account: Account, transport: str | None, *, has_prompt: bool) -> str:
+        """The transport to use for this account. Our own agent has none, and gets ""."""
         if account.is_ours:
             if not has_prompt:
                 raise ConfigError("Give a prompt, or run `kernel-agent` for its own interface.")
             return ""
-        place = self._place
-        account.environment({})
-        known = {"has_prompt": has_prompt, "has_terminal": place.has_terminal}
-        return choose_transport(account, transport, self._require, place.mode, **known)
+        context = self._context
+        account.environment({})  # Raises if a variable that holds its secret is not set.
+        known = {"has_prompt": has_prompt, "has_terminal": context.has_terminal}
+        return choose_transport(account, transport, self._require, context.mode, **known)
 
     async def go(self) -> RunResult:
         account, *others = self._accounts
@@ -105,27 +112,28 @@ class AgentRun:
                 self._request = self._record.prompt(self._prompt)
             report = await self._attempt(account, self._first)
             while report.at_limit or (report.hint_of_limit and others):
-                if (following := await self._hand_over(report, others)) is None:
+                if (following := await self._fail_over(report, others)) is None:
                     break
                 report = await self._attempt(*following)
         finally:
             self._record.close()
         return self.result
 
-    async def _hand_over(self, report: Report, others: list[Account]) -> tuple[Account, str] | None:
+    async def _fail_over(self, report: Report, others: list[Account]) -> tuple[Account, str] | None:
+        """Choose the next account and its transport. Returns None if there is none to use."""
         if not report.at_limit:
             text = f"{report.agent} showed: {report.hint_of_limit}\nGo on with {others[0].name}?"
-            ask = self._place.ask
+            ask = self._context.ask
             if not ask or await ask(Question(new_id(), "approval", text)) in (None, "deny"):
                 return None
             report.limit(Label.INFERRED)
-        if self._was_attended:
+        if self._was_interactive:
             self._prompt = handoff.AFTER_AN_INTERFACE
         self.result.limited.append(report.agent)
         while others:
             account = others.pop(0)
             # The transport that was asked for, or that the person is at, if this one has it too.
-            for transport in ("pty" if self._was_attended else self._wanted, None):
+            for transport in ("pty" if self._was_interactive else self._wanted, None):
                 try:
                     chosen = self._check(account, transport, has_prompt=True)
                 except ConfigError as error:
@@ -145,20 +153,20 @@ class AgentRun:
     def _report(self, agent: str) -> Report:
         def emit(event: AgentEvent) -> None:
             self._record.add(event)
-            self._place.on_event(event)
+            self._context.on_event(event)
 
-        return Report(agent, self._place.secrets, emit)
+        return Report(agent, self._context.secrets, emit)
 
     async def _attempt(self, account: Account, transport: str) -> Report:
-        place, result = self._place, self.result
+        context, result = self._context, self.result
         result.agent, result.exit_reason, result.error = account.name, ExitReason.FAILED, None
-        shown_only = Report(account.name, place.secrets, place.on_event)
+        shown_only = Report(account.name, context.secrets, context.on_event)
         report = shown_only if account.is_ours else self._report(account.name)
         try:
-            work = (
-                self._ours(report) if account.is_ours else self._theirs(account, transport, report)
-            )
-            result.exit_reason = await work
+            if account.is_ours:
+                result.exit_reason = await self._run_ours(report)
+            else:
+                result.exit_reason = await self._run_external(account, transport, report)
         except asyncio.CancelledError:
             result.exit_reason = ExitReason.INTERRUPTED
             raise
@@ -171,34 +179,39 @@ class AgentRun:
             result.output, result.error = report.output, report.error or None
             result.usage += report.usage if account.is_ours else replace(report.usage, cost=None)
             reason = result.exit_reason
-            is_news = reason in (ExitReason.INTERRUPTED, ExitReason.MAX_TIME)
-            (report if is_news else shown_only).emit("finished", Label.SYNTHETIC, reason.value)
+            # Only an early end is recorded, since the notebook shows the other endings already.
+            if reason in (ExitReason.INTERRUPTED, ExitReason.MAX_TIME):
+                report.emit("finished", Label.SYNTHETIC, reason.value)
+            else:
+                shown_only.emit("finished", Label.SYNTHETIC, reason.value)
         return report
 
-    async def _ours(self, report: Report) -> ExitReason:
+    async def _run_ours(self, report: Report) -> ExitReason:
         own_turn = await asyncio.to_thread(importlib.import_module, f"{__package__}.own_turn")
         prompt = handoff.TO_OURS if self.result.limited else self._prompt
-        report.emit("started", Label.SYNTHETIC, f"It starts, in {self._place.mode} mode.")
+        report.emit("started", Label.SYNTHETIC, f"It starts, in {self._context.mode} mode.")
         self._record.close()  # Our session takes the notebook's lock itself.
-        session = self._place.open_ours(self._place.notebook.path)
+        session = self._context.open_ours(self._context.notebook.path)
         reason: ExitReason = await own_turn.run(session, prompt, report)
         self._record.open()
         if report.at_limit:
             self._record.add(AgentEvent("limit", Label.INFERRED, report.agent, report.error))
         return reason
 
-    async def _theirs(self, account: Account, transport: str, report: Report) -> ExitReason:
-        place = self._place
-        bookmark = Bookmark(place.notebook, account, transport, place.cwd)
-        session, known = bookmark.read()
-        self._was_attended = is_attended = transport == "pty" and place.has_terminal
-        seconds = None if is_attended else place.settings.agents.timeout
-        seconds = place.settings.budget.max_seconds or seconds
+    async def _run_external(self, account: Account, transport: str, report: Report) -> ExitReason:
+        context = self._context
+        saved = SavedSession(context.notebook, account, transport, context.cwd)
+        session, known = saved.read()
+        self._was_interactive = is_interactive = transport == "pty" and context.has_terminal
+        seconds = None if is_interactive else context.settings.agents.timeout
+        seconds = context.settings.budget.max_seconds or seconds
         has_ended_well = False
         try:
             async with asyncio.timeout(seconds):
                 await self._launch(account, transport, report, session, known)
-                is_lost = report.error and not (report.has_worked or report.at_limit or is_attended)
+                is_lost = report.error and not (
+                    report.has_worked or report.at_limit or is_interactive
+                )
                 if session and is_lost:
                     report.note("Its own session did not resume, so it starts a new one.")
                     report.error, report.session, report.has_finished = "", None, False
@@ -210,31 +223,35 @@ class AgentRun:
             report.close()
             # One that stopped before it did anything may not have kept the prompt.
             if report.has_worked or has_ended_well:
-                bookmark.write(report.session)
-            elif is_attended and not report.at_limit:
-                bookmark.write(None)
+                saved.write(report.session)
+            elif is_interactive and not report.at_limit:
+                saved.write(None)
         return ExitReason.FAILED if report.error else ExitReason.ANSWERED
 
     async def _launch(
         self, account: Account, transport: str, report: Report, session: str | None, known: int
     ) -> None:
-        place, name = self._place, f"{__package__}.transports.{_MODULES[transport]}"
+        context, name = self._context, f"{__package__}.transports.{_MODULES[transport]}"
         module = await asyncio.to_thread(importlib.import_module, name)
-        report.names_session(session)
-        unseen = place.notebook.cells[known:]
+        report.set_session_id(session)
+        unseen = context.notebook.cells[known:]
         if unseen and unseen[-1] is self._request:
             unseen.pop()
-        prompt = handoff.compose(unseen, self._prompt, place.secrets.mask)
-        said = [f"It {'resumes' if session else 'starts'}, over {transport}, in {place.mode} mode."]
-        if transport != "acp" and mode_flags(account, place.mode) is None:
-            said.append("No flag for that mode is known, so its own settings apply.")
+        prompt = handoff.compose(unseen, self._prompt, context.secrets.mask)
+        sentences = [
+            f"It {'resumes' if session else 'starts'}, over {transport}, in {context.mode} mode."
+        ]
+        if transport != "acp" and mode_flags(account, context.mode) is None:
+            sentences.append("No flag for that mode is known, so its own settings apply.")
         if prompt and transport == "pty" and not account.adapter.initial_prompt.is_supported:
-            said.append("It takes no first prompt, so it is told nothing of the session.")
+            sentences.append("It takes no first prompt, so it is told nothing of the session.")
             prompt = ""
-        report.emit("started", Label.SYNTHETIC, " ".join(said))
-        env = account.environment(place.secrets.kernel_environment())
-        where = place.cwd, env, place.mode
+        report.emit("started", Label.SYNTHETIC, " ".join(sentences))
+        env = account.environment(context.secrets.kernel_environment())
+        where = context.cwd, env, context.mode
         await module.run(
-            AgentLaunch(account, transport, *where, prompt, session, place.ask, place.has_terminal),
+            AgentLaunch(
+                account, transport, *where, prompt, session, context.ask, context.has_terminal
+            ),
             report,
         )

@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 
-_MOST_LISTED = 20_000
+_MAX_LISTED = 20_000
 _start = os.getcwd()
 
 
@@ -24,17 +24,18 @@ def remove(root: str) -> None:
 
 
 def listing(root: str) -> list[str]:
+    """The files under `root`, as relative paths."""
     found = (os.path.join(top, name) for top, _, names in os.walk(root) for name in names)
-    paths = (os.path.relpath(path, root) for path in itertools.islice(found, _MOST_LISTED))
+    paths = (os.path.relpath(path, root) for path in itertools.islice(found, _MAX_LISTED))
     return [path.replace(os.sep, "/") for path in paths if path.isprintable()]
 
 
 def sizes(root: str, paths: list[str]) -> list[int | None]:
-    """None for what is no readable file of the folder, such as a link that leads out of it."""
+    """The size of each file. It is None for one that is unreadable, or a link out of `root`."""
 
     def size(path: str) -> int | None:
         real = os.path.realpath(os.path.join(root, path))
-        is_ours = real.startswith(os.path.join(root, "")) and os.path.isfile(real)
-        return os.path.getsize(real) if is_ours and os.access(real, os.R_OK) else None
+        is_inside = real.startswith(os.path.join(root, "")) and os.path.isfile(real)
+        return os.path.getsize(real) if is_inside and os.access(real, os.R_OK) else None
 
     return [size(path) for path in paths]

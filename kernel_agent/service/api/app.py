@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from kernel_agent import __version__
 from kernel_agent.service.api import chats, runs
 from kernel_agent.service.api.context import Context, binary, problems
-from kernel_agent.service.api.gate import Gate
+from kernel_agent.service.api.gate import RequestGuard
 from kernel_agent.service.api.metrics import Metrics, Timing
 from kernel_agent.service.errors import ServiceError, StoreError
 from kernel_agent.service.store import leases
@@ -53,11 +53,11 @@ def create_app(context: Context, token: str) -> FastAPI:
         why = fault["msg"].removeprefix("Value error, ")
         return JSONResponse({"detail": f"Bad `{place}`: {why}. See /docs."}, 422)
 
-    # `Gate` checks the token. This dependency only puts it in the docs.
+    # `RequestGuard` checks the token. This dependency only puts it in the docs.
     documented = [Depends(HTTPBearer(auto_error=False))]
     refusals = problems(401, 404, 409, 413, 422, 429, 503)
     for router in (runs.router, chats.router, monitoring):
         app.include_router(router, dependencies=documented, responses=refusals)
-    app.add_middleware(Gate, token=token, max_body=context.settings.max_body)
+    app.add_middleware(RequestGuard, token=token, max_body=context.settings.max_body)
     app.add_middleware(Timing, metrics=metrics)
     return app

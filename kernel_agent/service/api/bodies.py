@@ -39,12 +39,14 @@ def _lower(value: Any) -> Any:
 
 
 class Body(BaseModel):
-    """An unknown field is refused. In particular, none of them is a setting."""
+    """The base of request bodies. An unknown field is refused, so no request sets a setting."""
 
     model_config = ConfigDict(extra="forbid")
 
 
 class NewRun(Body):
+    """A request to queue a run."""
+
     input: Annotated[Any, AfterValidator(_not_blank)] = Field(
         description="A string, or any JSON but null.", examples=["Count the primes below 1000."]
     )
@@ -52,6 +54,8 @@ class NewRun(Body):
 
 
 class NewMessage(Body):
+    """A message to a chat."""
+
     input: Annotated[Any, AfterValidator(_not_blank)] = Field(
         validation_alias=AliasChoices("input", "user_input", "message"),
         description="A string, or any JSON but null. While the chat waits, it is the answer.",
@@ -61,16 +65,22 @@ class NewMessage(Body):
 
 
 class Answer(Body):
+    """Input for a run."""
+
     input: str
     question_id: str | None = Field(None, description="If given, only this question is answered.")
 
 
 class NewLog(Body):
+    """A line to add to a run's log."""
+
     message: str = Field(max_length=20_000)
     level: Annotated[Level, BeforeValidator(_lower)] = "info"
 
 
 class NewArtifact(Body):
+    """A file for a run's or a chat's folder."""
+
     name: Annotated[str, Field(max_length=1_000), AfterValidator(_within_the_folder)] = Field(
         validation_alias=AliasChoices("name", "path"), examples=["sales.csv"]
     )
@@ -92,22 +102,30 @@ class NewArtifact(Body):
 
 
 class Completion(Body):
+    """The result to end a run with."""
+
     status: Literal["completed", "failed"] = "completed"
     result_text: str | None = None
 
 
 class Accepted(BaseModel):
+    """A run that is in the store."""
+
     id: str
     status: Status
 
 
 class LogLine(BaseModel):
+    """A line of a run's log."""
+
     level: str
     message: str
     time: datetime
 
 
 class Artifact(BaseModel):
+    """A stored file."""
+
     id: str
     name: str
     size: int
@@ -116,6 +134,8 @@ class Artifact(BaseModel):
 
 
 class Question(BaseModel):
+    """What a waiting run asks."""
+
     id: str
     kind: Literal["input", "password", "approval"]
     text: str
@@ -124,6 +144,8 @@ class Question(BaseModel):
 
 
 class RunSummary(Accepted):
+    """A run as it is listed."""
+
     chat_id: str | None = Field(validation_alias="chat")
     created: datetime
     started: datetime | None
@@ -131,6 +153,8 @@ class RunSummary(Accepted):
 
 
 class Run(RunSummary):
+    """A run in full."""
+
     input: Any
     params: dict[str, Any]
     result_text: str | None
@@ -146,15 +170,21 @@ class Run(RunSummary):
 
 
 class RunPage(BaseModel):
+    """One page of the list of runs."""
+
     runs: list[RunSummary]
     next: int | None = Field(description="Pass it as `before`, for the next page.")
 
 
 class NewChat(BaseModel):
+    """A chat that has just been created."""
+
     session_id: str
 
 
 class Message(BaseModel):
+    """One message of a chat."""
+
     role: Literal["user", "assistant"]
     content: str
     run_id: str
@@ -162,6 +192,8 @@ class Message(BaseModel):
 
 
 class ChatState(BaseModel):
+    """The state of a chat's latest turn."""
+
     run_id: str
     status: Status
     input_prompt: str | None
@@ -169,10 +201,14 @@ class ChatState(BaseModel):
 
 
 class ChatReply(BaseModel):
+    """The reply to a message."""
+
     state: ChatState
     artifacts: list[Artifact] = Field(description="All of the chat's.")
     messages: list[Message] = Field(description="Those of this turn.")
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     detail: str

@@ -9,9 +9,9 @@ from kernel_agent.service.api.context import (
     Id,
     IdempotencyKey,
     Service,
+    artifact_body,
     binary,
     open_question,
-    shown_artifact,
 )
 from kernel_agent.service.store import artifacts, chats, inputs, runs, tables
 from kernel_agent.service.store.base import Row, Transaction
@@ -24,7 +24,7 @@ def _reply(tx: Transaction, chat_id: str, run_id: str) -> bodies.ChatReply:
     run = runs.get(tx, run_id)
     reply = {
         "state": {**run, **open_question(run), "run_id": run_id},
-        "artifacts": [shown_artifact(r, f"/chat/{chat_id}") for r in artifacts.listed(tx, chat_id)],
+        "artifacts": [artifact_body(r, f"/chat/{chat_id}") for r in artifacts.listed(tx, chat_id)],
         "messages": chats.messages_of(run, inputs.listed(tx, tables.runs.c.id == run_id)),
     }
     return bodies.ChatReply.model_validate(reply)
@@ -45,8 +45,10 @@ async def send_message(
     wait: Annotated[float, Query(ge=0, le=3_600, description="Seconds to wait at most.")] = 600,
 ) -> bodies.ChatReply:
     """Send a message, and wait for the reply or a question. The turn goes on if you hang up."""
-    params, most = body.params or {}, service.settings.max_queued
-    run_id = await service.store.do(chats.send, chat_id, body.input, params, idempotency_key, most)
+    params, maximum = body.params or {}, service.settings.max_queued
+    run_id = await service.store.do(
+        chats.send, chat_id, body.input, params, idempotency_key, maximum
+    )
     if wait:
         await service.wait_for(run_id, (*ENDED, WAITING), wait)
     return await service.store.do(_reply, chat_id, run_id)
@@ -62,12 +64,12 @@ async def add_chat_artifact(
     service: Service, chat_id: Id, body: bodies.NewArtifact
 ) -> bodies.Artifact:
     """The file is in the chat's folder from its next message on."""
-    file, most = service.file(body), service.settings.artifacts.max_count
+    file, maximum = service.file(body), service.settings.artifacts.max_count
 
     def add(tx: Transaction) -> Row:
-        return artifacts.receive(tx, chats.get(tx, chat_id)["id"], None, file, most)
+        return artifacts.receive(tx, chats.get(tx, chat_id)["id"], None, file, maximum)
 
-    return shown_artifact(await service.store.do(add), f"/chat/{chat_id}")
+    return artifact_body(await service.store.do(add), f"/chat/{chat_id}")
 
 
 @router.get("/{id}/artifacts/{artifact:path}", **binary("application/octet-stream"))

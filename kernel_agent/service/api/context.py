@@ -14,7 +14,7 @@ from fastapi import Depends, Header, Path, Request, Response
 from kernel_agent.config.service import ServiceSettings
 from kernel_agent.service.api import bodies
 from kernel_agent.service.errors import NotFoundError, TooLargeError
-from kernel_agent.service.signals import status_of
+from kernel_agent.service.signals import status_key
 from kernel_agent.service.store import artifacts, runs
 from kernel_agent.service.store.artifacts import File
 from kernel_agent.service.store.base import Row, RunStore
@@ -23,18 +23,21 @@ from kernel_agent.service.store.tables import WAITING
 
 @dataclass
 class Context:
+    """The store and the settings, as the routes use them."""
+
     store: RunStore
     settings: ServiceSettings
     is_closing: bool = False
     """Ends the requests that wait, so that they don't hold up a shutdown."""
 
     async def wait_for(self, run_id: str, statuses: Collection[str], seconds: float) -> None:
-        with self.store.signals.listening(status_of(run_id)) as bell, suppress(TimeoutError):
+        """Wait until the run has one of these statuses, or the time is up."""
+        with self.store.signals.listening(status_key(run_id)) as listener, suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not self.is_closing:
                     if await self.store.do(runs.status_of, run_id) in statuses:
                         return
-                    await bell.wait()
+                    await listener.wait()
 
     def file(self, sent: bodies.NewArtifact) -> File:
         content, settings = sent.decoded(), self.settings.artifacts
@@ -67,7 +70,7 @@ IdempotencyKey = Annotated[
 
 
 def attachment(content: bytes, name: str, kind: str = "application/octet-stream") -> Response:
-    """A browser saves it, and never shows or runs it."""
+    """A response that a browser saves as a file, and never shows or runs."""
     leaf = PurePosixPath(name).name
     plain, exact = re.sub(r"[^A-Za-z0-9._-]", "_", leaf), quote(leaf, safe="")
     headers = {
@@ -78,7 +81,7 @@ def attachment(content: bytes, name: str, kind: str = "application/octet-stream"
     return Response(content, media_type=kind, headers=headers)
 
 
-def shown_artifact(row: Row, under: str) -> bodies.Artifact:
+def artifact_body(row: Row, under: str) -> bodies.Artifact:
     return bodies.Artifact.model_validate({**row, "url": f"{under}/artifacts/{row['id']}"})
 
 

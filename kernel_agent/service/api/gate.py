@@ -12,10 +12,12 @@ OPEN_PATHS = ("/health", "/docs", "/redoc", "/openapi.json")
 
 
 class _RefusedError(Exception):
-    """Has a status and a message."""
+    """A refused request. Its arguments are the status and the message."""
 
 
-class Gate:
+class RequestGuard:
+    """Middleware that checks a request's token and body before any route sees it."""
+
     def __init__(self, app: ASGIApp, token: str, max_body: int) -> None:
         self._app, self._max_body = app, max_body
         self._digest = hashlib.sha256(token.encode()).digest()
@@ -30,7 +32,8 @@ class Gate:
             status, detail = refusal.args
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
             return await JSONResponse({"detail": detail}, status, headers)(scope, receive, send)
-        # `curl -d` calls its JSON a form. With a bearer token, no other site's form can get here.
+        # Every body is read as JSON, since `curl -d` labels its JSON as a form. That is safe,
+        # because a form on another site can't send the bearer token.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]
         scope["headers"] = [*others, (b"content-type", b"application/json")]
         unread: list[Message] = [{"type": "http.request", "body": body}]
@@ -61,7 +64,10 @@ class Gate:
 
 
 def _checked(body: bytes) -> bytes:
-    """Python's own parser lets through what no response could hold: NaN, half a character."""
+    """Refuse a body that is not strict JSON.
+
+    Python's own parser accepts NaN and lone surrogates, which no response could hold.
+    """
     try:
         if body and not _is_finite(from_json(body, allow_inf_nan=False)):
             raise ValueError("a number is too large")

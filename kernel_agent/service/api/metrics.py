@@ -12,6 +12,8 @@ _METHODS = ("GET", "POST", "DELETE")
 
 
 class Metrics:
+    """The registry that /metrics shows."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._runs = Gauge("kernel_agent_runs", "Runs in the store.", ["status"], registry=registry)
@@ -36,6 +38,8 @@ class Metrics:
 
 
 class Timing:
+    """Middleware that measures how long each response takes to begin."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 

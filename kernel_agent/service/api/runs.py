@@ -13,30 +13,30 @@ from kernel_agent.service.api.context import (
     Id,
     IdempotencyKey,
     Service,
+    artifact_body,
     attachment,
     binary,
     open_question,
-    shown_artifact,
 )
 from kernel_agent.service.errors import NotFoundError, StoreError
-from kernel_agent.service.signals import news_of
+from kernel_agent.service.signals import events_key
 from kernel_agent.service.store import artifacts, chats, inputs, notebooks, runs
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import CANCELLED, ENDED
 
 router = APIRouter(prefix="/run", tags=["runs"])
 
-_MOST_LOGS, _BATCH, _LARGEST = 1_000, 500, 2**31 - 1
+_MAX_LOGS, _BATCH, _MAX_EVENT_NUMBER = 1_000, 500, 2**31 - 1
 _STOP_SECONDS = 20
 _NOTEBOOK = "application/x-ipynb+json"
 
 
-def _shown(tx: Transaction, run_id: str) -> bodies.Run:
+def _run_body(tx: Transaction, run_id: str) -> bodies.Run:
     run = runs.get(tx, run_id)
     files = artifacts.listed(tx, runs.owner_of(run), run_id if run["chat"] else None)
     more = {
-        "logs": runs.logs(tx, run_id, _MOST_LOGS),
-        "artifacts": [shown_artifact(row, f"/run/{run_id}") for row in files],
+        "logs": runs.logs(tx, run_id, _MAX_LOGS),
+        "artifacts": [artifact_body(row, f"/run/{run_id}") for row in files],
     }
     return bodies.Run.model_validate({**run, **more, **open_question(run)})
 
@@ -47,8 +47,10 @@ async def create_run(
     service: Service, body: bodies.NewRun, idempotency_key: IdempotencyKey = None
 ) -> bodies.Accepted:
     """Queue a run. Once this has answered, the run is in the store."""
-    most = service.settings.max_queued
-    run = await service.store.do(runs.create, body.input, body.params or {}, idempotency_key, most)
+    maximum = service.settings.max_queued
+    run = await service.store.do(
+        runs.create, body.input, body.params or {}, idempotency_key, maximum
+    )
     return bodies.Accepted(id=run["id"], status=run["status"])
 
 
@@ -76,7 +78,7 @@ async def get_run(
 ) -> bodies.Run:
     if wait:
         await service.wait_for(run_id, (*ENDED, "waiting_input"), wait)
-    return await service.store.do(_shown, run_id)
+    return await service.store.do(_run_body, run_id)
 
 
 @router.delete("/{id}", status_code=204)
@@ -91,7 +93,7 @@ async def send_input(
 ) -> bodies.Run:
     """Answer the run's question. If it has none, the input is kept for its next."""
     await service.store.do(inputs.answer, run_id, body.input, body.question_id, idempotency_key)
-    return await service.store.do(_shown, run_id)
+    return await service.store.do(_run_body, run_id)
 
 
 @router.post("/{id}/logs")
@@ -103,22 +105,22 @@ async def add_log(service: Service, run_id: Id, body: bodies.NewLog) -> bodies.L
 
 @router.post("/{id}/artifacts")
 async def add_artifact(service: Service, run_id: Id, body: bodies.NewArtifact) -> bodies.Artifact:
-    file, most = service.file(body), service.settings.artifacts.max_count
+    file, maximum = service.file(body), service.settings.artifacts.max_count
 
     def add(tx: Transaction) -> Row:
         run = runs.get(tx, run_id, lock=True)
         if run["chat"] is not None:
             chats.get(tx, run["chat"])
         runs.change(tx, run, [{"type": "artifact", "id": file.id, "name": file.name}])
-        return artifacts.receive(tx, runs.owner_of(run), run_id, file, most)
+        return artifacts.receive(tx, runs.owner_of(run), run_id, file, maximum)
 
-    return shown_artifact(await service.store.do(add), f"/run/{run_id}")
+    return artifact_body(await service.store.do(add), f"/run/{run_id}")
 
 
 async def _end(service: Context, run_id: str, outcome: dict[str, Any]) -> bodies.Run:
     await service.store.do(runs.ask_to_end, run_id, outcome)
     await service.wait_for(run_id, ENDED, _STOP_SECONDS)
-    return await service.store.do(_shown, run_id)
+    return await service.store.do(_run_body, run_id)
 
 
 @router.post("/{id}/complete")
@@ -140,8 +142,8 @@ async def cancel_run(service: Service, run_id: Id) -> bodies.Run:
 async def stream_events(
     service: Service,
     run_id: Id,
-    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
-    last_event_id: Annotated[int, Header(ge=0, le=_LARGEST)] = 0,
+    after: Annotated[int, Query(ge=0, le=_MAX_EVENT_NUMBER)] = 0,
+    last_event_id: Annotated[int, Header(ge=0, le=_MAX_EVENT_NUMBER)] = 0,
 ) -> Response:
     """Server-sent events, from the first or from after a number, until the run has ended."""
     await service.store.do(runs.status_of, run_id)
@@ -151,20 +153,21 @@ async def stream_events(
 
 
 async def _events(service: Context, run_id: str, number: int) -> AsyncIterator[str]:
-    with service.store.signals.listening(news_of(run_id)) as bell:
+    with service.store.signals.listening(events_key(run_id)) as listener:
         while True:
             try:
                 rows, is_over = await service.store.do(runs.events_after, run_id, number, _BATCH)
             except StoreError:
                 return  # The client comes back with the last number that it saw.
-            number = rows[-1]["number"] if rows else number
+            if rows:
+                number = rows[-1]["number"]
             if rows or not is_over:
                 # A comment keeps proxies from dropping a quiet stream.
                 yield "".join(map(_frame, rows)) or ": waiting\n\n"
             if is_over or service.is_closing:
                 return
             if len(rows) < _BATCH:
-                await bell.wait(5)
+                await listener.wait(5)
 
 
 def _frame(row: Row) -> str:

@@ -14,9 +14,11 @@ from kernel_agent.service.store.base import RunStore
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves signals to us."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The API stays up while the worker drains, so signals are not for it to act on."""
+        """Install no handlers, since the API must stay up while the worker drains."""
         yield
 
 
@@ -24,6 +26,7 @@ class _Server(uvicorn.Server):
 async def serving(
     store: RunStore, settings: ServiceSettings, listener: socket.socket
 ) -> AsyncIterator[None]:
+    """Serve the API on this socket for as long as the context lasts."""
     assert settings.token is not None
     context = Context(store, settings)
     config = uvicorn.Config(
@@ -43,5 +46,5 @@ async def serving(
         yield
     finally:
         context.is_closing = server.should_exit = True
-        store.signals.ring_all()
+        store.signals.notify_all()
         await task

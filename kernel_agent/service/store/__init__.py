@@ -1,1 +1,1 @@
-"""The run store. Each function here takes a transaction, and is called through `Store.do`."""
+"""The run store. Each function here takes a transaction, and is called through `RunStore.do`."""

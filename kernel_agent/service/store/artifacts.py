@@ -14,6 +14,8 @@ _LISTED = [column for column in artifacts.c if column.name != "content"]
 
 @dataclass(frozen=True)
 class File:
+    """A file to store as an artifact, or to delete from the store."""
+
     path: str
     """Within the run's folder."""
     name: str
@@ -26,7 +28,10 @@ class File:
 
 
 def put(tx: Transaction, owner: str, run_id: str | None, file: File, *, sent: bool = False) -> None:
-    """Call this with the owner locked. `sent` marks a client's file, for the kernel to get."""
+    """Store, replace or delete an artifact. The owner must be locked.
+
+    `sent` marks a file from a client, which the kernel has yet to get.
+    """
     tx.run(delete(artifacts).where(artifacts.c.owner == owner, artifacts.c.id == file.id))
     if file.content is not None:
         named = {"owner": owner, "id": file.id, "run": run_id, "path": file.path, "name": file.name}
@@ -34,10 +39,11 @@ def put(tx: Transaction, owner: str, run_id: str | None, file: File, *, sent: bo
         tx.run(insert(artifacts), {**named, **held, "undelivered": sent, "content": file.content})
 
 
-def receive(tx: Transaction, owner: str, run_id: str | None, file: File, most: int) -> Row:
+def receive(tx: Transaction, owner: str, run_id: str | None, file: File, limit: int) -> Row:
+    """Store a file that a client sent, unless it is one too many or its path clashes."""
     others = artifacts.c.owner == owner, artifacts.c.id != file.id
-    if tx.value(select(func.count()).where(*others)) >= most:
-        raise FullError(f"It has {most:,} artifacts, which is service.artifacts.max_count.")
+    if tx.value(select(func.count()).where(*others)) >= limit:
+        raise FullError(f"It has {limit:,} artifacts, which is service.artifacts.max_count.")
     for path in (row["path"] for row in listed(tx, owner)):
         if path.startswith(f"{file.path}/") or file.path.startswith(f"{path}/"):
             raise ConflictError(
@@ -48,6 +54,7 @@ def receive(tx: Transaction, owner: str, run_id: str | None, file: File, most: i
 
 
 def listed(tx: Transaction, owner: str, run_id: str | None = None) -> list[Row]:
+    """The owner's artifacts by name, without their contents."""
     query = select(*_LISTED).where(artifacts.c.owner == owner)
     rows = tx.all(query if run_id is None else query.where(artifacts.c.run == run_id))
     return sorted(rows, key=lambda row: row["name"])

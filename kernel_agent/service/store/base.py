@@ -17,19 +17,21 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Row = RowMapping
 Values = dict[str, Any]
-"""Building a statement costs more than running it, so those of every step are built once."""
-Take = Callable[[str], Awaitable[None]]
-"""Works on a run, and returns when there is room for another."""
+"""A statement's parameters. Frequent statements are built once, since building one is slow."""
+RunHandler = Callable[[str], Awaitable[None]]
+"""Works on a run, and returns when the worker can take another."""
 _DEADLOCK = "40P01"
 
 
 class Transaction(ABC):
+    """One database transaction, with the signals to send when it commits."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.signals: dict[str, str | None] = {}
 
     def run(self, statement: Executable, values: Values | list[Values] | None = None) -> int:
-        """Returns how many rows were changed."""
+        """Execute a statement, and return how many rows it changed."""
         return self.connection.execute(statement, values).rowcount
 
     def one(self, statement: Executable, values: Values | None = None) -> Row | None:
@@ -44,27 +46,29 @@ class Transaction(ABC):
     def values(self, statement: Executable) -> list[Any]:
         return list(self.connection.scalars(statement))
 
-    def signal(self, key: str, word: str | None = None) -> None:
-        """It goes out if the transaction commits."""
-        self.signals[key] = word
+    def signal(self, key: str, payload: str | None = None) -> None:
+        """Wake this key's listeners, if the transaction commits."""
+        self.signals[key] = payload
 
     def clock(self) -> float:
         """The time by which leases are judged, the same for every worker."""
         return time.time()
 
     @abstractmethod
-    def take_turn(self) -> None:
-        """Wait for every other transaction that has called this."""
+    def serialize(self) -> None:
+        """Wait until every other transaction that has called this has ended."""
 
     @abstractmethod
     def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
-        """Have a queued run offered to this worker, or to any. `first` passes newer runs."""
+        """Have a queued run offered to this worker, or to any. `first` gives it priority."""
 
     @abstractmethod
     def before_commit(self) -> None: ...
 
 
 class RunStore(ABC):
+    """The database of runs and chats, and the queue that hands runs to workers."""
+
     label: str
     """Says where the store is, with no secret."""
 
@@ -84,8 +88,8 @@ class RunStore(ABC):
                 transaction = self._transaction(connection)
                 result = work(transaction, *args, **kwargs)
                 transaction.before_commit()
-            for key, word in transaction.signals.items():
-                loop.call_soon_threadsafe(self.signals.ring, key, word)
+            for key, payload in transaction.signals.items():
+                loop.call_soon_threadsafe(self.signals.notify, key, payload)
             return result
 
         while True:
@@ -108,9 +112,9 @@ class RunStore(ABC):
         """Install or upgrade the schema, and start to hear signals."""
 
     @abstractmethod
-    async def deal(self, worker: str, slots: int, take: Take) -> None:
-        """Offer queued runs to a worker, so many at a time, until cancelled."""
+    async def dispatch(self, worker: str, slots: int, handle: RunHandler) -> None:
+        """Offer queued runs to a worker, `slots` at a time, until cancelled."""
 
     @abstractmethod
-    async def mend_queue(self) -> None:
+    async def repair_queue(self) -> None:
         """Make sure that every queued run will be offered to some worker."""

@@ -9,7 +9,7 @@ from sqlalchemy import delete, insert, select, update
 
 from kernel_agent.config.secrets import MASK
 from kernel_agent.service.errors import ConflictError, NotFoundError
-from kernel_agent.service.signals import news_of, orders_for, status_of
+from kernel_agent.service.signals import events_key, status_key, worker_key
 from kernel_agent.service.store import inputs, runs
 from kernel_agent.service.store import tables as t
 from kernel_agent.service.store.base import Row, Transaction
@@ -26,7 +26,7 @@ def create(tx: Transaction) -> str:
 
 
 def get(tx: Transaction, chat_id: str) -> Row:
-    """Locks it."""
+    """Find a chat, and lock it for the rest of the transaction."""
     if (chat := tx.one(select(t.chats).where(t.chats.c.id == chat_id).with_for_update())) is None:
         raise NotFoundError(f"There is no chat {chat_id}.")
     return chat
@@ -36,31 +36,36 @@ def _open_run(tx: Transaction, chat_id: str) -> Row | None:
     return tx.one(select(t.runs).where(t.runs.c.chat == chat_id, t.runs.c.status.in_(t.OPEN)))
 
 
-def send(tx: Transaction, chat_id: str, given: Any, params: Any, key: str | None, most: int) -> str:
+def send(
+    tx: Transaction, chat_id: str, given: Any, params: Any, key: str | None, limit: int
+) -> str:
     """Start a turn, or answer the question that the last one waits on. Returns the run."""
-    tx.take_turn()
+    tx.serialize()
     chat = get(tx, chat_id)
     if run_id := inputs.answered(tx, key, t.runs.c.chat == chat_id, as_text(given)):
         return run_id
-    run = runs.earlier(tx, key, chat_id, given, params)
+    run = runs.find_duplicate(tx, key, chat_id, given, params)
     if run is None and (run := _open_run(tx, chat_id)) is not None:
         if run["status"] != t.WAITING:
             raise ConflictError(f"The chat is busy with run {run['id']}. Wait, or cancel that.")
         inputs.answer(tx, run["id"], as_text(given), run["question"]["id"], key)
-    return str((run or runs.create(tx, given, params, key, most, chat))["id"])
+    return str((run or runs.create(tx, given, params, key, limit, chat))["id"])
 
 
 def messages_of(run: Row, sent: list[Row]) -> list[dict[str, Any]]:
-    said = [("user", as_text(run["input"]), run["created"])]
+    """One turn's messages: the prompt, its questions and answers, and the reply."""
+    entries = [("user", as_text(run["input"]), run["created"])]
     for given in (row["data"] for row in sent if row["run"] == run["id"]):
         if given["prompt"] is not None:
-            said.append(("assistant", given["prompt"], given["time"]))
-        said.append(("user", MASK if given["text"] is None else given["text"], given["time"]))
+            entries.append(("assistant", given["prompt"], given["time"]))
+        entries.append(("user", MASK if given["text"] is None else given["text"], given["time"]))
     if run["status"] == t.WAITING:
-        said.append(("assistant", run["question"]["text"], time.time()))
+        entries.append(("assistant", run["question"]["text"], time.time()))
     elif run["result_text"] is not None:
-        said.append(("assistant", run["result_text"], run["finished"]))
-    return [{"role": r, "content": text, "run_id": run["id"], "time": at} for r, text, at in said]
+        entries.append(("assistant", run["result_text"], run["finished"]))
+    return [
+        {"role": r, "content": text, "run_id": run["id"], "time": at} for r, text, at in entries
+    ]
 
 
 def messages(tx: Transaction, chat_id: str) -> list[dict[str, Any]]:
@@ -74,8 +79,8 @@ def held_by(tx: Transaction, worker: str) -> list[str]:
     return tx.values(select(t.chats.c.id).where(t.chats.c.worker == worker))
 
 
-def let_go(tx: Transaction, chat_id: str, worker: str) -> None:
-    """The chat's kernel is gone, so any worker may take its next message."""
+def release(tx: Transaction, chat_id: str, worker: str) -> None:
+    """Record that a worker no longer has the chat's kernel, so any may take its messages."""
     held = t.chats.c.id == chat_id, t.chats.c.worker == worker
     if tx.one(select(t.chats).where(*held).with_for_update()) is None:
         return
@@ -91,7 +96,7 @@ def remove(tx: Transaction, chat_id: str) -> None:
     runs.erase(tx, chat_id, tx.values(select(t.runs.c.id).where(t.runs.c.chat == chat_id)))
     tx.run(delete(t.chats).where(t.chats.c.id == chat_id))
     if chat["worker"] is not None:
-        tx.signal(orders_for(chat["worker"]))
+        tx.signal(worker_key(chat["worker"]))
     if under_way is not None:
-        for key in (orders_for, news_of, status_of):
+        for key in (worker_key, events_key, status_key):
             tx.signal(key(under_way["id"]))

@@ -6,14 +6,14 @@ import time
 from sqlalchemy import ColumnElement, select
 
 from kernel_agent.service.errors import ConflictError, FullError, TooLargeError
-from kernel_agent.service.signals import orders_for
+from kernel_agent.service.signals import worker_key
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.runs import KEY_IS_USED, change, digest, get
 from kernel_agent.service.store.tables import ENDED, RUNNING, WAITING, events, runs
 
 APPROVALS = ("allow", "always", "deny")
-_MOST_UNREAD = 100
-_LONGEST_PASSWORD = 7_000
+_MAX_UNREAD = 100
+_MAX_PASSWORD_LENGTH = 7_000
 """PostgreSQL's signals hold 8,000 bytes."""
 
 
@@ -24,9 +24,11 @@ def listed(tx: Transaction, which: ColumnElement[bool]) -> list[Row]:
 
 
 def answered(tx: Transaction, key: str | None, which: ColumnElement[bool], text: str) -> str | None:
-    """The one of these runs that has had this request's input already."""
-    for row in listed(tx, which) if key else ():
-        if key and row["data"]["key"] == digest(key, None):
+    """The id of the run that has had this request's input already, if one has."""
+    if not key:
+        return None
+    for row in listed(tx, which):
+        if row["data"]["key"] == digest(key, None):
             if row["data"]["text"] not in (text, None):
                 raise ConflictError(KEY_IS_USED)
             return str(row["run"])
@@ -46,21 +48,21 @@ def answer(
     if question_id is not None and not (is_open and question["id"] == question_id):
         raise ConflictError("That question is no longer open.")
     buffer = [*run["input_buffer"], text]
-    told = {"type": "input", "text": text, "prompt": question["text"] if is_open else None}
-    told |= {"key": digest(key, None) if key else None, "time": time.time()}
+    event = {"type": "input", "text": text, "prompt": question["text"] if is_open else None}
+    event |= {"key": digest(key, None) if key else None, "time": time.time()}
     if question.get("kind") == "password":
         if not is_open:  # This may be the password again, which must not be kept for later.
             raise ConflictError("The run is not waiting for input. Send it when it asks again.")
-        if len(json.dumps(text)) > _LONGEST_PASSWORD:
-            raise TooLargeError(f"A password may have {_LONGEST_PASSWORD:,} ASCII characters.")
-        change(tx, run, [told | {"text": None}], status=RUNNING)
-        tx.signal(orders_for(question["id"]), text)
+        if len(json.dumps(text)) > _MAX_PASSWORD_LENGTH:
+            raise TooLargeError(f"A password may have {_MAX_PASSWORD_LENGTH:,} ASCII characters.")
+        change(tx, run, [event | {"text": None}], status=RUNNING)
+        tx.signal(worker_key(question["id"]), text)
     elif is_open:
         if question["kind"] == "approval" and text not in APPROVALS:
             raise ConflictError(f"The run asks for approval. Send one of: {', '.join(APPROVALS)}.")
-        change(tx, run, [told], status=RUNNING, question=None, answer=text, input_buffer=buffer)
-        tx.signal(orders_for(question["id"]))
-    elif len(run["unread"]) >= _MOST_UNREAD:
-        raise FullError(f"The run has {_MOST_UNREAD} inputs that it has not asked for yet.")
+        change(tx, run, [event], status=RUNNING, question=None, answer=text, input_buffer=buffer)
+        tx.signal(worker_key(question["id"]))
+    elif len(run["unread"]) >= _MAX_UNREAD:
+        raise FullError(f"The run has {_MAX_UNREAD} inputs that it has not asked for yet.")
     else:
-        change(tx, run, [told], unread=[*run["unread"], text], input_buffer=buffer)
+        change(tx, run, [event], unread=[*run["unread"], text], input_buffer=buffer)

@@ -2,21 +2,21 @@
 
 from sqlalchemy import delete, insert, select, update
 
-from kernel_agent.service.errors import FencedError
+from kernel_agent.service.errors import LeaseLostError
 from kernel_agent.service.store import leases
 from kernel_agent.service.store.base import Row, Transaction
 from kernel_agent.service.store.tables import kernels, workers
 
 
-def announce(tx: Transaction, label: str, worker: str, gateway: str) -> None:
-    """Comes before the gateway is asked for a kernel."""
+def record_start(tx: Transaction, label: str, worker: str, gateway: str) -> None:
+    """Record a kernel before the gateway is asked for it, so that none goes unrecorded."""
     if not leases.is_registered(tx, worker):
-        raise FencedError("This worker has been given up for dead, so it starts no kernel.")
+        raise LeaseLostError("This worker has been given up for dead, so it starts no kernel.")
     forget(tx, label)
     tx.run(insert(kernels).values(label=label, worker=worker, gateway=gateway, asked=tx.clock()))
 
 
-def identify(tx: Transaction, label: str, kernel_id: str) -> None:
+def record_id(tx: Transaction, label: str, kernel_id: str) -> None:
     tx.run(update(kernels).where(kernels.c.label == label).values(kernel=kernel_id))
 
 
@@ -25,11 +25,11 @@ def forget(tx: Transaction, label: str) -> None:
 
 
 def disown(tx: Transaction, label: str) -> None:
-    """For a kernel that its worker could not end."""
+    """Mark a kernel that its worker could not end as an orphan, for another to end."""
     tx.run(update(kernels).where(kernels.c.label == label).values(worker=""))
 
 
-def survey(tx: Transaction, gateway: str) -> tuple[list[Row], set[str], float]:
+def find_orphans(tx: Transaction, gateway: str) -> tuple[list[Row], set[str], float]:
     """The kernels of workers that are gone, the ids of all that are on record, and the time."""
     here = select(kernels).where(kernels.c.gateway == gateway)
     orphans = tx.all(here.where(kernels.c.worker.not_in(select(workers.c.id))))

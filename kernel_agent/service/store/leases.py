@@ -7,17 +7,19 @@ from typing import Any
 
 from sqlalchemy import delete, insert, select, update
 
-from kernel_agent.service.errors import FencedError
-from kernel_agent.service.signals import orders_for
+from kernel_agent.service.errors import LeaseLostError
+from kernel_agent.service.signals import worker_key
 from kernel_agent.service.store import chats, notebooks, runs
 from kernel_agent.service.store import tables as t
 from kernel_agent.service.store.base import Row, Transaction
 
-_LIVING = select(t.workers.c.id)
+_WORKER_IDS = select(t.workers.c.id)
 
 
 @dataclass(frozen=True)
 class Lease:
+    """A worker's right to write to a run, for one attempt."""
+
     run: str
     worker: str
     attempt: int
@@ -28,25 +30,26 @@ def register(tx: Transaction, worker: str, seconds: float) -> None:
 
 
 def renew(tx: Transaction, worker: str, seconds: float) -> bool:
-    """False if the worker has been given up for dead. It can't come back under that id."""
+    """Extend a worker's lease. Returns False if it was presumed dead, which is final."""
     this = update(t.workers).where(t.workers.c.id == worker)
     return bool(tx.run(this.values(expires=tx.clock() + seconds)))
 
 
-def resign(tx: Transaction, worker: str) -> None:
+def unregister(tx: Transaction, worker: str) -> None:
     tx.run(delete(t.workers).where(t.workers.c.id == worker))
 
 
 def living(tx: Transaction) -> list[str]:
-    return tx.values(_LIVING.where(t.workers.c.expires >= tx.clock()))
+    return tx.values(_WORKER_IDS.where(t.workers.c.expires >= tx.clock()))
 
 
 def is_registered(tx: Transaction, worker: str) -> bool:
-    return tx.value(_LIVING.where(t.workers.c.id == worker)) is not None
+    return tx.value(_WORKER_IDS.where(t.workers.c.id == worker)) is not None
 
 
 def claim(tx: Transaction, run_id: str, worker: str) -> tuple[Lease, Row] | None:
-    """A worker may claim its own run again, since it may not have heard that the first did."""
+    """Give a run to a worker. Returns None if the run or its chat is another's."""
+    # A worker may claim its own run again, since the reply to its first claim may have been lost.
     is_free = (t.runs.c.status == t.QUEUED) | (t.runs.c.worker == worker)
     queued = select(t.runs).where(t.runs.c.id == run_id, is_free)
     if (run := tx.one(queued.with_for_update())) is None or not is_registered(tx, worker):
@@ -62,17 +65,17 @@ def claim(tx: Transaction, run_id: str, worker: str) -> tuple[Lease, Row] | None
     return lease, run
 
 
-def hold(tx: Transaction, lease: Lease) -> Row:
-    """Lock the run for the rest of the transaction, or raise `FencedError`."""
+def lock_run(tx: Transaction, lease: Lease) -> Row:
+    """Lock the run for the rest of the transaction, or raise `LeaseLostError`."""
     run = tx.one(runs.LOCK, {"run_id": lease.run})
     if run is None or (run["worker"], run["attempt"]) != (lease.worker, lease.attempt):
-        raise FencedError(f"Run {lease.run} is no longer this worker's.")
+        raise LeaseLostError(f"Run {lease.run} is no longer this worker's.")
     return run
 
 
-def ask(tx: Transaction, lease: Lease, question: dict[str, Any]) -> str | None:
+def open_question(tx: Transaction, lease: Lease, question: dict[str, Any]) -> str | None:
     """Open a question. Returns its answer at once, if a client sent one ahead."""
-    run = hold(tx, lease)
+    run = lock_run(tx, lease)
     if question["kind"] == "input" and run["unread"]:
         runs.change(tx, run, unread=run["unread"][1:], question=None)
         return str(run["unread"][0])
@@ -81,48 +84,55 @@ def ask(tx: Transaction, lease: Lease, question: dict[str, Any]) -> str | None:
     return None
 
 
-def withdraw(tx: Transaction, lease: Lease) -> None:
+def close_question(tx: Transaction, lease: Lease) -> None:
     """Close a question that nobody has answered."""
-    if (run := hold(tx, lease))["status"] == t.WAITING:
+    if (run := lock_run(tx, lease))["status"] == t.WAITING:
         runs.change(tx, run, status=t.RUNNING)
 
 
 def finish(tx: Transaction, lease: Lease, outcome: Mapping[str, Any], keep_folder: bool) -> None:
-    run = hold(tx, lease)
+    """End the run. An ending that a client asked for takes precedence over `outcome`."""
+    run = lock_run(tx, lease)
     runs.end(tx, run, {**outcome, **(run["ending"] or {})})
     if run["chat"] is None and not keep_folder:
-        notebooks.give_up_folder(tx, run["id"])
+        notebooks.release_folder(tx, run["id"])
 
 
-def hand_back(tx: Transaction, lease: Lease, why: str, most_losses: int | None = None) -> None:
-    """Without `most_losses`, this does not count against the run."""
-    _requeue(tx, hold(tx, lease), why, most_losses)
+def requeue(tx: Transaction, lease: Lease, why: str, max_attempts: int | None = None) -> None:
+    """Put the run back in the queue. With `max_attempts`, this attempt counts against it."""
+    _requeue_or_end(tx, lock_run(tx, lease), why, max_attempts)
 
 
-def _requeue(tx: Transaction, run: Row, why: str, most_losses: int | None) -> None:
-    losses = run["losses"] + (most_losses is not None)
+def _requeue_or_end(tx: Transaction, run: Row, why: str, max_attempts: int | None) -> None:
+    losses = run["losses"]
+    if max_attempts is not None:
+        losses += 1
     if run["ending"] is not None:
         runs.end(tx, run, run["ending"])
-    elif most_losses is not None and losses >= most_losses:
-        error = f"{why} That was attempt {losses} of {most_losses} (service.max_attempts)."
+    elif max_attempts is not None and losses >= max_attempts:
+        error = f"{why} That was attempt {losses} of {max_attempts} (service.max_attempts)."
         runs.end(tx, run, {"status": t.FAILED, "error": error})
     else:
-        said = runs.log_line(f"{why} The run is back in the queue.", "warning")
-        runs.change(tx, run, [said], status=t.QUEUED, worker=None, losses=losses)
+        line = runs.log_line(f"{why} The run is back in the queue.", "warning")
+        runs.change(tx, run, [line], status=t.QUEUED, worker=None, losses=losses)
         tx.enqueue(run["id"], None, first=True)
     if run["chat"] is not None:
         tx.run(update(t.chats).where(t.chats.c.id == run["chat"]).values(worker=None))
-    tx.signal(orders_for(run["id"]))
+    tx.signal(worker_key(run["id"]))
 
 
-def reap(tx: Transaction, most_losses: int) -> int:
-    """Give up on silent workers, and queue their runs again. Returns how many runs."""
+def requeue_abandoned(tx: Transaction, max_attempts: int) -> int:
+    """Drop workers whose lease has expired, and requeue their runs. Returns how many runs."""
     tx.run(delete(t.workers).where(t.workers.c.expires < tx.clock()))
     begun = select(t.runs).where(t.runs.c.status.in_((t.RUNNING, t.WAITING)))
-    orphans = tx.all(begun.where(t.runs.c.worker.not_in(_LIVING)).with_for_update(skip_locked=True))
+    orphans = tx.all(
+        begun.where(t.runs.c.worker.not_in(_WORKER_IDS)).with_for_update(skip_locked=True)
+    )
     for run in orphans:
-        _requeue(tx, run, "Its worker stopped answering.", most_losses)
-    held = select(t.chats).where(t.chats.c.worker.is_not(None), t.chats.c.worker.not_in(_LIVING))
+        _requeue_or_end(tx, run, "Its worker stopped answering.", max_attempts)
+    held = select(t.chats).where(
+        t.chats.c.worker.is_not(None), t.chats.c.worker.not_in(_WORKER_IDS)
+    )
     for chat in tx.all(held):
-        chats.let_go(tx, chat["id"], chat["worker"])
+        chats.release(tx, chat["id"], chat["worker"])
     return len(orphans)

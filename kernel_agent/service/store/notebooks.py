@@ -29,6 +29,7 @@ def write(
     changed: Mapping[int, bytes],
     length: int,
 ) -> None:
+    """Store the changed cells, by index, and drop those from `length` on."""
     head = {"folder": folder, "document": document}
     if tx.run(_SET_HEAD, {"whose": owner, **head}):
         tx.run(_DROP_CELLS, {"whose": owner, "changed": list(changed), "end": length})
@@ -40,7 +41,10 @@ def write(
 
 
 def read(tx: Transaction, owner: str, *, ended: bool = False) -> bytes | None:
-    """With `ended`, a cell that nobody will see to its end is closed, so that no one re-runs it."""
+    """The notebook as a file, or None if there is none yet.
+
+    With `ended`, unfinished cells are closed, so that a re-run skips them.
+    """
     document = tx.value(select(notebooks.c.document).where(notebooks.c.owner == owner))
     if document is None:
         return None
@@ -64,7 +68,8 @@ def folder_of(tx: Transaction, owner: str) -> str | None:
     return folder
 
 
-def give_up_folder(tx: Transaction, owner: str) -> None:
+def release_folder(tx: Transaction, owner: str) -> None:
+    """Record that the owner's folder may be deleted."""
     tx.run(update(notebooks).where(notebooks.c.owner == owner).values(folder=None))
 
 

@@ -17,14 +17,14 @@ from sqlalchemy import Connection, create_engine, func, select, text
 
 from kernel_agent.errors import ConfigError
 from kernel_agent.service.store import migrations
-from kernel_agent.service.store.base import RunStore, Take, Transaction
+from kernel_agent.service.store.base import RunHandler, RunStore, Transaction
 
 log = logging.getLogger(__name__)
 
 _CHANNEL = _QUEUE = "kernel_agent"
 _TASK = "kernel_agent.run"
-_TURN, _SCHEMA = 0x6B61_0001, 0x6B61_0002
-"""Advisory locks."""
+_SERIALIZE_LOCK, _SCHEMA_LOCK = 0x6B61_0001, 0x6B61_0002
+"""The keys of our advisory locks."""
 _THREADS = 4
 _CONNECTION = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 _NOTIFY = text("SELECT pg_notify(:channel, :payload)")
@@ -43,14 +43,16 @@ ORDER BY run.number"""
 
 
 class _Transaction(Transaction):
+    """A PostgreSQL transaction. Its signals go to every process, through NOTIFY."""
+
     _jobs = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
     """Never opened: it writes on our connection, so that a run and its job commit together."""
 
     def clock(self) -> float:
         return float(self.value(select(func.extract("epoch", func.clock_timestamp()))))
 
-    def take_turn(self) -> None:
-        self.value(select(func.pg_advisory_xact_lock(_TURN)))
+    def serialize(self) -> None:
+        self.value(select(func.pg_advisory_xact_lock(_SERIALIZE_LOCK)))
 
     def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
         self._jobs.configure_task(
@@ -67,6 +69,8 @@ class _Transaction(Transaction):
 
 
 class PostgresStore(RunStore):
+    """A store that any number of APIs and workers share."""
+
     def __init__(self, dsn: str, lease: float) -> None:
         try:
             parts: dict[str, Any] = _CONNECTION | conninfo_to_dict(dsn)
@@ -89,9 +93,9 @@ class PostgresStore(RunStore):
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(self._dsn)
         # A worker that freezes in a transaction must not keep its runs locked.
-        patience = f"{self._lease * 1000:.0f}"
+        milliseconds = f"{self._lease * 1000:.0f}"
         connection.execute(
-            "SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [patience]
+            "SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [milliseconds]
         )
         connection.commit()
         return connection
@@ -120,20 +124,20 @@ class PostgresStore(RunStore):
                 opened = await psycopg.AsyncConnection.connect(self._dsn, autocommit=True)
                 async with opened as connection:
                     await connection.execute(f"LISTEN {_CHANNEL}")
-                    self.signals.ring_all()  # For whatever was missed meanwhile.
+                    self.signals.notify_all()  # For whatever was missed meanwhile.
                     async for notice in connection.notifies():
                         with suppress(ValueError, TypeError):
-                            self.signals.ring(*json.loads(notice.payload))
+                            self.signals.notify(*json.loads(notice.payload))
             await asyncio.sleep(1)
 
-    async def deal(self, worker: str, slots: int, take: Take) -> None:
+    async def dispatch(self, worker: str, slots: int, handle: RunHandler) -> None:
         while True:
             connector = procrastinate.PsycopgConnector(conninfo=self._dsn, min_size=1, max_size=2)
             app = procrastinate.App(connector=connector)
 
             @app.task(name=_TASK)
             async def offer(run: str) -> None:
-                await take(run)
+                await handle(run)
 
             try:
                 async with app.open_async():
@@ -150,8 +154,8 @@ class PostgresStore(RunStore):
                 return
             await asyncio.sleep(1)
 
-    async def mend_queue(self) -> None:
-        await self.do(_mend)
+    async def repair_queue(self) -> None:
+        await self.do(_repair_queue)
 
 
 def _has_queue(tx: Transaction) -> bool:
@@ -160,15 +164,16 @@ def _has_queue(tx: Transaction) -> bool:
 
 def _install(tx: Transaction) -> None:
     tx.run(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
-    tx.value(select(func.pg_advisory_xact_lock(_SCHEMA)))
+    tx.value(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
     migrations.upgrade(tx.connection)
     if not _has_queue(tx):
         script = procrastinate.schema.SchemaManager.get_schema()
         tx.connection.exec_driver_sql(script.replace("%", "%%"))
 
 
-def _mend(tx: Transaction) -> None:
-    tx.take_turn()
+def _repair_queue(tx: Transaction) -> None:
+    """Delete the jobs of dead workers, and make one for each queued run that has none."""
+    tx.serialize()
     tx.run(text(_DROP_DEAD_JOBS).bindparams(task=_TASK, queue=_QUEUE))
     for run in tx.all(text(_WITHOUT_A_JOB).bindparams(task=_TASK)):
         tx.enqueue(run["id"], run["worker"])

@@ -29,6 +29,7 @@ def log_line(message: str, level: str = "info") -> Record:
 
 
 def owner_of(run: Row) -> str:
+    """The id that the run's notebook and artifacts are stored under: its chat's, or its own."""
     return str(run["chat"] or run["id"])
 
 
@@ -47,15 +48,15 @@ def status_of(tx: Transaction, run_id: str) -> str:
 def change(tx: Transaction, run: Row, records: Sequence[Record] = (), **values: Any) -> None:
     """Update a run that is locked, and publish these events and any change of status."""
     if "status" in values:
-        told = ("status", "result_text", "error", "exit_reason")
-        records = [*records, {"type": "status"} | {k: values[k] for k in told if k in values}]
-        tx.signal(signals.status_of(run["id"]))
+        published = ("status", "result_text", "error", "exit_reason")
+        records = [*records, {"type": "status"} | {k: values[k] for k in published if k in values}]
+        tx.signal(signals.status_key(run["id"]))
     if records:
         numbered = enumerate(records, run["events"] + 1)
         rows = [{"run": run["id"], "number": n, "type": r["type"], "data": r} for n, r in numbered]
         tx.run(_PUBLISH, rows)
         values["events"] = rows[-1]["number"]
-        tx.signal(signals.news_of(run["id"]))
+        tx.signal(signals.events_key(run["id"]))
     if values:
         tx.run(_CHANGE, {"run_id": run["id"], **values})
 
@@ -64,10 +65,10 @@ def end(tx: Transaction, run: Row, outcome: Mapping[str, Any]) -> None:
     change(tx, run, **outcome, worker=None, question=None, ending=None, finished=time.time())
 
 
-def earlier(
+def find_duplicate(
     tx: Transaction, key: str | None, chat: str | None, given: Any, params: Any
 ) -> Row | None:
-    """The run that this request has made already. Call `take_turn` first."""
+    """The run that this request has made already. Call `serialize` first."""
     run = tx.one(select(runs).where(runs.c.key == digest(key, chat))) if key else None
     if run is not None and (run["input"], run["params"]) != (given, params):
         raise ConflictError(KEY_IS_USED)
@@ -79,14 +80,15 @@ def digest(key: str, chat: str | None) -> str:
 
 
 def create(
-    tx: Transaction, given: Any, params: Any, key: str | None, most: int, chat: Row | None = None
+    tx: Transaction, given: Any, params: Any, key: str | None, limit: int, chat: Row | None = None
 ) -> Row:
-    tx.take_turn()
+    """Queue a run, or return the one that was made with the same idempotency key."""
+    tx.serialize()
     chat_id = chat["id"] if chat else None
-    if (run := earlier(tx, key, chat_id, given, params)) is not None:
+    if (run := find_duplicate(tx, key, chat_id, given, params)) is not None:
         return run
-    if tx.value(select(func.count()).where(runs.c.status == QUEUED)) >= most:
-        raise FullError(f"{most:,} runs are queued, which is service.max_queued. Try again later.")
+    if tx.value(select(func.count()).where(runs.c.status == QUEUED)) >= limit:
+        raise FullError(f"{limit:,} runs are queued, which is service.max_queued. Try again later.")
     run_id = uuid.uuid4().hex
     named = {"id": run_id, "chat": chat_id, "key": digest(key, chat_id) if key else None}
     fresh = {"input_buffer": [], "unread": [], "attempt": 0, "losses": 0, "events": 0}
@@ -96,15 +98,15 @@ def create(
     return get(tx, run_id)
 
 
-def page(tx: Transaction, status: str | None, before: int | None, most: int) -> list[Row]:
-    """The newest first."""
+def page(tx: Transaction, status: str | None, before: int | None, limit: int) -> list[Row]:
+    """List runs, the newest first."""
     names = ("number", "id", "chat", "status", "created", "started", "finished")
     query = select(*(runs.c[name] for name in names)).order_by(runs.c.number.desc())
     if status is not None:
         query = query.where(runs.c.status == status)
     if before is not None:
         query = query.where(runs.c.number < before)
-    return tx.all(query.limit(most))
+    return tx.all(query.limit(limit))
 
 
 def counts(tx: Transaction) -> dict[str, int]:
@@ -117,20 +119,20 @@ def queued_since(tx: Transaction) -> float | None:
     return oldest
 
 
-def events_after(tx: Transaction, run_id: str, number: int, most: int) -> tuple[list[Row], bool]:
-    """Also says whether no more will come."""
+def events_after(tx: Transaction, run_id: str, number: int, limit: int) -> tuple[list[Row], bool]:
+    """The run's events after this number, and whether they are its last."""
     run = tx.one(select(runs.c.status, runs.c.events).where(runs.c.id == run_id))
     if run is None:
         return [], True
     later = select(events).where(events.c.run == run_id, events.c.number > number)
-    found = tx.all(later.order_by(events.c.number).limit(most))
+    found = tx.all(later.order_by(events.c.number).limit(limit))
     return found, run["status"] in ENDED and number + len(found) >= run["events"]
 
 
-def logs(tx: Transaction, run_id: str, most: int) -> list[Record]:
-    """The latest ones, oldest first."""
+def logs(tx: Transaction, run_id: str, limit: int) -> list[Record]:
+    """The run's latest log lines, oldest first."""
     lines = select(events.c.data).where(events.c.run == run_id, events.c.type == "log")
-    return tx.values(lines.order_by(events.c.number.desc()).limit(most))[::-1]
+    return tx.values(lines.order_by(events.c.number.desc()).limit(limit))[::-1]
 
 
 def publish(tx: Transaction, run_id: str, record: Record) -> None:
@@ -138,7 +140,7 @@ def publish(tx: Transaction, run_id: str, record: Record) -> None:
 
 
 def ask_to_end(tx: Transaction, run_id: str, outcome: Mapping[str, Any]) -> None:
-    """A run that a worker has is ended by that worker, once its kernel has stopped."""
+    """End a queued run at once, or have its worker end it when the kernel has stopped."""
     run = get(tx, run_id, lock=True)
     settled = run["status"] if run["status"] in ENDED else (run["ending"] or {}).get("status")
     if settled is not None:
@@ -148,7 +150,7 @@ def ask_to_end(tx: Transaction, run_id: str, outcome: Mapping[str, Any]) -> None
         end(tx, run, outcome)
     else:
         change(tx, run, ending=dict(outcome))
-        tx.signal(signals.orders_for(run_id))
+        tx.signal(signals.worker_key(run_id))
 
 
 def remove(tx: Transaction, run_id: str) -> None:

@@ -12,24 +12,28 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.service.errors import StoreError
 from kernel_agent.service.signals import QUEUE
 from kernel_agent.service.store import migrations
-from kernel_agent.service.store.base import RunStore, Take, Transaction
+from kernel_agent.service.store.base import RunHandler, RunStore, Transaction
 from kernel_agent.service.store.tables import QUEUED, runs, workers
 
 log = logging.getLogger(__name__)
 
 
 class _Transaction(Transaction):
-    def take_turn(self) -> None:
-        """They all run on one thread."""
+    """An SQLite transaction."""
+
+    def serialize(self) -> None:
+        """Do nothing, since all transactions run on one thread."""
 
     def enqueue(self, run_id: str, worker: str | None, *, first: bool = False) -> None:
         self.signal(QUEUE)
 
     def before_commit(self) -> None:
-        """Every listener is in this process."""
+        """Do nothing, since every listener is in this process."""
 
 
 class SqliteStore(RunStore):
+    """A store in one file, which one process locks for itself."""
+
     def __init__(self, file: Path) -> None:
         engine = create_engine(URL.create("sqlite", database=str(file)), hide_parameters=True)
         super().__init__(engine, threads=1)
@@ -61,22 +65,23 @@ class SqliteStore(RunStore):
         await super().close()
         self._lock.release()
 
-    async def deal(self, worker: str, slots: int, take: Take) -> None:
+    async def dispatch(self, worker: str, slots: int, handle: RunHandler) -> None:
         taken: dict[str, asyncio.Future[None]] = {}
-        with self.signals.listening(QUEUE) as bell:
+        with self.signals.listening(QUEUE) as listener:
             while True:
                 taken = {run_id: work for run_id, work in taken.items() if not work.done()}
                 try:
                     free = slots - len(taken)
-                    for run_id in await self.do(_oldest, free, list(taken)) if free else ():
-                        taken[run_id] = asyncio.ensure_future(take(run_id))
-                        taken[run_id].add_done_callback(lambda _: bell.ring())
+                    queued = await self.do(_oldest, free, list(taken)) if free else []
+                    for run_id in queued:
+                        taken[run_id] = asyncio.ensure_future(handle(run_id))
+                        taken[run_id].add_done_callback(lambda _: listener.notify())
                 except StoreError as error:
                     log.warning("%s", error)
-                await bell.wait()
+                await listener.wait()
 
-    async def mend_queue(self) -> None:
-        """The table of runs is the queue."""
+    async def repair_queue(self) -> None:
+        """Do nothing, since the table of runs is itself the queue."""
 
 
 def _start(tx: Transaction) -> None:
@@ -84,6 +89,6 @@ def _start(tx: Transaction) -> None:
     tx.run(update(workers).values(expires=0))  # We hold the lock, so any earlier one is dead.
 
 
-def _oldest(tx: Transaction, most: int, taken: list[str]) -> list[str]:
+def _oldest(tx: Transaction, limit: int, taken: list[str]) -> list[str]:
     queued = select(runs.c.id).where(runs.c.status == QUEUED, runs.c.id.not_in(taken))
-    return tx.values(queued.order_by(runs.c.number).limit(most))
+    return tx.values(queued.order_by(runs.c.number).limit(limit))

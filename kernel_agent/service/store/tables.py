@@ -24,7 +24,7 @@ OPEN, ENDED = (QUEUED, RUNNING, WAITING), (COMPLETED, FAILED, CANCELLED)
 
 
 class Json(TypeDecorator[Any]):
-    """Escaped JSON text. All outside text is stored so, since PostgreSQL's own can't hold NUL."""
+    """A column of escaped JSON. Outside text is stored so, since PostgreSQL's can't hold NUL."""
 
     impl = Text
     cache_ok = True
@@ -58,9 +58,9 @@ runs = Table(
     Column("unread", Json),  # Input that came before its question.
     Column("ending", Json),  # How a client has asked the worker to end it.
     Column("worker", Text),
-    Column("attempt", Integer, nullable=False),  # The fencing token.
-    Column("losses", Integer, nullable=False),
-    Column("events", Integer, nullable=False),
+    Column("attempt", Integer, nullable=False),  # Only the latest attempt may write to the run.
+    Column("losses", Integer, nullable=False),  # Attempts that count towards max_attempts.
+    Column("events", Integer, nullable=False),  # The number of its latest event.
     Column("created", Double, nullable=False),
     Column("started", Double),
     Column("finished", Double),
@@ -97,7 +97,7 @@ cells = Table(
     "kernel_agent_cells",
     schema,
     Column("owner", Text, primary_key=True),
-    Column("place", Integer, primary_key=True),
+    Column("place", Integer, primary_key=True),  # The cell's index in the notebook.
     Column("content", LargeBinary, nullable=False),
 )
 

@@ -19,7 +19,7 @@ from kernel_agent.session.state import SessionState
 
 Outcome = dict[str, Any]
 """How a run ended, as columns of the store."""
-_NO_SECOND_TIME = (
+_NOT_RUN_AGAIN = (
     "The agent was cut off while it ran, so its outcome is unknown. It was not run again, since "
     "it may have done some of its work. Check, then post a new run."
 )
@@ -30,11 +30,12 @@ def failure(error: str) -> Outcome:
 
 
 def _first_cell(state: SessionState, run: Row) -> Cell | None:
+    """The cell with which the run began, if an attempt got that far."""
     return next((c for c in reversed(state.notebook.cells) if c.meta.run == run["id"]), None)
 
 
 class _ResumedTurn(Turn):
-    """Its prompt is in the notebook already."""
+    """A turn that an earlier attempt began, so its prompt is in the notebook already."""
 
     async def _begin(self) -> None:
         state = self._state
@@ -45,11 +46,12 @@ class _ResumedTurn(Turn):
 
 
 async def by_model(state: SessionState, run: Row) -> Outcome | None:
-    """None if it was interrupted."""
+    """Answer the run with our own agent. Returns None if it was interrupted."""
     prompt = as_text(run["input"])
     if run["params"]:
         prompt += f"\n\nParameters: {json.dumps(run['params'], ensure_ascii=False)}"
-    result = await (_ResumedTurn if _first_cell(state, run) else Turn)(state, prompt).run()
+    turn_class = _ResumedTurn if _first_cell(state, run) else Turn
+    result = await turn_class(state, prompt).run()
     reason = result.exit_reason
     if reason is ExitReason.INTERRUPTED:
         return None
@@ -60,13 +62,17 @@ async def by_model(state: SessionState, run: Row) -> Outcome | None:
 
 
 class _KeepAnswer(Hook):
-    """In the cell's own record, so that no crash can part the two."""
+    """Saves the answer in the cell's metadata, so that both are stored in one write."""
 
     async def after_cell(self, run: CellRun) -> None:
         run.cell.note(answer=self.state.submitted)
 
 
 async def by_framework(state: SessionState, run: Row, framework: Framework) -> Outcome | None:
+    """Answer the run with another framework's agent, as one cell that never runs twice.
+
+    Returns None if it was interrupted.
+    """
     transcript.close_unfinished(state, "the session was cut off first")
     cell = _first_cell(state, run)
     if cell is None or cell.status is CellStatus.SKIPPED:
@@ -88,7 +94,7 @@ async def by_framework(state: SessionState, run: Row, framework: Framework) -> O
             "exit_reason": ExitReason.ANSWERED.value,
         }
     if cell.status in (CellStatus.UNKNOWN, CellStatus.INTERRUPTED):
-        return failure(_NO_SECOND_TIME)
+        return failure(_NOT_RUN_AGAIN)
     if cell.status is CellStatus.TIMEOUT:
         return failure("The agent took longer than kernel.cell_timeout, and was interrupted.")
     errors = [f"{out['ename']}: {out['evalue']}" for out in cell.outputs if "ename" in out]

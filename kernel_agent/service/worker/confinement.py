@@ -1,4 +1,4 @@
-"""The settings of a run's session: the service's own, closed to the store and tied to no folder."""
+"""The settings of a run's session, which hide the store and work from any folder."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from kernel_agent.kernels import environments
 from kernel_agent.service import frameworks
 from kernel_agent.service.deployment import Deployment, default_stores
 
-_ON_THE_PROJECT = ("scheduler", "worktree")
+_PROJECT_PLUGINS = ("scheduler", "worktree")
 """Plugins that would let a run act outside its own folder."""
 
 
@@ -28,22 +28,25 @@ def settings_for_runs(deployment: Deployment) -> Loaded:
         python = environments.find(project, kernel.python).python
         kernel = kernel.model_copy(update={"python": str(python)})
         hidden = [default_stores(), deployment.store_folder]
-        hidden += loaded.files if service.token or service.dsn else ()
+        if service.token or service.dsn:  # The config files may hold them.
+            hidden += loaded.files
         passwords = [os.environ.get("PGPASSFILE", "~/.pgpass")] if service.dsn else []
         # A relative path was meant from the project, and a run works elsewhere.
-        theirs = [_from(deployment, path) for path in safety.added_forbidden]
-        places = {
-            "forbidden": [*safety.forbidden, *theirs, *map(str, hidden), *passwords],
+        added = [_in_project(deployment, path) for path in safety.added_forbidden]
+        paths = {
+            "forbidden": [*safety.forbidden, *added, *map(str, hidden), *passwords],
             "allow_write": [
-                _from(deployment, p) for p in (*safety.allow_write, *_needed(deployment))
+                _in_project(deployment, p)
+                for p in (*safety.allow_write, *_framework_folders(deployment))
             ],
         }
-        safety = safety.model_copy(update=places)
+        safety = safety.model_copy(update=paths)
     plugins = dict(settings.plugins)
-    # Other makers' agents run outside the sandbox, where the store is in reach.
+    # Other makers' agents run outside the sandbox, where they could read the store.
     plugins["agents"] = {"enabled": False, **plugins.get("agents", {})}
-    for name in () if service.share_folder else _ON_THE_PROJECT:
-        plugins[name] = {**plugins.get(name, {}), "enabled": False}
+    if not service.share_folder:
+        for name in _PROJECT_PLUGINS:
+            plugins[name] = {**plugins.get(name, {}), "enabled": False}
     changes = {
         "plugins": plugins,
         "kernel": kernel,
@@ -54,8 +57,11 @@ def settings_for_runs(deployment: Deployment) -> Loaded:
     return replace(loaded, settings=settings.model_copy(update=changes), warnings=())
 
 
-def _needed(deployment: Deployment) -> list[str]:
-    """CrewAI can't be imported unless it may write in its own folder, which no variable moves."""
+def _framework_folders(deployment: Deployment) -> list[str]:
+    """Folders that the framework must be able to write.
+
+    CrewAI can't be imported unless it may write in its own folder, which no variable moves.
+    """
     framework = frameworks.find(deployment)
     if framework is not None and framework.runtime == "crewai" and sys.platform != "win32":
         data = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
@@ -65,5 +71,5 @@ def _needed(deployment: Deployment) -> list[str]:
     return []
 
 
-def _from(deployment: Deployment, path: str) -> str:
+def _in_project(deployment: Deployment, path: str) -> str:
     return str(deployment.project / os.path.expanduser(path))

@@ -15,33 +15,38 @@ from kernel_agent.service.store.base import Row, RunStore
 from kernel_agent.service.worker.run_session import NOTEBOOK_PREFIX, RunSession
 from kernel_agent.session.hooks import CellRun
 
-_PIECE = 2_000_000
-"""Well under the 10 MB at which a gateway closes the socket."""
+_CHUNK_BYTES = 2_000_000
+"""Bytes in one message. It is well under the 10 MB at which a gateway closes the socket."""
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """A glob with no slash fits any part of the name. One with a slash fits from its start."""
+    """Whether a name matches any of these globs.
+
+    A glob with no slash matches any part of the name. One with a slash matches from its start.
+    """
     parts = name.split("/")
-    leads = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    prefixes = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
     for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns):
         forms = {pattern, pattern.replace("**/", "")}
-        if any(fnmatchcase(c, f) for f in forms for c in (leads if "/" in pattern else parts)):
+        if any(fnmatchcase(c, f) for f in forms for c in (prefixes if "/" in pattern else parts)):
             return True
     return False
 
 
 class Files:
+    """Tracks which files of a run's folder are artifacts, and which of those have changed."""
+
     def __init__(
-        self, station: RunSession, store: RunStore, owner: str, warn: Callable[[str], None]
+        self, session: RunSession, store: RunStore, owner: str, warn: Callable[[str], None]
     ):
-        self._state, self._placing = station.state, station.placing
+        self._state, self._setup = session.state, session.setup
         self._store, self._owner, self._warn = store, owner, warn
-        self._service = station.state.settings.service
+        self._service = session.state.settings.service
         self._stored: set[str] = set()
         self._named: set[str] = set()
         self._touched: set[str] = set()
         self._may_have_missed = False
-        self.left_behind = False
+        self.has_unstored = False
         """Whether the folder has an artifact that the store lacks."""
 
     async def deliver(self, *, is_resumed: bool) -> None:
@@ -62,35 +67,35 @@ class Files:
 
     async def _write(self, row: Row) -> None:
         content = await self._store.do(artifacts.content, row)
-        for offset in range(0, len(content) or 1, _PIECE):
+        for offset in range(0, len(content) or 1, _CHUNK_BYTES):
             await self._state.kernel.call(
                 calls.write_file_piece,
-                path=f"{self._placing.root}/{row['path']}",
+                path=f"{self._setup.root}/{row['path']}",
                 offset=offset,
-                data=base64.b64encode(content[offset : offset + _PIECE]).decode(),
-                last=offset + _PIECE >= len(content),
+                data=base64.b64encode(content[offset : offset + _CHUNK_BYTES]).decode(),
+                last=offset + _CHUNK_BYTES >= len(content),
             )
         await self._store.do(artifacts.mark_delivered, row)
 
     def add(self, real_path: str) -> None:
         """Make a file an artifact, whatever the globs say."""
-        path, root = PurePath(real_path), self._placing.root
+        path, root = PurePath(real_path), self._setup.root
         if not path.is_relative_to(root) or ".." in path.parts:
             raise ValueError(f"{real_path} is outside the run's folder. Copy it to {root} first.")
         self._named.add(relative := path.relative_to(root).as_posix())
         self._touched.add(relative)
 
     def admit(self, path: str, content: bytes) -> list[File]:
-        """A file that the host wrote, as an artifact. Nothing if it is past the limits."""
+        """Make an artifact of a file that the host wrote. Returns none if past the limits."""
         settings = self._service.artifacts
         if len(content) > settings.max_size or len(self._stored | {path}) > settings.max_count:
-            self.left_behind = True
+            self.has_unstored = True
             return []
         self._stored.add(path)
         return [File(path, self._name(path) or path, content)]
 
     def _name(self, path: str) -> str | None:
-        """None if the file is no artifact."""
+        """The file's name as an artifact, or None if it is not one."""
         settings, file = self._service.artifacts, PurePosixPath(path)
         is_under_base = file.is_relative_to(settings.base)
         name = str(file.relative_to(settings.base)) if is_under_base else path
@@ -102,55 +107,60 @@ class Files:
         return name if is_wanted else None
 
     def note(self, run: CellRun) -> None:
+        """Remember the files that a cell wrote or deleted."""
         effects = run.report.get(Watcher.EFFECTS) or {}
         self._touched.update(effects.get("files_written", ()), effects.get("files_deleted", ()))
         self._may_have_missed |= run.kernel_lost or run.status is CellStatus.UNKNOWN
 
     @property
-    def is_behind(self) -> bool:
+    def has_changes(self) -> bool:
         return bool(self._touched) or self._may_have_missed
 
     async def next_changes(self) -> list[File]:
         """A batch of the artifacts that have changed. The kernel must be idle."""
         if self._may_have_missed and not self._service.share_folder:
-            listing = await self._state.kernel.call(calls.list_run_folder, root=self._placing.root)
+            listing = await self._state.kernel.call(calls.list_run_folder, root=self._setup.root)
             self._touched.update(listing)
         self._may_have_missed = False
         named = {path: name for path in sorted(self._touched) if (name := self._name(path))}
         self._touched, settings = set(named), self._service.artifacts
         files: list[File] = []
-        refused, room = [], 10 * _PIECE
+        refused, bytes_left = [], 10 * _CHUNK_BYTES
         for (path, name), size in zip(named.items(), await self._sizes(list(named)), strict=True):
             is_extra = path not in self._stored and len(self._stored) >= settings.max_count
             if size is not None and size <= settings.max_size and not is_extra:
                 files.append(File(path, name, await self._read(path, size)))
                 self._stored.add(path)
-                room -= size
+                bytes_left -= size
             else:
-                refused += [] if size is None else [name]
-                files += [File(path, name, None)] if path in self._stored else []
+                if size is not None:
+                    refused.append(name)
+                if path in self._stored:  # The store's copy is out of date, so it is deleted.
+                    files.append(File(path, name, None))
                 self._stored.discard(path)
             self._touched.remove(path)
-            if room <= 0:
+            if bytes_left <= 0:
                 break
         if refused:
-            self.left_behind = True
-            more = f" and {len(refused) - 1:,} more" if refused[1:] else ""
+            self.has_unstored = True
+            more = f" and {len(refused) - 1:,} more" if len(refused) > 1 else ""
             self._warn(
                 f"Not stored, being past service.artifacts.max_size or max_count: {refused[0]}"
-                f"{more}. The folder {self._placing.root} is kept."
+                f"{more}. The folder {self._setup.root} is kept."
             )
         return files
 
     async def _sizes(self, paths: list[str]) -> list[int | None]:
         if not paths:
             return []
-        return await self._state.kernel.call(calls.file_sizes, root=self._placing.root, paths=paths)
+        return await self._state.kernel.call(calls.file_sizes, root=self._setup.root, paths=paths)
 
     async def _read(self, path: str, size: int) -> bytes:
-        call, file = self._state.kernel.call, f"{self._placing.root}/{path}"
+        call, file = self._state.kernel.call, f"{self._setup.root}/{path}"
         pieces = [
-            await call(calls.read_file_piece, path=file, offset=at, size=min(_PIECE, size - at))
-            for at in range(0, size, _PIECE)
+            await call(
+                calls.read_file_piece, path=file, offset=at, size=min(_CHUNK_BYTES, size - at)
+            )
+            for at in range(0, size, _CHUNK_BYTES)
         ]
         return b"".join(map(base64.b64decode, pieces))

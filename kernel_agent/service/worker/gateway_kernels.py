@@ -24,11 +24,13 @@ from kernel_agent.service.store.base import Row, RunStore
 log = logging.getLogger(__name__)
 
 _LABEL = "KERNEL_AGENT_LABEL"
-_CLOCKS_DIFFER = 300
-_PATIENCE = 30
+_CLOCK_SKEW_SECONDS = 300
+_LABEL_TIMEOUT = 30
 
 
 class RecordedLink(GatewayLink):
+    """A gateway link that records its kernel in the store, so that others can end it."""
+
     def __init__(self, settings: Settings, store: RunStore, worker: str) -> None:
         self._store, self._worker, self._record = store, worker, uuid.uuid4().hex
         env = settings.kernel.env | {_LABEL: self._record}
@@ -39,12 +41,12 @@ class RecordedLink(GatewayLink):
         if self.kernel_id is not None and await self._api.exists(self._path):
             return
         self.kernel_id, self._identified = None, False
-        await self._store.do(kernels.announce, self._record, self._worker, self.label)
+        await self._store.do(kernels.record_start, self._record, self._worker, self.label)
         try:
             await super()._find_or_start()
         finally:
             if self.kernel_id is not None:
-                await self._store.do(kernels.identify, self._record, self.kernel_id)
+                await self._store.do(kernels.record_id, self._record, self.kernel_id)
                 self._identified = True
 
     async def disconnect(self, how: Parting) -> None:
@@ -56,14 +58,19 @@ class RecordedLink(GatewayLink):
 
 
 class Orphans:
+    """Ends the gateway's kernels that belong to dead workers."""
+
     def __init__(self, settings: Settings, store: RunStore) -> None:
         self._api, self._store = GatewayApi(settings.gateway), store
         self._start_timeout = settings.kernel.start_timeout
         self._labels: dict[str, str] = {}
 
     async def end(self, *, search: bool = False) -> None:
-        """With `search`, also look for kernels whose worker died before it learnt their ids."""
-        orphans, recorded, now = await self._store.do(kernels.survey, self._api.label)
+        """End the recorded orphans.
+
+        With `search`, also look for kernels whose worker died before it learnt their ids.
+        """
+        orphans, recorded, now = await self._store.do(kernels.find_orphans, self._api.label)
         unnamed = [orphan for orphan in orphans if orphan["kernel"] is None]
         found = await self._search(unnamed, recorded) if unnamed and search else {}
         for orphan in orphans:
@@ -78,7 +85,7 @@ class Orphans:
 
     async def _search(self, unnamed: list[Row], recorded: set[str]) -> dict[str, str]:
         """Kernel ids by label. Only a recent kernel that nobody is connected to is asked."""
-        since = min(orphan["asked"] for orphan in unnamed) - _CLOCKS_DIFFER
+        since = min(orphan["asked"] for orphan in unnamed) - _CLOCK_SKEW_SECONDS
         labels = {}
         with suppress(KernelError, ValueError, LookupError, TypeError):  # It may list none.
             for kernel in (await self._api.request("GET", "api/kernels")).json():
@@ -90,13 +97,14 @@ class Orphans:
         return {label: kernel_id for kernel_id, label in labels.items()}
 
     async def _label_of(self, kernel_id: str) -> str:
+        """Ask a kernel for the label in its environment. Returns "" if it does not answer."""
         request = protocol.execute_request("", {}, silent=True)
         asked = {"label": f"__import__('os').environ.get({_LABEL!r})"}
         request["content"]["user_expressions"] = asked
         channels = f"{_path(kernel_id)}/channels?session_id={uuid.uuid4().hex}"
         with suppress(KernelError, WebSocketException, TimeoutError, LookupError):
             async with (
-                asyncio.timeout(_PATIENCE),
+                asyncio.timeout(_LABEL_TIMEOUT),
                 await self._api.open_socket(channels, 60) as link,
             ):
                 await link.send(json.dumps({**request, "channel": "shell"}))

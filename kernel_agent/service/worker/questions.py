@@ -7,15 +7,17 @@ from dataclasses import asdict
 
 from kernel_agent.events import Question
 from kernel_agent.notebook.cells import new_id
-from kernel_agent.service.errors import FencedError, StoreError
-from kernel_agent.service.signals import Bell, orders_for
+from kernel_agent.service.errors import LeaseLostError, StoreError
+from kernel_agent.service.signals import Listener, worker_key
 from kernel_agent.service.store import leases
 from kernel_agent.service.store.base import RunStore
 from kernel_agent.service.store.tables import WAITING
-from kernel_agent.service.worker.recorder import Recorder, insist, storable
+from kernel_agent.service.worker.recorder import Recorder, storable, transact_with_retry
 
 
 class Questions:
+    """Asks a run's questions through the store, in place of a person at a terminal."""
+
     def __init__(
         self, store: RunStore, lease: leases.Lease, recorder: Recorder, on_wait: Callable[[], None]
     ) -> None:
@@ -29,37 +31,49 @@ class Questions:
         await self._recorder.save()
         try:
             async with asyncio.timeout(state.settings.service.input_timeout):
-                while (answer := await self._offer(question)) is None:
-                    pass
+                answer = None
+                while answer is None:
+                    answer = await self._offer(question)
                 return answer
         except TimeoutError:
             self._recorder.log("Nobody answered within service.input_timeout.", "warning")
-            await insist(self._store, lambda tx: leases.withdraw(tx, self._lease))
+            await transact_with_retry(
+                self._store, lambda tx: leases.close_question(tx, self._lease)
+            )
             return None
         except asyncio.CancelledError:
-            with suppress(FencedError, StoreError):
-                await self._store.do(leases.withdraw, self._lease)
+            with suppress(LeaseLostError, StoreError):
+                await self._store.do(leases.close_question, self._lease)
             raise
         finally:
             self.is_waiting = False
 
     async def _offer(self, question: Question) -> str | None:
-        """None if a password was sent and did not arrive, so that it must be asked for again."""
+        """Publish the question once, and wait for its answer.
+
+        Returns None if a password was sent and did not arrive, so that it must be asked for again.
+        """
         name = new_id() + new_id()
         asked = storable(asdict(question), self._recorder.state.secrets.mask) | {"id": name}
-        with self._store.signals.listening(orders_for(name)) as bell:
-            ahead = await insist(self._store, lambda tx: leases.ask(tx, self._lease, asked))
-            return ahead if ahead is not None else await self._wait(bell, question)
+        with self._store.signals.listening(worker_key(name)) as listener:
+            ahead = await transact_with_retry(
+                self._store, lambda tx: leases.open_question(tx, self._lease, asked)
+            )
+            return ahead if ahead is not None else await self._wait(listener, question)
 
-    async def _wait(self, bell: Bell, question: Question) -> str | None:
+    async def _wait(self, listener: Listener, question: Question) -> str | None:
         self.is_waiting = True
-        while bell.word is None:
+        while listener.payload is None:
             self._on_wait()
-            await bell.wait()
-            run = await insist(self._store, lambda tx: leases.hold(tx, self._lease))
+            await listener.wait()
+            run = await transact_with_retry(
+                self._store, lambda tx: leases.lock_run(tx, self._lease)
+            )
             if run["status"] != WAITING and question.kind != "password":
                 return str(run["answer"])
-            if run["status"] != WAITING and bell.word is None:
-                await bell.wait()
+            if run["status"] != WAITING and listener.payload is None:
+                await (
+                    listener.wait()
+                )  # The status may have changed before the password's signal came.
                 break
-        return bell.word
+        return listener.payload

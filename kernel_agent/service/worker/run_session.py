@@ -1,4 +1,4 @@
-"""A station: the session, kernel and folder of one run, or of one chat."""
+"""The session, kernel and folder of one run, or of one chat."""
 
 import asyncio
 import os
@@ -27,44 +27,47 @@ from kernel_agent.session.state import SessionState
 
 T = TypeVar("T")
 NOTEBOOK_PREFIX = ".kernel-agent-"
-_ON_THE_GATEWAY = "kernel-agent-runs"
+_GATEWAY_RUNS_FOLDER = "kernel-agent-runs"
 
 
 @dataclass(frozen=True)
 class WorkerContext:
-    """What all of a worker's stations share."""
+    """What all of a worker's sessions share."""
 
     deployment: Deployment
     loaded: Loaded
     framework: Framework | None
     store: RunStore
-    worker: str
+    worker_id: str
 
 
-class Placing(Hook):
-    """Puts each new kernel in the run's folder. It comes before the hooks that look there."""
+class KernelSetup(Hook):
+    """Gives each new kernel the run's folder and environment.
 
-    def __init__(self, state: SessionState, site: WorkerContext, folder: str) -> None:
+    It adds itself as the first hook, since the others look in that folder.
+    """
+
+    def __init__(self, state: SessionState, context: WorkerContext, folder: str) -> None:
         super().__init__(state)
-        self._site, self._folder = site, folder
+        self._context, self._folder = context, folder
         self.root = os.path.realpath(state.cwd)
         """The run's folder, as its kernel knows it."""
         self.is_on_gateway = False
         if not state.settings.service.share_folder:
-            state.project = trust.project_root(site.deployment.project)
+            state.project = trust.project_root(context.deployment.project)
         if state.kernel.link.remote:
-            link = RecordedLink(state.settings, site.store, site.worker)
+            link = RecordedLink(state.settings, context.store, context.worker_id)
             state.kernel = Kernel(link, state.settings.kernel, state.emit)
         state.hooks.insert(0, self)
 
     def on_child(self, child: SessionState) -> None:
-        Placing(child, self._site, self._folder)
+        KernelSetup(child, self._context, self._folder)
 
     def wrap_launch(self, launch: Launch) -> Launch:
         env, settings = dict(launch.env), self.state.settings
         if settings.service.dsn and "PGPASSWORD" not in settings.kernel.env:
             env.pop("PGPASSWORD", None)
-        if self._site.framework is not None:  # It calls its own model, so the keys are for it.
+        if self._context.framework is not None:  # It calls its own model, so the keys are for it.
             names = (provider.api_key_env or "" for provider in settings.providers.values())
             env = {name: os.environ[name] for name in names if name in os.environ} | env
             # Left to itself, CrewAI makes a folder in the user's home for each working folder.
@@ -75,47 +78,48 @@ class Placing(Hook):
         state = self.state
         if state.kernel.link.remote:
             shared = state.settings.service.share_folder
-            folder = "." if shared else f"{_ON_THE_GATEWAY}/{self._folder}"
+            folder = "." if shared else f"{_GATEWAY_RUNS_FOLDER}/{self._folder}"
             state.kernel_cwd = self.root = await state.kernel.call(
                 calls.enter_run_folder, folder=folder
             )
             self.is_on_gateway = True
-        if self._site.framework is not None:
+        if self._context.framework is not None:
             await state.kernel.call(calls.expose_runtime)
 
 
 class RunSession(AsyncSession):
+    """A session in a run's own folder. Given a folder and a notebook, it resumes them."""
+
     def __init__(
-        self, site: WorkerContext, folder: str | None = None, notebook: bytes | None = None
+        self, context: WorkerContext, folder: str | None = None, notebook: bytes | None = None
     ) -> None:
-        """Given a folder and a notebook, it goes on where another station left off."""
-        self.folder = folder or f"{site.worker}-{new_id()}"
-        self._shared = site.deployment.service.share_folder
-        self._cwd = site.deployment.work_folder / self.folder
+        self.folder = folder or f"{context.worker_id}-{new_id()}"
+        self._shared = context.deployment.service.share_folder
+        self._cwd = context.deployment.work_folder / self.folder
         if self._shared:
-            self._cwd = site.deployment.project
+            self._cwd = context.deployment.project
         self._cwd.mkdir(parents=True, exist_ok=True)
         self._remove_notebooks()
-        # In the working folder, so that its set-up cell holds wherever it is downloaded to. Under
-        # a new name, since a frozen worker may still have the old one locked.
+        # The notebook is in the working folder, so that its set-up cell is right wherever it is
+        # downloaded to. It gets a new name, since a frozen worker may still lock the old one.
         path = self._cwd / f"{NOTEBOOK_PREFIX}{self.folder}-{new_id()}.ipynb"
         if notebook is not None:
             path.write_bytes(notebook)
         opened = Notebook(path, missing_ok=True)
-        self.state = assemble(site.loaded, self._cwd.resolve(), opened, named=True)
-        self.placing = Placing(self.state, site, self.folder)
+        self.state = assemble(context.loaded, self._cwd.resolve(), opened, named=True)
+        self.setup = KernelSetup(self.state, context, self.folder)
         self._adopt(self.state)
         self.state.take_turn = _no_turn
 
     def keep_variables(self, wanted: bool) -> None:
-        """Only a chat comes back to its variables."""
+        """Switch checkpoints off unless they are wanted. Only a chat has a use for them."""
         settings = self.state.settings
         enabled = wanted and settings.checkpoint.enabled
         checkpoint = settings.checkpoint.model_copy(update={"enabled": enabled})
         self.state.settings = settings.model_copy(update={"checkpoint": checkpoint})
 
     async def warm_up(self) -> None:
-        """A failure is left for the run to meet, since it may be over by then."""
+        """Start the kernel early. A failure is ignored, since the run will try again."""
         with suppress(KernelAgentError):
             await self._open()
             await self.state.kernel_started()
@@ -123,13 +127,14 @@ class RunSession(AsyncSession):
     async def perform(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         return await self._do(work)
 
-    async def leave(self, *, remove_folder: bool) -> None:
+    async def dispose(self, *, remove_folder: bool) -> None:
+        """Close the session, and delete either its folder or only its copy of the notebook."""
         kernel, remove_folder = self.state.kernel, remove_folder and not self._shared
         try:
-            if remove_folder and self.placing.is_on_gateway and kernel.alive:
+            if remove_folder and self.setup.is_on_gateway and kernel.alive:
                 with suppress(KernelError, TimeoutError):
                     async with asyncio.timeout(30):
-                        await kernel.call(calls.remove_run_folder, root=self.placing.root)
+                        await kernel.call(calls.remove_run_folder, root=self.setup.root)
         finally:
             await self.close()
         if remove_folder:
@@ -138,7 +143,7 @@ class RunSession(AsyncSession):
             self._remove_notebooks(self.path.stem)
 
     def _remove_notebooks(self, name: str | None = None) -> None:
-        """With their locks, journals and plans. The store has the notebook."""
+        """Delete local notebooks with their locks, journals and plans. The store has a copy."""
         for file in self._cwd.glob(f".*{(name or NOTEBOOK_PREFIX + self.folder)[1:]}*"):
             with suppress(OSError):
                 file.unlink()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_agent.plugin_host.thread import run_on
-from kernel_agent.service.errors import FencedError
+from kernel_agent.service.errors import LeaseLostError
 from kernel_agent.service.worker.recorder import Recorder, store_as_running
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
@@ -32,10 +32,12 @@ class SubAgents(Hook):
                 lambda: recorder.save(recorder.files.admit(path, content), announce=is_last),
             )
 
-        child.hooks.append(_Keeper(child, keep, self.on_child))
+        child.hooks.append(_NotebookSaver(child, keep, self.on_child))
 
 
-class _Keeper(Hook):
+class _NotebookSaver(Hook):
+    """Stores a sub-agent's notebook before each of its cells, and when it closes."""
+
     def __init__(
         self,
         state: SessionState,
@@ -53,7 +55,7 @@ class _Keeper(Hook):
 
     async def on_close(self) -> None:
         # The kernel must be closed, whatever has become of the store.
-        with suppress(FencedError, TimeoutError):
+        with suppress(LeaseLostError, TimeoutError):
             async with asyncio.timeout(_LAST_SAVE_SECONDS):
                 if self.state.notebook.cells:
                     await self._keep(True)

@@ -18,7 +18,7 @@ def test_the_plugin_loads_nothing_else_at_the_start():
     assert loaded == [f"kernel_agent.agents{end}" for end in ("", ".external", ".external.plugin")]
 
 
-def test_a_cell_needs_leave_and_its_result_is_replayed(agents, given, model):
+def test_a_cell_needs_approval_and_its_result_is_replayed(agents, given, model):
     answers, call = [], "r = rt.agents.run('tool', 'Make it.'); print(r['output'])"
     with Session("s.ipynb", on_question=lambda question: answers.pop()) as session:
         model.script(say("Hello."))

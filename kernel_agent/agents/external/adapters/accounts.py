@@ -14,6 +14,8 @@ from kernel_agent.errors import ConfigError
 
 @dataclass(frozen=True)
 class Account:
+    """An agent program with one set of credentials."""
+
     name: str
     """`AGENT:ACCOUNT`, or `AGENT` for the program as the user has set it up."""
     adapter: Adapter
@@ -24,7 +26,10 @@ class Account:
         return self.name == adapter_store.OURS
 
     def environment(self, shared: Mapping[str, str]) -> dict[str, str]:
-        """`shared` is the user's environment, without our keys or those of any account."""
+        """The variables to start the program with.
+
+        `shared` is the user's environment, without our keys or those of any account.
+        """
         base = without_our_settings(shared)
         if self.settings is None:
             return base
@@ -45,7 +50,7 @@ class Account:
 
     @property
     def identity(self) -> str:
-        """Changes when the name comes to stand for another program or login."""
+        """A digest that changes when the name comes to stand for another program or login."""
         parts = [self.name, self.adapter.command, self._own_variables()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -71,8 +76,10 @@ def accounts_of(name: str, settings: AgentsSettings) -> list[Account]:
     return listed or [Account(agent, adapter)]
 
 
-def line_up(first: str, failover: Sequence[str] | None, settings: AgentsSettings) -> list[Account]:
-    """Who is tried, in order. Unless `failover` says, the agent's other accounts come next."""
+def failover_order(
+    first: str, failover: Sequence[str] | None, settings: AgentsSettings
+) -> list[Account]:
+    """The accounts to try, in order. By default the agent's other accounts come next."""
     if failover is None:
         failover = [first.partition(":")[0], *settings.failover]
     named = (account for name in (first, *failover) for account in accounts_of(name, settings))

@@ -31,12 +31,16 @@ def modes_among(offered: Sequence[str]) -> dict[Mode, str]:
 
 
 class Support(StrEnum):
+    """Whether a program has a capability."""
+
     SUPPORTED = "Supported"
     UNSUPPORTED = "Unsupported"
     UNKNOWN = "Unknown"
 
 
 class Capability(Section):
+    """One thing that a program may be able to do, with the evidence and the arguments."""
+
     support: Support = Support.UNKNOWN
     evidence: str = "Its help was not read, and no manifest says."
     source: Literal["help", "manifest"] = "help"
@@ -60,6 +64,8 @@ class Capability(Section):
 
 
 class Adapter(Section):
+    """A program's command and capabilities."""
+
     format: Literal[1] = 1
     command: list[str] = []
     initial_prompt: Capability = Field(default_factory=Capability)

@@ -70,7 +70,7 @@ def as_manifest(adapter: Adapter) -> dict[str, Any]:
 
 
 def read_manifest(file: Path) -> tuple[list[str], dict[str, Capability]]:
-    """Its command, and the capabilities that it gives."""
+    """Read a manifest's command, and the capabilities that it states."""
     given = _read(file)
     for name in CAPABILITIES:
         if isinstance(stated := given.get(name), dict):
@@ -88,7 +88,7 @@ def read_manifest(file: Path) -> tuple[list[str], dict[str, Capability]]:
 
 
 def locate(command: Sequence[str]) -> list[str]:
-    """With absolute paths, so that no workspace can put a file of its own in their place."""
+    """Make a command's paths absolute, so that no workspace can put its own file in place."""
     program = None if "\0" in command[0] else shutil.which(os.path.expanduser(command[0]))
     if program is None:
         raise ConfigError(f"There is no program `{command[0]}`. Install it, or give its path.")

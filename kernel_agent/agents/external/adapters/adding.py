@@ -18,7 +18,11 @@ from kernel_agent.errors import ConfigError
 async def add_agent(
     loaded: Loaded, name: str, command: Sequence[str], manifest: Path | None, seconds: float | None
 ) -> Adapter:
-    """With no `seconds`, the program is not asked. Earlier manifests hold for the same program."""
+    """Learn a program's adapter and save it.
+
+    With no `seconds`, its help is not read. What an earlier manifest said of the same program
+    stays.
+    """
     if adapter_store.check_name(name) == adapter_store.OURS:
         raise ConfigError(f"`{name}` is our own agent, which is always there. Choose another name.")
     stated, given = adapter_store.read_manifest(manifest) if manifest else ([], {})
@@ -40,28 +44,31 @@ async def add_agent(
 def add_account(
     loaded: Loaded, name: str, tables: Mapping[str, Mapping[str, str]], args: Sequence[str]
 ) -> None:
-    """What an account has already stays, unless it is set again."""
+    """Add or change an account. What it has already stays, unless it is set again."""
     agent, _, account = name.partition(":")
-    adapter_store.path_of(agent)
+    adapter_store.path_of(agent)  # Raises if there is no such agent.
     key = f"agents.accounts.{agent}.{adapter_store.check_name(account)}"
     known = loaded.settings.agents.accounts.get(agent, {}).get(account)
     changes: dict[str, Any] = {}
     if known is None:
         changes[key] = {table: dict(values) for table, values in tables.items() if values}
-    for table, values in tables.items() if known else ():
-        for variable, value in values.items():
-            for other in tables:
-                if variable in getattr(known, other):
-                    changes[f"{key}.{other}.{variable}"] = None
-            changes[f"{key}.{table}.{variable}"] = value
-    saving.save(loaded.config_file, changes | ({f"{key}.args": list(args)} if args else {}))
+    else:
+        for table, values in tables.items():
+            for variable, value in values.items():
+                for other in tables:  # A variable is in one table only, so its old entry goes.
+                    if variable in getattr(known, other):
+                        changes[f"{key}.{other}.{variable}"] = None
+                changes[f"{key}.{table}.{variable}"] = value
+    if args:
+        changes[f"{key}.args"] = list(args)
+    saving.save(loaded.config_file, changes)
 
 
 def remove(loaded: Loaded, name: str) -> None:
     agent, _, account = name.partition(":")
     file, settings = adapter_store.path_of(agent), loaded.settings.agents
     if account:
-        accounts_of(name, settings)
+        accounts_of(name, settings)  # Raises if there is no such account.
         saving.save(loaded.config_file, {f'agents.accounts.{agent}."{account}"': None})
         return
     if agent in settings.accounts:  # Or the next program of that name would be given their keys.

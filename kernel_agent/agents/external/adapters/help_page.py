@@ -18,6 +18,8 @@ _DEEPEST_ENTRY = 8
 
 @dataclass(frozen=True)
 class Option:
+    """One option that a help page lists."""
+
     flags: tuple[str, ...]
     value: str
     """How the page shows its value. Empty for a switch."""
@@ -31,6 +33,8 @@ class Option:
 
 
 class Page:
+    """A parsed help page: its options, commands and arguments."""
+
     def __init__(self, printed: str) -> None:
         self.text = _BOX_TITLE.sub(r"\1:", plain(printed).expandtabs(4)).replace("│", " ")
         usage = re.search(r"(?im)^ {0,4}usage\b:?\s*(\S+)(.*(?:\n {7,}\S.*)*)", self.text)
@@ -51,7 +55,7 @@ class Page:
         self.is_help = len(self._options) >= (1 if usage else 3)
 
     def _entries(self) -> Iterator[tuple[str, str, str]]:
-        """Each with its section's heading, its head, and its whole description."""
+        """Yield each entry as its section's heading, its head and its whole description."""
         heading, indent = "", 0
         entry: list[str] = []
         for line in [*self.text.splitlines(), "End:"]:
@@ -76,9 +80,11 @@ class Page:
         return next(found, None)
 
     def switch(self, *flags: str) -> str | None:
+        """The first of these flags that the page lists without a value."""
         return next((f for f in flags if (o := self.option(f)) and not o[1].value), None)
 
     def valued(self, *flags: str) -> str | None:
+        """The first of these flags that the page lists with a value."""
         return next((f for f in flags if (o := self.option(f)) and o[1].value), None)
 
     def mentions(self, pattern: str) -> str | None:

@@ -22,13 +22,13 @@ from kernel_agent.agents.external.adapters.adapter import (
 from kernel_agent.agents.external.adapters.help_page import Page
 from kernel_agent.errors import ConfigError
 
-_LONGEST = 300_000
+_MAX_HELP_BYTES = 300_000
 _BATCH_COMMANDS = ("exec", "run")
 _ID = re.compile(r"(?i)(?<![a-z])(uu)?id\b")
 
 
 class _UnreadableError(Exception):
-    pass
+    """The program gave no help that can be read. The message says why."""
 
 
 async def learn(command: Sequence[str], env: Mapping[str, str], seconds: float) -> Adapter:
@@ -48,7 +48,8 @@ async def learn(command: Sequence[str], env: Mapping[str, str], seconds: float) 
                 continue
             if (found := _structured(page, [name])).is_supported:
                 pages[f"{name} --help"] = page
-            structured = structured if found.support is Support.UNSUPPORTED else found
+            if found.support is not Support.UNSUPPORTED:
+                structured = found
     return Adapter(
         command=list(command),
         initial_prompt=_initial_prompt(top),
@@ -60,7 +61,10 @@ async def learn(command: Sequence[str], env: Mapping[str, str], seconds: float) 
 
 
 async def _help(command: Sequence[str], env: Mapping[str, str], seconds: float) -> Page:
-    """In an empty folder and with no input, in case the program does something else."""
+    """Read the program's help.
+
+    It runs in an empty folder and with no input, in case it does something else.
+    """
     printed, env = b"", {**env, "NO_COLOR": "1"}
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -68,8 +72,8 @@ async def _help(command: Sequence[str], env: Mapping[str, str], seconds: float) 
             async with process.piped(argv, Path(folder), env, merged=True) as child:
                 child.stdin.close()
                 async with asyncio.timeout(seconds):
-                    while piece := await child.stdout.read(_LONGEST):
-                        if len(printed := printed + piece) > _LONGEST:
+                    while chunk := await child.stdout.read(_MAX_HELP_BYTES):
+                        if len(printed := printed + chunk) > _MAX_HELP_BYTES:
                             raise _UnreadableError("printed without end")
     except TimeoutError:
         raise _UnreadableError(f"did not end within {seconds:g} s") from None
@@ -132,7 +136,10 @@ def _structured(page: Page, before: list[str]) -> Capability:
 
 
 def _on_all(pages: Mapping[str, Page], read: Callable[[Page], Capability]) -> Capability:
-    """One list of arguments serves the interface and the batch command, so both must take it."""
+    """Read a capability from every page. It is Unknown unless they agree.
+
+    One list of arguments serves the interface and the batch command, so both must take it.
+    """
     first, *others = map(read, pages.values())
     if any((other.args, other.modes) != (first.args, first.modes) for other in others):
         return _unknown(f"{' and '.join(f'`{name}`' for name in pages)} differ on it.")

@@ -22,7 +22,7 @@ from kernel_agent.messages import Usage
 from kernel_agent.notebook.cells import new_id
 
 _SECONDS_TO_GREET = 120
-_SECONDS_TO_STOP = 3
+_STOP_SECONDS = 3
 _CHOICES = {
     "allow": ("allow_once",),
     "always": ("allow_always", "allow_once"),
@@ -31,7 +31,7 @@ _CHOICES = {
 
 
 class _Client:
-    """It offers no files and no terminal, so the agent uses its own."""
+    """Handles the agent's updates and requests. It offers no files and no terminal."""
 
     def __init__(self, launch: AgentLaunch, report: Report) -> None:
         self._launch, self._report = launch, report
@@ -45,7 +45,7 @@ class _Client:
         if not self.is_live:
             return
         if update.session_update == "agent_message_chunk":
-            self._report.piece(getattr(update.content, "text", ""))
+            self._report.chunk(getattr(update.content, "text", ""))
         elif update.session_update in ("tool_call", "tool_call_update"):
             self._take_call(update)
 
@@ -108,15 +108,15 @@ async def run(launch: AgentLaunch, report: Report) -> None:
         except ConnectionError:
             said = "It closed the connection."
             with suppress(TimeoutError):
-                code, errors = await asyncio.wait_for(child.ending(), _SECONDS_TO_STOP)
+                code, errors = await asyncio.wait_for(child.ending(), _STOP_SECONDS)
                 said = f"It ended with exit code {code}.\n{plain(errors)}"
             report.fail(said, Label.INFERRED)
         finally:
             with suppress(ConnectionError, TimeoutError):
-                await asyncio.wait_for(agent.close(), _SECONDS_TO_STOP)
+                await asyncio.wait_for(agent.close(), _STOP_SECONDS)
             child.stdin.close()  # That is its cue to save the session and go.
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.exit_of(child.process), _SECONDS_TO_STOP)
+                await asyncio.wait_for(process.wait_for_exit(child.process), _STOP_SECONDS)
 
 
 async def _converse(agent: Any, client: _Client, launch: AgentLaunch, report: Report) -> None:
@@ -129,14 +129,14 @@ async def _converse(agent: Any, client: _Client, launch: AgentLaunch, report: Re
         return report.fail(said, Label.SYNTHETIC)
     if hello.protocol_version != acp.PROTOCOL_VERSION:
         return report.fail(f"It speaks version {hello.protocol_version} of ACP.", Label.SYNTHETIC)
-    place: dict[str, Any] = {"cwd": str(launch.cwd), "mcp_servers": []}
+    session_options: dict[str, Any] = {"cwd": str(launch.cwd), "mcp_servers": []}
     if session := launch.session:
-        opened = await agent.load_session(session_id=session, **place)
+        opened = await agent.load_session(session_id=session, **session_options)
     else:
-        opened = await agent.new_session(**place)
+        opened = await agent.new_session(**session_options)
         session = opened.session_id
     if hello.agent_capabilities and hello.agent_capabilities.load_session:
-        report.names_session(session)
+        report.set_session_id(session)
     offered = opened.modes.available_modes if opened and opened.modes else []
     if mode := modes_among([each.id for each in offered]).get(launch.mode):
         await agent.set_session_mode(session_id=session, mode_id=mode)
@@ -149,7 +149,7 @@ async def _converse(agent: Any, client: _Client, launch: AgentLaunch, report: Re
         reply = await asyncio.shield(turn)
     except asyncio.CancelledError:
         with suppress(ConnectionError, RequestError, TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_STOP):
+            async with asyncio.timeout(_STOP_SECONDS):
                 await agent.cancel(session_id=session)
                 await turn
         raise

@@ -15,7 +15,7 @@ def _claude(event: Printed, report: Report) -> bool:
     kind = event.get("type")
     if kind not in ("system", "assistant", "user", "result") or "session_id" not in event:
         return False
-    report.names_session(event["session_id"])
+    report.set_session_id(event["session_id"])
     if kind == "result":
         report.usage, report.has_finished = usage_of(event), True
         if event.get("is_error"):
@@ -24,7 +24,7 @@ def _claude(event: Printed, report: Report) -> bool:
             report.fail(str(why or event.get("subtype")), Label.NATIVE, coded_as_limit=is_limit)
         elif not report.output:
             report.text(event.get("result") or "")
-    # It also words an error as a reply. The result has that again.
+    # An error is also printed as a reply. That one is skipped, since the result repeats it.
     elif kind != "system" and not event.get("parent_tool_use_id") and not event.get("error"):
         for block in blocks_of(event["message"]["content"]):
             if block["type"] == "text" and kind == "assistant":
@@ -40,7 +40,7 @@ def _claude(event: Printed, report: Report) -> bool:
 def _codex(event: Printed, report: Report) -> bool:
     kind = str(event.get("type"))
     if kind == "thread.started":
-        report.names_session(event["thread_id"])
+        report.set_session_id(event["thread_id"])
     elif kind == "turn.completed":
         report.usage, report.has_finished = _usage(event.get("usage"), "cached_input_tokens"), True
     elif kind == "turn.failed":
@@ -52,12 +52,13 @@ def _codex(event: Printed, report: Report) -> bool:
 
 def _codex_item(item: Printed, report: Report, *, is_over: bool) -> None:
     if item["type"] == "agent_message":
-        report.text(item["text"] if is_over else "")
+        if is_over:
+            report.text(item["text"])
     elif item["type"] == "error":
         report.note(item["message"], Label.NATIVE)
     elif item["type"] not in ("reasoning", "todo_list"):
         outcome = ("aggregated_output", "result", "error")
-        if not report.awaits(item["id"]):
+        if not report.is_pending(item["id"]):
             others = ("id", "type", "status", "exit_code", *outcome)
             arguments = {key: value for key, value in item.items() if key not in others}
             report.call(item["id"], item["type"], arguments)
@@ -72,10 +73,10 @@ def _gemini(event: Printed, report: Report) -> bool:
     if "timestamp" not in event:
         return False
     if kind == "init":
-        report.names_session(event["session_id"])
+        report.set_session_id(event["session_id"])
     elif kind == "message":
         if event["role"] == "assistant":
-            report.piece(event["content"])
+            report.chunk(event["content"])
     elif kind == "tool_use":
         report.call(event["tool_id"], event["tool_name"], event["parameters"])
     elif kind == "tool_result":

@@ -13,26 +13,28 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from kernel_agent.agents.external import process
 from kernel_agent.agents.external.launch import AgentLaunch
-from kernel_agent.agents.external.report import Label, Report, tells_of_limit
+from kernel_agent.agents.external.report import Label, Report, mentions_limit
 from kernel_agent.agents.external.transports import screen
 from kernel_agent.runtime.system import signal_group
 
 _KEYBOARD, _DISPLAY = 0, 2
-"""Standard output stays free for the result."""
-_UNSEEN_SIZE = (40, 120)
+"""Standard input and standard error. Standard output stays free for the result."""
+_DEFAULT_SIZE = (40, 120)
 _KEPT_BYTES = 1_000_000
 _LAST_LINES = 15
 _RESUME_HINT = re.compile(r"resume=?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
-# Colours, cursor, bracketed paste, focus, mouse and keyboard protocol, which a killed one leaves.
+# Resets what a killed program leaves set: colours, cursor, paste, focus, mouse and keyboard modes.
 _RESET = (
     b"\x1b[0m\x1b[?25h\x1b[?2004l\x1b[?1004l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[<u"
 )
 
 
 class _Relay:
+    """Passes keys and output between the user's terminal and the program's, and keeps a copy."""
+
     def __init__(self, master: int, *, is_shown: bool) -> None:
         self.printed = bytearray()
-        self.size = _UNSEEN_SIZE
+        self.size = _DEFAULT_SIZE
         self._master, self._is_shown = master, is_shown
         self._typed = bytearray()
         self._loop = asyncio.get_running_loop()
@@ -98,8 +100,12 @@ class _Relay:
                     break
 
     def _restore(self, settings: list[int | list[bytes | int]]) -> None:
-        on_other_screen = self.printed.rfind(b"\x1b[?1049h") > self.printed.rfind(b"\x1b[?1049l")
-        self._show(b"\x1b[?1049l" * on_other_screen + _RESET + b"\r\n")
+        on_alternate_screen = self.printed.rfind(b"\x1b[?1049h") > self.printed.rfind(
+            b"\x1b[?1049l"
+        )
+        if on_alternate_screen:
+            self._show(b"\x1b[?1049l")
+        self._show(_RESET + b"\r\n")
         with suppress(termios.error):
             termios.tcsetattr(_KEYBOARD, termios.TCSAFLUSH, settings)
 
@@ -117,16 +123,16 @@ async def run(launch: AgentLaunch, report: Report) -> None:
     try:
         async with process.running(launch.argv, launch.cwd, env, **streams) as child:
             with relay.connected(child):
-                code = await process.exit_of(child)
+                code = await process.wait_for_exit(child)
     finally:
         os.close(master)
         os.close(slave)
         shown = await _record(relay, report)
-    # It may show the prompt, and a handoff tells of a limit.
+    # Lines that echo the prompt are skipped, since a handoff in it mentions a usage limit.
     asked = "".join(launch.prompt.split())
     last = [line for line in shown.split("\n") if line.strip()][-_LAST_LINES:]
     own = [line.strip() for line in last if re.sub(r"^\W+|\s+|\W+$", "", line) not in asked]
-    limit = next((line for line in reversed(own) if tells_of_limit(line)), "")
+    limit = next((line for line in reversed(own) if mentions_limit(line)), "")
     if code:
         report.fail(f"It ended with exit code {code}. {limit}", Label.INFERRED)
     elif limit:
@@ -138,7 +144,7 @@ async def _record(relay: _Relay, report: Report) -> str:
     rows, columns = relay.size
     shown = await asyncio.to_thread(screen.render, printed, columns, rows)
     for found in _RESUME_HINT.findall("".join(shown.split())):
-        report.names_session(found)
+        report.set_session_id(found)
     shown = screen.masked(shown, report.secrets.mask)
     if shown.strip():
         report.output = report.emit("screen", Label.INFERRED, shown)

@@ -47,13 +47,13 @@ async def run(launch: AgentLaunch, report: Report) -> None:
 
 
 def _infer(lines: Sequence[str], report: Report) -> None:
-    """JSON of a form that we don't know, or no JSON at all."""
+    """Guess the answer from JSON of a form that we don't know, or from plain text."""
     printed = "".join(lines)
     objects = [*events_in(printed.replace("\n", " "))] or [*events_in(printed)]
     if not printed.rstrip().endswith("}"):  # It is prose, which quotes some JSON.
         objects = []
     for found in objects:
-        report.names_session(found.get("session_id"))
+        report.set_session_id(found.get("session_id"))
     if objects and (error := objects[-1].get("error")):
         return report.fail(str(error), Label.INFERRED)
     answers = (found.get(key) for found in reversed(objects) for key in _ANSWER_KEYS)
