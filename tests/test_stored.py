@@ -125,7 +125,6 @@ def test_a_checkpoint_of_0_1_gives_back_every_variable(work, home, model):
         assert model.requests[-1].last.startswith("all usable")
 
 
-@pytest.mark.xfail(strict=True, reason="Proxy.__getattr__ recurses while it is being unpickled.")
 def test_a_checkpoint_of_0_1_gives_back_a_plugins_namespace(work, home, model):
     place_checkpoint(work, home)
     with Session("session.ipynb") as session:

@@ -38,9 +38,10 @@ class Proxy:
         self.__name__, self._helpers = name, helpers
 
     def __getattr__(self, name: str) -> Proxy:
-        known = self._helpers
+        # This comes first, since unpickling looks up `__setstate__` before any attribute is set.
         if name.startswith("_") or "." in self.__name__:
             raise AttributeError(name)
+        known = self._helpers
         if known is not None and name not in known:
             close = difflib.get_close_matches(name, dir(self), n=1) or dir(self)
             raise AttributeError(
