@@ -27,8 +27,8 @@ def bare_environment(folder, *, ipykernel=True):
     """
     venv.create(folder, symlinks=True)
     if ipykernel:
-        (site,) = Path(folder).glob("lib/*/site-packages")
-        (site / "shared.pth").write_text(sysconfig.get_path("purelib"))
+        (packages,) = Path(folder).glob("lib/*/site-packages")
+        (packages / "shared.pth").write_text(sysconfig.get_path("purelib"))
     return Path(folder) / "bin" / "python"
 
 
@@ -114,7 +114,8 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._open = []
-        self.seen = self.unheard = b""
+        self._dropping = threading.Lock()
+        self.seen = self.lost = b""
         self.on_request = lambda data: data
         """Sees what a client sends, and returns what to pass on."""
         self.deaf = False
@@ -126,7 +127,8 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 server = socket.create_connection(("127.0.0.1", self._target))
-                self._open += [client, server]
+                with self._dropping:  # A client that reconnects must not meet `deaf`.
+                    self._open += [client, server]
                 for ends in ((client, server, True), (server, client, False)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
@@ -137,18 +139,19 @@ class Proxy:
                     self.seen = (self.seen + data)[:100_000]
                     sink.sendall(self.on_request(data))
                 elif self.deaf:
-                    self.unheard += data
+                    self.lost += data
                 else:
                     sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
     def drop(self):
-        connections, self._open = self._open, []
-        for connection in connections:
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        self.deaf = False
+        with self._dropping:
+            connections, self._open = self._open, []
+            for connection in connections:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+            self.deaf = False
 
     def close(self):
         with suppress(OSError):

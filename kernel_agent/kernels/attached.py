@@ -11,12 +11,14 @@ from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.kernels import protocol
 from kernel_agent.kernels.link import Channel, Listener, Message, Parting
 from kernel_agent.kernels.sockets import Sockets
-from kernel_agent.runtime.system import knock
+from kernel_agent.runtime.system import probe_socket
 
 _RESTART_SECONDS = 10
 
 
 class AttachedLink:
+    """The link to a borrowed kernel on this machine."""
+
     owned = False
     remote = False
 
@@ -37,10 +39,10 @@ class AttachedLink:
 
     async def connect(self, listener: Listener) -> None:
         # A kernel that we have reached before may be in the middle of a restart.
-        deadline = time.monotonic() + _RESTART_SECONDS * self._has_connected
+        deadline = time.monotonic() + (_RESTART_SECONDS if self._has_connected else 0)
         while True:
             try:
-                info = self._knock()
+                info = self._probe()
                 break
             except KernelError:
                 if time.monotonic() >= deadline:
@@ -49,8 +51,11 @@ class AttachedLink:
         self._sockets = Sockets(info, listener, watch=True)
         self._has_connected = True
 
-    def _knock(self) -> Any:
-        """ZeroMQ would wait for ever, and a silent kernel may only be busy. Returns its address."""
+    def _probe(self) -> Any:
+        """Read the connection file, and check that the kernel listens. Returns what was read.
+
+        ZeroMQ would wait for ever for a dead kernel, and a silent one may only be busy.
+        """
         try:
             info = json.loads(self.connection_file.read_bytes())
             address, port = info["ip"], int(info["shell_port"])
@@ -61,7 +66,7 @@ class AttachedLink:
             ) from None
         try:
             if info.get("transport") == "ipc":
-                knock(f"{address}-{port}")
+                probe_socket(f"{address}-{port}")
             else:
                 socket.create_connection((address, port), timeout=5).close()
         except OSError:

@@ -20,6 +20,8 @@ _IN_PROJECT = (".venv", "venv", ".pixi/envs/default", ".conda", "env", ".env")
 
 @dataclass(frozen=True)
 class Environment:
+    """A Python environment, identified by its interpreter."""
+
     python: Path
 
     @property
@@ -44,6 +46,7 @@ def _python_in(prefix: Path) -> Path | None:
 
 
 def find(cwd: Path, chosen: str | None = None) -> Environment:
+    """The chosen environment, or else the project's, the active one or our own."""
     if chosen:
         path = cwd / Path(chosen).expanduser()
         python = _python_in(path) if path.is_dir() else shutil.which(path) or shutil.which(chosen)
@@ -55,6 +58,7 @@ def find(cwd: Path, chosen: str | None = None) -> Environment:
 
 
 def _candidates(cwd: Path) -> Iterator[Path]:
+    """Folders that may hold an environment, the nearest first."""
     for folder in (cwd, *cwd.parents):
         # Anyone can plant an environment in a folder such as /tmp.
         if folder != cwd and (folder == Path.home() or folder.stat().st_mode & 0o002):
@@ -90,6 +94,7 @@ def overlay_folder(environment: Environment) -> Path:
 
 
 def install_overlay(environment: Environment, index_url: str | None) -> None:
+    """Install ipykernel into the overlay folder, leaving the environment as it is."""
     target, python = overlay_folder(environment), str(environment.python)
     if uv := shutil.which("uv"):
         command = [uv, "pip", "install", "--python", python, "--compile-bytecode"]

@@ -35,13 +35,15 @@ class Pending:
         self.started: float | None = None
         self.idle = False
         self.gap = False
-        self.heard = time.monotonic()
+        """Whether the connection dropped, so that messages may be missing."""
+        self.last_message_at = time.monotonic()
         self._wake = asyncio.Event()
 
     def wake(self) -> None:
         self._wake.set()
 
-    async def change(self, timeout: float | None = None) -> None:
+    async def wait(self, timeout: float | None = None) -> None:
+        """Wait until there is something new about the request, or for the timeout."""
         loop = asyncio.get_running_loop()
         timer = None if timeout is None else loop.call_later(timeout, self.wake)
         try:
@@ -53,9 +55,12 @@ class Pending:
 
 
 class Exchange:
+    """Sends requests over a link, and hands each incoming message to its request."""
+
     def __init__(self, link: Link) -> None:
         self.link = link
         self.lost: str | None = "it has not started"
+        """Why the kernel is gone, as a clause. None while it is alive."""
         self.maybe_alive = False
         self._pending: dict[str, Pending] = {}
 
@@ -67,7 +72,7 @@ class Exchange:
             self.on_lost("it was shut down or restarted")
         if pending is None or not isinstance(content, dict):
             return
-        pending.heard = time.monotonic()
+        pending.last_message_at = time.monotonic()
         if kind.endswith("_reply"):
             pending.reply = content
         elif kind == "status":
@@ -76,7 +81,7 @@ class Exchange:
             if pending.on_other is not None:
                 pending.on_other(message)
             if pending.started is None:
-                pending.started = pending.heard
+                pending.started = pending.last_message_at
             elif kind != "input_request":
                 return
         pending.wake()
@@ -97,17 +102,18 @@ class Exchange:
     def expecting(
         self, request: Message, on_other: Callable[[Message], None] | None = None
     ) -> Iterator[Pending]:
+        """Collect the answers to a request. `on_other` gets all but its reply and status."""
         msg_id = request["header"]["msg_id"]
         pending = self._pending[msg_id] = Pending(on_other)
-        loop, sent = asyncio.get_running_loop(), pending.heard
+        loop, sent = asyncio.get_running_loop(), pending.last_message_at
         timer: asyncio.TimerHandle
 
         def nudge(delay: float) -> None:
             # ipykernel 7.0 to 7.2 can leave a request unread until another one arrives.
             nonlocal timer
-            if pending.heard == sent:
-                poke = protocol.message("kernel_info_request", {})
-                self._nudge = asyncio.create_task(self.link.send("shell", poke))
+            if pending.last_message_at == sent:
+                probe = protocol.message("kernel_info_request", {})
+                self._nudge = asyncio.create_task(self.link.send("shell", probe))
                 timer = loop.call_later(delay, nudge, delay * 2)
 
         timer = loop.call_later(1, nudge, 2)
@@ -127,7 +133,7 @@ class Exchange:
         await self.link.send("shell", request)
         while pending.reply is None and not pending.gap:
             self.check_alive()
-            await pending.change()
+            await pending.wait()
         return pending.reply
 
     async def call(
@@ -137,12 +143,12 @@ class Exchange:
         sources: dict[str, str] | None = None,
     ) -> R:
         """Call a function of the runtime, first loading it from `sources` if given."""
-        ours = {"function": function.name, "arguments": arguments, "sources": sources}
+        metadata = {"function": function.name, "arguments": arguments, "sources": sources}
         reply = None
         # A user's failed cell aborts all that is queued behind it.
         while reply is None or reply.get("status") == "aborted":
             request = protocol.execute_request(
-                (_LOAD if sources else "") + _SERVE, ours, silent=True
+                (_LOAD if sources else "") + _SERVE, metadata, silent=True
             )
             with self.expecting(request) as pending:
                 reply = await self.ask(request, pending)

@@ -1,4 +1,4 @@
-"""See one cell through to its end, so that no fault loses it or runs it twice."""
+"""Run one cell to its end, so that no fault loses it or runs it twice."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from kernel_agent.kernels import calls, protocol
 from kernel_agent.kernels.exchange import Exchange, Pending
 from kernel_agent.kernels.link import Message
 
-_IDLE_PATIENCE = 5.0
+_IDLE_TIMEOUT = 5.0
 """Seconds of silence after a reply, after which its idle status counts as lost."""
 
 
@@ -45,19 +45,22 @@ class Execution:
 
 
 class CellExecutor:
+    """Sends one cell, answers its calls, enforces its timeout and records how it ended."""
+
     def __init__(self, exchange: Exchange, execution: Execution, grace: float) -> None:
         self._exchange, self._link, self._execution = exchange, exchange.link, execution
         self._grace = grace
         self._stopping: CellStatus | None = None
         self._answers: dict[str, asyncio.Task[dict[str, Any]]] = {}
         self._tasks: list[asyncio.Task[Any]] = []
-        self._extra = 0.0
+        self._uncounted_seconds = 0.0
         """Seconds that the cell's clock leaves out."""
         self._was_interrupted = False
         self._never_arrived = False
         self._recovery: asyncio.Task[None] | None = None
 
     async def to_end(self) -> None:
+        """Run the cell. It is sent again only if the kernel is known not to have run it."""
         execution = self._execution
         while True:
             request = protocol.execute_request(execution.code, execution.options, silent=False)
@@ -78,34 +81,39 @@ class CellExecutor:
             self._never_arrived, self._recovery = False, None
 
     def _is_over(self) -> bool:
+        """Whether there is nothing more to wait for. Starts a recovery if the reply may be lost."""
         pending = self._pending
-        silence = time.monotonic() - pending.heard
-        # An interrupt that lands in the kernel's own code costs the reply.
+        silence = time.monotonic() - pending.last_message_at
+        # If an interrupt lands in the kernel's own code, no reply is sent.
         unanswered = pending.idle and pending.reply is None and silence >= 1
         if (pending.gap or unanswered) and (self._recovery is None or self._recovery.done()):
             self._recovery = asyncio.create_task(self._recover(pending))
         if pending.gap:
             pending.gap, self._execution.gap = False, True
         # A reply can overtake the last output, so wait for idle too.
-        answered = pending.reply is not None and (pending.idle or silence >= _IDLE_PATIENCE)
+        answered = pending.reply is not None and (pending.idle or silence >= _IDLE_TIMEOUT)
         return answered or self._never_arrived or self._exchange.lost is not None
 
     async def _watch(self) -> None:
-        pending, execution = self._pending, self._execution
+        """Wait for the cell to end, and stop it if it runs out of time."""
+        pending = self._pending
         while not self._is_over():
             if pending.reply is not None or pending.idle:
-                await pending.change(1)
+                await pending.wait(1)
             elif pending.started is None:
-                await pending.change()  # Queued behind another client's cell.
+                await pending.wait()  # Queued behind another client's cell.
             elif not all(task.done() for task in self._answers.values()):
-                await pending.change()
-            elif (left := pending.started + self._extra + execution.timeout - time.monotonic()) > 0:
-                await pending.change(left)
+                await pending.wait()
+            elif (left := self._seconds_left(pending.started)) > 0:
+                await pending.wait(left)
             elif await self._is_granted_more_time():
-                self._extra = time.monotonic() - pending.started
+                self._uncounted_seconds = time.monotonic() - pending.started
             else:
                 return await self._stop(CellStatus.TIMEOUT)
         return None
+
+    def _seconds_left(self, started: float) -> float:
+        return started + self._uncounted_seconds + self._execution.timeout - time.monotonic()
 
     async def _is_granted_more_time(self) -> bool:
         if self._execution.on_timeout is None:
@@ -114,7 +122,7 @@ class CellExecutor:
         asking.add_done_callback(lambda _: self._pending.wake())
         self._tasks.append(asking)
         while not asking.done() and not self._is_over():
-            await self._pending.change()
+            await self._pending.wait()
         return asking.result() if asking.done() else True
 
     async def _stop(self, why: CellStatus) -> None:
@@ -132,7 +140,7 @@ class CellExecutor:
                     next_try = now + 2
                     self._was_interrupted = True
                     await self._link.interrupt()
-                await pending.change(0.2)
+                await pending.wait(0.2)
         finally:
             if not self._is_over() and pending.reply is None and self._link.owned:
                 self._exchange.on_lost("it ignored the interrupt, so it was restarted")
@@ -154,6 +162,7 @@ class CellExecutor:
         pending.wake()
 
     def _conclude(self) -> None:
+        """Fill in the execution's status, reply and report."""
         execution, exchange, reply = self._execution, self._exchange, self._pending.reply
         execution.reply = reply or {}
         execution.report = protocol.our_payload(execution.reply) or {}
@@ -190,7 +199,7 @@ class CellExecutor:
         try:
             return await self._execution.on_call(call["name"], call["arguments"])
         finally:
-            self._extra += time.monotonic() - started
+            self._uncounted_seconds += time.monotonic() - started
             asyncio.get_running_loop().call_soon(self._pending.wake)
 
     async def _send_answer(self, call_id: str, request: Message) -> None:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class GatewayLink:
+    """The link to a gateway's kernel, over a websocket that reconnects when it drops."""
+
     remote = True
 
     def __init__(self, gateway: GatewaySettings, kernel: KernelSettings) -> None:
@@ -39,7 +41,7 @@ class GatewayLink:
     async def connect(self, listener: Listener) -> None:
         # On a busy gateway, a new kernel can lose the race for its ports and die at once.
         for is_last in (not self.owned, True):
-            await self._reach()
+            await self._find_or_start_with_retries()
             # The server holds missed messages for a client that comes back with the same id.
             self._channels = f"{self._path}/channels?session_id={uuid.uuid4().hex}"
             try:
@@ -56,10 +58,10 @@ class GatewayLink:
         self._has_connected = True
         self._reader = asyncio.create_task(self._read(listener))
 
-    async def _reach(self) -> None:
+    async def _find_or_start_with_retries(self) -> None:
         # Only a gateway that we have reached before is worth waiting for.
-        patience = self._gateway.reconnect_timeout if self._has_connected else 0
-        deadline = time.monotonic() + patience
+        timeout = self._gateway.reconnect_timeout if self._has_connected else 0
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 await self._find_or_start()
@@ -124,7 +126,7 @@ class GatewayLink:
             await asyncio.sleep(delay := min(delay * 2, 2))
 
     async def send(self, channel: Channel, message: Message) -> None:
-        """A message that meets a dropped connection is lost. `on_gap` follows, to mend that."""
+        """Send a message. If the connection is down it is lost, and `on_gap` follows."""
         if self._connection is not None:
             with suppress(ConnectionClosed):
                 await self._connection.send(json.dumps({**message, "channel": channel}))

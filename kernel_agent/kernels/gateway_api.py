@@ -17,10 +17,12 @@ _MAX_MESSAGE = 100_000_000
 
 
 class UnreachableError(KernelError):
-    """The gateway did not answer, or is full. It may do better later."""
+    """The gateway did not answer, or is full. A later attempt may succeed."""
 
 
 class GatewayApi:
+    """A client for one gateway's REST API and websockets."""
+
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
         url = urlsplit(settings.url or "")
@@ -51,7 +53,7 @@ class GatewayApi:
     async def request(
         self, method: str, path: str, body: Any = None, timeout: float = 30
     ) -> httpx.Response:
-        """Returns a success, a 404 or a 500. Anything else is an error."""
+        """Send a request. Any response but a success, a 404 or a 500 raises an error."""
         if self._client is None:
             self._client = httpx.AsyncClient(
                 headers=self._headers,
@@ -92,6 +94,7 @@ class GatewayApi:
         return (await self.request("GET", path)).status_code != 404
 
     async def start_kernel(self, kernel: KernelSettings) -> str:
+        """Start a Python kernel, and return its id."""
         specs = _json(await self.request("GET", "api/kernelspecs"))
         if "kernelspecs" not in specs:
             raise KernelError(

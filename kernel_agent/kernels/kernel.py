@@ -29,12 +29,14 @@ def _runtime_sources() -> dict[str, str]:
 
 
 class Kernel:
+    """A kernel with our runtime loaded, reached through any kind of link."""
+
     def __init__(self, link: Link, settings: KernelSettings, emit: Emit) -> None:
         self.link = link
         self.token = ""
         """New with each kernel process, so it tells whether the variables are still there."""
         self.last_loss = ""
-        """Why the kernel before this one went, as a clause."""
+        """Why the previous kernel was lost, as a clause."""
         self._settings = settings
         self._emit = emit
         self._exchange = Exchange(link)
@@ -42,16 +44,16 @@ class Kernel:
 
     @property
     def alive(self) -> bool:
-        """As far as we have heard."""
+        """Whether the kernel is running, as far as its messages have shown."""
         return self._exchange.lost is None
 
     async def ready(self) -> None:
-        """Have a live, idle kernel with our runtime in it. Compare `token` to see if it is new."""
+        """Ensure a live, idle kernel with our runtime. Compare `token` to see if it is new."""
         exchange = self._exchange
         async with self._connecting:
             if self.alive and (self.link.remote or not self.link.owned):
                 # It may have been culled or restarted, or be busy with its owner's cell.
-                with suppress(KernelLostError), self._saying_if_busy():
+                with suppress(KernelLostError), self._notice_if_busy():
                     await self.call(calls.kernel_token)
             if exchange.lost is not None:
                 self.last_loss = exchange.lost
@@ -61,15 +63,15 @@ class Kernel:
     async def _connect(self) -> None:
         exchange, owned, limit = self._exchange, self.link.owned, self._settings.start_timeout
         folder = None if self.link.remote else str(_RUNTIME)
-        given = {"owned": owned, "index_url": self._settings.index_url, "folder": folder}
+        arguments = {"owned": owned, "index_url": self._settings.index_url, "folder": folder}
         try:
             asyncio.get_running_loop().call_soon(_runtime_sources)  # While the kernel boots.
             await self.link.connect(exchange)
             exchange.lost = None
-            with nullcontext() if owned else self._saying_if_busy():
+            with nullcontext() if owned else self._notice_if_busy():
                 async with asyncio.timeout(limit if owned else None):
-                    await self._greet()
-                    self.token = await exchange.call(calls.attach, given, _runtime_sources())
+                    await self._handshake()
+                    self.token = await exchange.call(calls.attach, arguments, _runtime_sources())
         except BaseException as error:
             exchange.lost, exchange.maybe_alive = self.last_loss, False
             if isinstance(error, TimeoutError):
@@ -79,14 +81,14 @@ class Kernel:
                 ) from None
             raise
 
-    async def _greet(self) -> None:
+    async def _handshake(self) -> None:
         """Ask until both channels answer: IOPub drops what it sends before we are subscribed."""
         while True:
             request = protocol.message("kernel_info_request", {})
             with self._exchange.expecting(request) as pending:
                 info = await self._exchange.ask(request, pending)
                 if info is not None and not pending.idle:
-                    await pending.change(0.05)
+                    await pending.wait(0.05)
                 if info is not None and pending.idle:
                     break
         language = info.get("language_info", {}).get("name", "python")
@@ -94,7 +96,7 @@ class Kernel:
             raise protocol.not_python(self.link.label, language)
 
     @contextmanager
-    def _saying_if_busy(self) -> Iterator[None]:
+    def _notice_if_busy(self) -> Iterator[None]:
         notice = Notice(f"Waiting for the kernel ({self.link.label}), which is busy.")
         timer = asyncio.get_running_loop().call_later(3, self._emit, notice)
         try:

@@ -1,4 +1,4 @@
-"""The seam between a session and the place where its kernel runs."""
+"""The interface between a session and the place where its kernel runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,12 @@ from typing import Any, Literal, Protocol
 Channel = Literal["shell", "iopub", "stdin", "control"]
 Message = dict[str, Any]
 Parting = Literal["close", "kill", "detach"]
-"""A kernel of ours ends cleanly, ends at once, or is left for `connect` to find if it can."""
+"""How to leave our own kernel: shut it down, kill it, or keep it for a later `connect`."""
 
 
 class Listener(Protocol):
+    """Receives a link's messages, and changes in its connection."""
+
     def on_message(self, message: Message) -> None: ...
 
     def on_gap(self) -> None:
@@ -38,7 +40,7 @@ class Link(Protocol):
     async def interrupt(self) -> None: ...
 
     async def disconnect(self, how: Parting) -> None:
-        """Let go of the kernel. A borrowed one runs on, however we part."""
+        """Close the connection. A borrowed kernel keeps running, whatever `how` says."""
 
 
 @dataclass(frozen=True)

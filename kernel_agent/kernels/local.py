@@ -27,6 +27,8 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "PAGER": "cat", "GIT_PAGER": "cat"}
 
 
 class LocalLink:
+    """The link to a kernel that we start as a child process."""
+
     owned = True
     remote = False
 
@@ -53,7 +55,7 @@ class LocalLink:
 
     async def connect(self, listener: Listener) -> None:
         process = self._process = self._spawn()
-        # Others' start-up work, and then our slow import, overlap the kernel's own start.
+        # While the kernel boots, let other tasks start up, and then do our slow import.
         await asyncio.sleep(0)
         from kernel_agent.kernels.sockets import Sockets
 
@@ -74,9 +76,12 @@ class LocalLink:
         return None
 
     async def _after_failed_start(self, process: Process) -> None:
+        """Provide an ipykernel if that is what was missing. Otherwise raise the cause."""
         await self.disconnect("kill")
         if process.exited.result() != launcher.NO_IPYKERNEL or self._overlay:
-            raise KernelError(f"The kernel ({self.label}) did not start: {process.last_words()}")
+            raise KernelError(
+                f"The kernel ({self.label}) did not start: {process.last_error_line()}"
+            )
         overlay = environments.overlay_folder(self._environment)
         if not overlay.exists():
             self._emit(

@@ -19,6 +19,8 @@ _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
 
 
 class Process:
+    """The running launcher: its exit, the end of its stderr, and the pipe that controls it."""
+
     def __init__(self, launch: Launch, info: dict[str, Any]) -> None:
         self.folder, self.info = launch.sockets, info
         self._interrupt_event = None
@@ -64,11 +66,12 @@ class Process:
         with socket.socket() as probe:
             return probe.connect_ex((self.info["ip"], self.info["iopub_port"])) == 0
 
-    def last_words(self) -> str:
+    def last_error_line(self) -> str:
         lines = self._stderr.decode(errors="replace").strip().splitlines()
         return lines[-1] if lines else self.cause()
 
     def cause(self) -> str:
+        """Why the process exited, as a clause."""
         code = self.exited.result()
         number = -code if code < 0 else code - 128
         if number == 9:
@@ -87,6 +90,7 @@ class Process:
             self._popen.stdin.write(b"!")
 
     async def end(self) -> None:
+        """End the kernel, by closing the supervisor's pipe and then by force."""
         assert self._popen.stdin is not None
         self._popen.stdin.close()
         if sys.platform != "win32":
@@ -104,17 +108,20 @@ def supervised(argv: list[str]) -> list[str]:
 
 
 def _windows_variables(interrupt_event: Any) -> dict[str, str]:
-    """With no supervisor there, ipykernel itself watches for interrupts and for our exit."""
+    """Variables with which ipykernel watches for interrupts and our exit, in Windows."""
     if sys.platform != "win32":
         return {}
     import _winapi
 
-    us = _winapi.GetCurrentProcess()
-    handle = _winapi.DuplicateHandle(us, us, us, 0, True, _winapi.DUPLICATE_SAME_ACCESS)
+    current = _winapi.GetCurrentProcess()
+    handle = _winapi.DuplicateHandle(
+        current, current, current, 0, True, _winapi.DUPLICATE_SAME_ACCESS
+    )
     return {"JPY_INTERRUPT_EVENT": str(interrupt_event), "JPY_PARENT_PID": str(int(handle))}
 
 
 def connection_info(folder: Path) -> dict[str, Any]:
+    """A new connection file's content: Unix sockets in `folder`, or TCP ports on Windows."""
     info: dict[str, Any] = {"key": os.urandom(24).hex(), "signature_scheme": "hmac-sha256"}
     if sys.platform != "win32":
         ports = {name: number for number, name in enumerate(_PORTS, 1)}

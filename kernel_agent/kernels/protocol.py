@@ -35,7 +35,10 @@ def message(
 
 
 def execute_request(code: str, ours: dict[str, Any], *, silent: bool) -> Message:
-    """`ours` travels as metadata, which the kernel neither parses as code nor keeps as history."""
+    """A request to run code.
+
+    `ours` travels as metadata, which the kernel neither parses as code nor keeps as history.
+    """
     content = {
         "code": code,
         "silent": silent,
@@ -48,6 +51,7 @@ def execute_request(code: str, ours: dict[str, Any], *, silent: bool) -> Message
 
 
 def our_payload(reply: dict[str, Any]) -> dict[str, Any] | None:
+    """What our runtime attached to an execute reply, if anything."""
     return next((p for p in reply.get("payload", ()) if p.get("source") == KEY), None)
 
 

@@ -18,8 +18,10 @@ _PARTS = ("header", "parent_header", "metadata", "content")
 
 
 class Sockets:
+    """One connection to each of a kernel's channels, read in the background."""
+
     def __init__(self, info: Any, listener: Listener, *, watch: bool = False) -> None:
-        """With `watch`, a broken connection counts as the kernel's loss."""
+        """Connect. With `watch`, a broken connection is reported as the loss of the kernel."""
         self._context = zmq.asyncio.Context()
         # With a high-water mark, a pause in our reading would drop messages.
         self._context.setsockopt(zmq.RCVHWM, 0)
@@ -52,10 +54,13 @@ class Sockets:
                 self._listener.on_message(message)
             received += 1
             if received % 32 == 0:
-                await asyncio.sleep(0)  # In a flood, a read never has to wait.
+                await asyncio.sleep(0)  # In a flood reads never wait, so let other tasks run.
 
     def _decode(self, frames: list[bytes]) -> Message:
-        """jupyter_client's own decoder spends most of its time on dates, which we never read."""
+        """Check a message's signature and parse it.
+
+        jupyter_client's own decoder spends most of its time on dates, which we never read.
+        """
         signature, *parts = self._session.feed_identities(frames)[1][:5]
         if not hmac.compare_digest(signature, self._session.sign(parts)):
             raise ValueError("The signature is wrong.")

@@ -10,7 +10,7 @@ from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 from kernel_agent.notebook.files import beside
 
-_PIECE = 2_000_000
+_PIECE_BYTES = 2_000_000
 """Well under the 10 MB at which a gateway closes the socket."""
 
 
@@ -26,8 +26,8 @@ async def upload(kernel: Kernel, source: Path, name: str | None = None) -> list[
             with file.open("rb") as reader:
                 offset, last = 0, False
                 while not last:
-                    piece = reader.read(_PIECE)
-                    last, data = len(piece) < _PIECE, base64.b64encode(piece).decode()
+                    piece = reader.read(_PIECE_BYTES)
+                    last, data = len(piece) < _PIECE_BYTES, base64.b64encode(piece).decode()
                     await kernel.call(
                         calls.write_file_piece, path=target, offset=offset, data=data, last=last
                     )
@@ -45,14 +45,14 @@ async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
             f"Nothing in the kernel's folder matches {pattern}, so nothing was downloaded."
         )
     targets = []
-    for name, place in _places(names).items():
-        target = folder / place
+    for name, relative in _local_paths(names).items():
+        target = folder / relative
         partial = beside(target, "part")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 while data := await kernel.call(
-                    calls.read_file_piece, path=names[name], offset=file.tell(), size=_PIECE
+                    calls.read_file_piece, path=names[name], offset=file.tell(), size=_PIECE_BYTES
                 ):
                     file.write(base64.b64decode(data))
             partial.replace(target)
@@ -64,10 +64,11 @@ async def download(kernel: Kernel, pattern: str, folder: Path) -> list[Path]:
     return targets
 
 
-def _places(names: Iterable[str]) -> dict[str, PurePosixPath]:
-    """The kernel chooses these names, and must not choose where on our disk they go.
+def _local_paths(names: Iterable[str]) -> dict[str, PurePosixPath]:
+    """Map the kernel's file names to relative paths that stay within the download folder.
 
-    Files from outside its folder keep the folders that tell them apart.
+    The kernel chooses the names, so they are not trusted. Files from outside its folder keep the
+    folders that tell them apart.
     """
     paths = {name: PurePosixPath(name.replace("\\", "/").replace(":", "_")) for name in names}
     if not any(path.is_absolute() or ".." in path.parts for path in paths.values()):

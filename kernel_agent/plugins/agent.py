@@ -72,34 +72,36 @@ class Agent(Plugin):
         """
         jobs: list[tuple[str, dict[str, Any]]]
         if items is None:
-            jobs = [(text, {}) for text in _listed(prompt, "Without `items`, `prompt`")]
+            jobs = [(text, {}) for text in _as_list(prompt, "Without `items`, `prompt`")]
         else:
             jobs = [
                 (str(prompt).replace("{item}", _brief(item)), {"item": item})
-                for item in _listed(items, "`items`")
+                for item in _as_list(items, "`items`")
             ]
-        room = asyncio.Semaphore(self.host.settings.parallel)
+        slots = asyncio.Semaphore(self.host.settings.parallel)
 
-        async def one(text: str, own: dict[str, Any]) -> Any:
-            async with room:
+        async def run_one(text: str, own: dict[str, Any]) -> Any:
+            async with slots:
                 try:
                     return await self(text, {**(values or {}), **own}, returns, level)
                 except Exception as error:
                     return {"error": str(error)}
 
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(one(*job)) for job in jobs]
+            tasks = [group.create_task(run_one(*job)) for job in jobs]
         return [task.result() for task in tasks]
 
 
-def _listed(given: Any, name: str) -> list[Any]:
-    is_sequence = isinstance(given, dict) and given.get("$type") != "DataFrame"
-    items = given.get("value") if is_sequence else given
+def _as_list(given: Any, name: str) -> list[Any]:
+    """The items of a list from a cell. A tuple, set or array arrives tagged with its type."""
+    is_tagged = isinstance(given, dict) and given.get("$type") != "DataFrame"
+    items = given.get("value") if is_tagged else given
     if not isinstance(items, list):
         raise TypeError(f"{name} must be a list.")
     return items
 
 
 def _brief(item: Any) -> str:
+    """An item as it appears in a prompt. A long or typed one is referred to by name."""
     text = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
     return text if len(text) <= 500 and '"$type"' not in text else "the variable `item`"

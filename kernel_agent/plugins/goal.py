@@ -8,20 +8,28 @@ from kernel_agent.plugin import Outcome, Plugin, Section, Text, command, helper
 
 
 class _Item(Section):
+    """One step of the checklist."""
+
     text: str
     done: bool = False
 
 
 class _Goal(Section):
+    """The goal as it is stored in the notebook."""
+
     objective: str
     items: list[_Item] = []
     notes: list[str] = []
     paused: bool = False
 
     def __str__(self) -> str:
-        items = (f"{n}. [{' x'[item.done]}] {item.text}" for n, item in enumerate(self.items, 1))
-        head = f"Goal{' (paused)' * self.paused}: {self.objective}"
-        return "\n".join([head, *items, *(f"Note: {note}" for note in self.notes)])
+        title = "Goal (paused)" if self.paused else "Goal"
+        lines = [f"{title}: {self.objective}"]
+        for number, item in enumerate(self.items, 1):
+            box = "[x]" if item.done else "[ ]"
+            lines.append(f"{number}. {box} {item.text}")
+        lines += [f"Note: {note}" for note in self.notes]
+        return "\n".join(lines)
 
 
 class Goal(Plugin):
@@ -34,7 +42,7 @@ class Goal(Plugin):
         try:
             return None if self.host.data is None else _Goal.model_validate(self.host.data)
         except ValidationError:
-            return None  # A person's edit has spoilt it.
+            return None  # Someone has edited the notebook's metadata.
 
     def _goal(self) -> _Goal:
         if (goal := self._stored()) is None:
@@ -42,9 +50,9 @@ class Goal(Plugin):
         return goal
 
     def _change(self, **changes: Any) -> str:
-        return self._keep(self._goal().model_copy(update={"paused": False, **changes}))
+        return self._save(self._goal().model_copy(update={"paused": False, **changes}))
 
-    def _keep(self, goal: _Goal) -> str:
+    def _save(self, goal: _Goal) -> str:
         self.host.data = goal.model_dump()
         return str(goal)
 
@@ -59,7 +67,7 @@ class Goal(Plugin):
         if not str(objective).strip():
             raise ValueError("The objective is empty. Say what is to be achieved.")
         steps = [items] if isinstance(items, str) else items or []
-        return self._keep(
+        return self._save(
             _Goal(objective=str(objective), items=[_Item(text=str(s)) for s in steps])
         )
 
@@ -74,12 +82,12 @@ class Goal(Plugin):
         """Tick steps off, each by its number or a part of its text."""
         steps = list(self._goal().items)
         for item in items:
-            places = [
-                place for place, step in enumerate(steps) if item in (place + 1, step.text)
-            ] or [p for p, step in enumerate(steps) if isinstance(item, str) and item in step.text]
-            if len(places) != 1:
-                raise LookupError(f"{item!r} names {len(places)} steps, not one.\n{self._goal()}")
-            steps[places[0]] = _Item(text=steps[places[0]].text, done=True)
+            matches = [i for i, step in enumerate(steps) if item in (i + 1, step.text)]
+            if not matches and isinstance(item, str):
+                matches = [i for i, step in enumerate(steps) if item in step.text]
+            if len(matches) != 1:
+                raise LookupError(f"{item!r} names {len(matches)} steps, not one.\n{self._goal()}")
+            steps[matches[0]] = _Item(text=steps[matches[0]].text, done=True)
         return self._change(items=steps)
 
     @helper(read_only=True)

@@ -15,6 +15,8 @@ _INDEX_SIZE = 8_000
 
 @dataclass(frozen=True)
 class _Skill:
+    """A skill as read from its SKILL.md."""
+
     description: str
     body: str
     folder: Path
@@ -32,7 +34,7 @@ class Skills(Plugin):
         self._warned: set[str] = set()
 
     def _find(self) -> dict[str, _Skill]:
-        """Of two with one name, the project's stands."""
+        """Read all skills. If two have the same name, the project's wins."""
         host = self.host
         own = [Path.home() / _FOLDER, host.config_file.parent / "skills"]
         own += [host.project / Path(name).expanduser() for name in host.settings.folders]
@@ -64,10 +66,12 @@ class Skills(Plugin):
         return bool(self._find())
 
     def context(self) -> dict[str, str]:
-        parts, room = {}, _INDEX_SIZE
+        parts, characters_left = {}, _INDEX_SIZE
         for name, skill in self._find().items():
-            room -= len(skill.description)
-            parts[name] = f"Skill `{name}`" + (f": {skill.description}" if room > 0 else "")
+            characters_left -= len(skill.description)
+            parts[name] = f"Skill `{name}`" + (
+                f": {skill.description}" if characters_left > 0 else ""
+            )
         return parts
 
     @helper(read_only=True)

@@ -1,4 +1,4 @@
-"""The calls that only POSIX has, each with its way on Windows. The host uses these too."""
+"""Calls that only POSIX has, each with a fallback for Windows. The host uses these too."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o077
 
 
-def knock(path: str) -> None:
-    """Raise OSError unless something listens at this Unix socket."""
+def probe_socket(path: str) -> None:
+    """Connect to a Unix socket, and raise OSError if nothing listens there."""
     if sys.platform == "win32":
         raise OSError("Python has no Unix sockets on Windows.")
     with socket.socket(socket.AF_UNIX) as client:
@@ -36,7 +36,7 @@ def knock(path: str) -> None:
 
 @contextmanager
 def terminal_kept(*, echo: bool = True) -> Iterator[None]:
-    """Put the terminal's settings back afterwards. Windows' console is left alone."""
+    """Restore the terminal's settings afterwards. Windows' console is left alone."""
     if sys.platform == "win32" or sys.stdin is None or not sys.stdin.isatty():
         yield
         return

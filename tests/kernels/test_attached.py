@@ -62,12 +62,20 @@ def test_stopping_never_interrupts_the_owners_cell(owner, model, work):
 
 def test_a_borrowed_kernel_that_ignores_interrupts_is_not_restarted(owner, model, work, configure):
     configure("[kernel]\ninterrupt_grace = 0.5")
-    deaf = (
+    ignores_interrupts = (
         "import os, signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+        "open('ignoring', 'w').close()\n"
         "while not os.path.exists('go'): time.sleep(0.01)\nfinished = True"
     )
-    model.script(run(deaf, timeout_s=1), lambda _: (work / "go").touch() or say("Done."))
-    with Session(existing=owner.file, mode="auto") as session:
+    model.script(
+        run(ignores_interrupts, timeout_s=1), lambda _: (work / "go").touch() or say("Done.")
+    )
+
+    def deny_more_time(question):
+        wait_for((work / "ignoring").exists)
+        return "deny"
+
+    with Session(existing=owner.file, mode="auto", on_question=deny_more_time) as session:
         session.ask("Go.")
     assert "may still be running" in model.requests[1].last
     assert owner.run("print(finished)") == "True"
@@ -78,11 +86,13 @@ def test_the_owner_may_restart_or_end_the_kernel(owner, model, work):
         wait_for((work / "started").exists)
         owner.manager.restart_kernel(now=True)
 
-    threading.Thread(target=restart).start()
+    restarting = threading.Thread(target=restart)
+    restarting.start()
     model.script(run("open('started', 'w').close()\nwhile True: pass"), run("1 + 1"), say("Done."))
     with Session(existing=owner.file) as session:
         assert session.ask("Go.").output == "Done."
         assert ("died" in model.requests[1].last, model.requests[2].last) == (True, "2")
+        restarting.join()
         owner.manager.shutdown_kernel(now=True, restart=True)
         with pytest.raises(KernelAgentError, match="not running"):
             session.run("1")

@@ -12,7 +12,11 @@ from tests.benchmarks.crashes import crash_and_resume
 from tests.scripted import run, say
 from tests.support import COMMAND, cells, environment, is_running, ours, start_cli, wait_for
 
-DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass"
+IGNORES_INTERRUPTS = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+    "open('ignoring', 'w').close()\n"
+    "while True: pass"
+)
 FATAL = {
     "import os; os._exit(7)": "exited with code 7",
     "exit()": "made it exit",
@@ -38,13 +42,13 @@ def test_the_turn_goes_on_after_a_cell_kills_its_kernel(session, model):
 def test_a_timeout_interrupts_and_keeps_variables(work, model):
     hangs = [
         "while True: pass",
-        "import re; re.match('(a+)+b', 'a' * 99)",  # Holds the GIL.
+        "re.match('(a+)+b', 'a' * 99)",  # Holds the GIL.
         "!sleep 600",
         "rt.run('sleep 600')",
-        "import asyncio; await asyncio.sleep(600)",
-        "import time; await asyncio.sleep(0); time.sleep(600)",
+        "await asyncio.sleep(600)",
+        "await asyncio.sleep(0); time.sleep(600)",
     ]
-    model.script(run("kept = 1", timeout_s=60), run(*hangs))
+    model.script(run("import asyncio, re, time; kept = 1", timeout_s=60), run(*hangs))
     model.script(run("time.sleep(0.8); kept", timeout_s=60), say("Done."))
     with Session("s.ipynb", cell_timeout=0.5) as session:
         session.ask("Go.")
@@ -55,8 +59,13 @@ def test_a_timeout_interrupts_and_keeps_variables(work, model):
 
 def test_a_cell_that_ignores_interrupts_costs_the_kernel_and_not_the_turn(work, model, configure):
     configure("[kernel]\ninterrupt_grace = 1")
-    model.script(run(DEAF, timeout_s=1), run("1 + 1"), say("Done."))
-    with Session() as session:
+    model.script(run(IGNORES_INTERRUPTS, timeout_s=1), run("1 + 1"), say("Done."))
+
+    def deny_more_time(question):
+        wait_for((work / "ignoring").exists)
+        return "deny"
+
+    with Session(on_question=deny_more_time) as session:
         session.ask("Go.")
     assert "ignored the interrupt" in model.requests[1].last
     assert model.requests[2].last == "2"

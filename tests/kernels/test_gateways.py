@@ -83,17 +83,18 @@ def test_files_go_up_and_come_down_in_pieces(gateway, proxy, work, model):
 
 def test_a_dropped_websocket_neither_loses_a_cell_nor_runs_it_twice(gateway, proxy, work, model):
     def cut_during(name, *, deaf):
-        def meddle():
+        def cut():
             wait_for((gateway.disk / name).exists)
-            proxy.deaf = deaf  # What the cell sends from now on is lost on its way.
-            if not deaf:
+            if deaf:
+                proxy.deaf = True  # What the cell sends from now on is lost on its way.
+            else:
                 proxy.drop()
             (gateway.disk / f"{name}-go").touch()
             if deaf:
-                wait_for(lambda: b"execute_reply" in proxy.unheard)
+                wait_for(lambda: b"execute_reply" in proxy.lost)
                 proxy.drop()
 
-        threading.Thread(target=meddle, daemon=True).start()
+        threading.Thread(target=cut, daemon=True).start()
         return run(
             f"runs.append('{name}'); open('{name}', 'w').close()\n"
             f"while not os.path.exists('{name}-go'): time.sleep(0.01)\n"
@@ -207,15 +208,18 @@ def test_tls_and_a_gateway_that_is_restarted_during_a_cell(tmp_path, work, model
             session.run("1")
 
         def restart():
-            wait_for((gateway.disk / "runs").exists)
+            runs = gateway.disk / "runs"
+            wait_for(lambda: runs.exists() and runs.read_text())
             gateway.stop()
             gateway.start()
 
         configure(f"[gateway]\nca_bundle = '{tmp_path}/ca.pem'\nclient_cert = '{tmp_path}/c.pem'")
-        threading.Thread(target=restart).start()
+        restarting = threading.Thread(target=restart)
+        restarting.start()
         slow = "import time\nwith open('runs', 'a') as f: f.write('x')\ntime.sleep(600)"
         model.script(run(slow), run("open('runs').read()"), say("Done."))
         with connect(gateway.url) as session:
             session.ask("Go.")
+        restarting.join()
     assert "The kernel died" in model.requests[1].last
     assert model.requests[2].last == "'x'"

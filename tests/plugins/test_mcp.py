@@ -165,7 +165,7 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
     configure("[plugins.mcp]\nmax_bytes = 100000")
     declare(
         work,
-        shop={**STDIO, "call_timeout": 2},
+        shop={**STDIO, "call_timeout": 5},
         odd={"command": sys.executable, "args": ["-S", "-c", ODD, "initialize"]},
         new={"command": sys.executable, "args": ["-S", "-c", ODD, "server/discover"]},
         missing={"command": "no-such-program"},
@@ -190,9 +190,8 @@ def test_a_server_that_dies_hangs_or_prints_rubbish_costs_one_call(work, model, 
 
 
 def test_a_server_that_never_speaks_is_given_up(work, model, configure):
-    silent = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
-    configure("[plugins.mcp]\nstart_timeout = 2")
-    declare(work, mute={"command": sys.executable, "args": ["-S", "-c", silent]})
+    configure("[plugins.mcp]\nstart_timeout = 5")
+    declare(work, mute={"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]})
     with Session("s.ipynb") as session, pytest.raises(KernelAgentError, match="start_timeout"):
         session.command("/mcp mute")
     assert not is_running(int((work / "pid").read_text()))
@@ -237,6 +236,8 @@ def test_the_mode_binds_tools_and_secrets_stay_out_of_sight(
             "Greet them all warmly."
         )
         assert session.command("/mcp").text.startswith("shop (stdio): running")
+        log = wait_for(lambda: next(home.rglob("plugin-mcp.log"), None))
+        wait_for(lambda: "The token is" in log.read_text())  # A thread copies stderr to the log.
         session.command("/mcp shop stop")
         assert session.command("/mcp").text.startswith("shop (stdio): idle")
     seen, planned, built, wiped = (cell.outputs[0] for cell in cells("s.ipynb"))

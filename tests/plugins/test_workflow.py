@@ -124,7 +124,7 @@ def test_a_review_waits_for_a_later_session(work, model):
     assert (work / "shipped").read_text() == "3 It's good" and not (work / "told").exists()
 
 
-def test_code_steps_obey_the_mode_and_a_failed_run_can_be_mended(work, model):
+def test_code_steps_obey_the_mode_and_a_failed_run_can_be_corrected(work, model):
     (work / "data").mkdir()
     (work / "data/kept").touch()
     source = f'[steps.mark]\ncode = """{counted("mark", "7")}"""\n[steps.use]\nneeds = ["mark"]\n'

@@ -10,14 +10,24 @@ from kernel_agent.config import folders
 from kernel_agent.errors import ConfigError
 from kernel_agent.runtime.policy.paths import cache_folders, temp_folders, within
 
-# A folder that is missing can't be opened up, and the kernel could not make it.
-_MADE_AHEAD = ("XDG_CACHE_HOME", "IPYTHONDIR", "MPLCONFIGDIR", "UV_CACHE_DIR", "PIP_CACHE_DIR")
-_USUAL = (".cache", ".ipython", ".config/matplotlib", ".cache/matplotlib")
+# These are created before the launch: the sandbox can only grant a folder that exists, and the
+# kernel could not create it from inside.
+_FOLDER_VARIABLES = (
+    "XDG_CACHE_HOME",
+    "IPYTHONDIR",
+    "MPLCONFIGDIR",
+    "UV_CACHE_DIR",
+    "PIP_CACHE_DIR",
+)
+_HOME_FOLDERS = (".cache", ".ipython", ".config/matplotlib", ".cache/matplotlib")
 
 
 @dataclass(frozen=True)
 class SandboxRules:
-    """All are real paths that exist."""
+    """What a sandboxed kernel may read, write and connect to.
+
+    Every path exists and has its symlinks resolved.
+    """
 
     work: Sequence[str]
     """Writable, except in plan mode."""
@@ -34,10 +44,12 @@ class SandboxRules:
 
 
 def own_folders() -> list[Path]:
+    """kernel-agent's config, state and cache folders, which no cell may write."""
     return [folders.config_dir(), folders.state_dir(), folders.cache_dir()]
 
 
 def allowed_paths(cwd: Path, names: Iterable[str]) -> list[str]:
+    """Resolve and check the paths given with --allow-write."""
     paths = [os.path.realpath(cwd / os.path.expanduser(name)) for name in names]
     for path in paths:
         if not os.path.exists(path):
@@ -47,7 +59,7 @@ def allowed_paths(cwd: Path, names: Iterable[str]) -> list[str]:
     return paths
 
 
-def walls_for(
+def rules_for(
     cwd: Path,
     prefix: Path,
     sockets: Path,
@@ -57,9 +69,14 @@ def walls_for(
     hidden: Iterable[Path],
     network: bool,
 ) -> SandboxRules:
+    """The rules for a kernel that works in `cwd`, with the Python environment at `prefix`."""
     home = os.path.realpath(Path.home())
-    ahead = [env[name] for name in _MADE_AHEAD if os.path.isabs(env.get(name, ""))]
-    for folder in (*own_folders(), *map(Path, ahead), *(Path(home, name) for name in _USUAL)):
+    named = [env[name] for name in _FOLDER_VARIABLES if os.path.isabs(env.get(name, ""))]
+    for folder in (
+        *own_folders(),
+        *map(Path, named),
+        *(Path(home, name) for name in _HOME_FOLDERS),
+    ):
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
     # The system's own Python has the whole system for its prefix.
@@ -89,7 +106,10 @@ def _outermost(paths: Iterable[str]) -> list[str]:
 
 
 def _git_folders(cwd: Path) -> list[Path]:
-    """A commit writes to the repository, which may be above the workspace or a worktree's."""
+    """The git folders that a commit in `cwd` writes to.
+
+    They may be above the workspace, or belong to the main checkout of a worktree.
+    """
     entry = next((f / ".git" for f in (cwd, *cwd.parents) if os.path.exists(f / ".git")), None)
     if entry is None or entry.is_symlink():
         return []

@@ -10,7 +10,7 @@ from kernel_agent.config.safety import SafetySettings
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Notice, TurnResult
 from kernel_agent.features.sandbox import engines
-from kernel_agent.features.sandbox.access import SandboxRules, allowed_paths, walls_for
+from kernel_agent.features.sandbox.access import SandboxRules, allowed_paths, rules_for
 from kernel_agent.kernels.link import Launch
 from kernel_agent.runtime.policy.paths import within
 from kernel_agent.session.hooks import CellRun, Hook
@@ -26,14 +26,15 @@ _OFFLINE = re.compile("Network is unreachable|name resolution|Could not resolve 
 
 
 def wrap(launch: Launch, settings: SafetySettings, workspace: Path, spared: Path) -> Launch:
-    """Sandbox a kernel of no session. It may write `workspace`, and only read `spared`."""
+    """Sandbox a kernel that has no session. It may write `workspace`, and only read `spared`."""
     engine, _ = _choose(settings, is_ours=True)
     if engine is None:
         return launch
-    walls = _walls(launch, settings, workspace, [], [folders.config_dir() / "config.toml"])
-    kept = [path for path in [os.path.realpath(spared)] if not within(str(workspace), [path])]
-    walls = replace(walls, protected=[*walls.protected, *kept])
-    return replace(launch, argv=engines.command(engine, walls, launch.argv))
+    rules = _launch_rules(launch, settings, workspace, [], [folders.config_dir() / "config.toml"])
+    read_only = os.path.realpath(spared)
+    if not within(str(workspace), [read_only]):
+        rules = replace(rules, protected=[*rules.protected, read_only])
+    return replace(launch, argv=engines.command(engine, rules, launch.argv))
 
 
 def _choose(settings: SafetySettings, *, is_ours: bool) -> tuple[str | None, str]:
@@ -61,10 +62,10 @@ def _hidden(settings: SafetySettings, cwd: Path, configs: list[Path]) -> list[Pa
     return [*configs, *(cwd / os.path.expanduser(path) for path in settings.added_forbidden)]
 
 
-def _walls(
+def _launch_rules(
     launch: Launch, settings: SafetySettings, cwd: Path, allowed: list[str], configs: list[Path]
 ) -> SandboxRules:
-    return walls_for(
+    return rules_for(
         cwd,
         launch.prefix,
         launch.sockets,
@@ -76,6 +77,8 @@ def _walls(
 
 
 class Sandboxing(Hook):
+    """Wraps the kernel's launch in the sandbox, and adds a note to a cell that it denies."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._settings = settings = state.settings.safety
@@ -87,7 +90,7 @@ class Sandboxing(Hook):
         self.prefix: Path | None = None
         """The environment of our local kernel."""
         self._launched: tuple[SandboxRules, Path] | None = None
-        self._frozen = self._remount_failed = False
+        self._read_only = self._remount_failed = False
 
     def describe(self) -> str:
         if self.engine is None:
@@ -98,19 +101,21 @@ class Sandboxing(Hook):
         return f"{self.engine}: {writes}; network {network}"
 
     def wrap_launch(self, launch: Launch) -> Launch:
-        self.prefix, self._frozen = launch.prefix, False
+        self.prefix, self._read_only = launch.prefix, False
         if self.engine is None:
             return launch
-        walls = _walls(launch, self._settings, self.state.cwd, self.allowed, self.config_files())
-        self._launched = walls, launch.sockets
-        return replace(launch, argv=engines.command(self.engine, walls, launch.argv))
+        rules = _launch_rules(
+            launch, self._settings, self.state.cwd, self.allowed, self.config_files()
+        )
+        self._launched = rules, launch.sockets
+        return replace(launch, argv=engines.command(self.engine, rules, launch.argv))
 
     def confine(self, argv: list[str]) -> list[str]:
-        """A command of the host's that may write no more than the kernel may."""
+        """Wrap a command of the host's, so that it may write no more than the kernel may."""
         if self.engine is None:
             return argv
         cwd, env = self.state.cwd, self.state.secrets.kernel_environment()
-        walls = walls_for(
+        rules = rules_for(
             cwd,
             cwd,
             cwd,
@@ -119,22 +124,22 @@ class Sandboxing(Hook):
             hidden=_hidden(self._settings, cwd, self.config_files()),
             network=self._settings.network,
         )
-        return engines.command(self.engine, walls, argv)
+        return engines.command(self.engine, rules, argv)
 
     def config_files(self) -> list[Path]:
-        """The user's own, which may hold keys."""
+        """The user's config files, which may hold keys."""
         files = {self.state.config_file, folders.config_dir() / "config.toml"}
         return sorted(file for file in files if not file.is_char_device())
 
     def freeze(self, frozen: bool) -> bool:
         """Make the workspace read-only to the running kernel, or not. Returns whether it is."""
-        if frozen != self._frozen and self.engine == "bubblewrap" and self._launched:
+        if frozen != self._read_only and self.engine == "bubblewrap" and self._launched:
             failure = engines.remount(*self._launched, read_only=frozen)
-            self._frozen, self._remount_failed = frozen, bool(failure)
+            self._read_only, self._remount_failed = frozen, bool(failure)
             if failure and self.state.kernel.alive:
                 text = f"The sandbox could not follow the mode: {failure}."
                 self.state.emit(Notice(text, "warning"))
-        return self._frozen and not self._remount_failed
+        return self._read_only and not self._remount_failed
 
     async def after_cell(self, run: CellRun) -> None:
         if self.engine is None:
@@ -142,7 +147,7 @@ class Sandboxing(Hook):
         if re.search(_DENIED[self.engine], run.text):
             run.notes.append(
                 "In plan mode the files are read-only."
-                if self._frozen
+                if self._read_only
                 else "The sandbox lets cells write only in the workspace, the environment, caches "
                 "and temp. The person can add a path by starting with --allow-write PATH."
             )

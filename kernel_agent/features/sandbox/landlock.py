@@ -30,6 +30,7 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
 
 
 def version() -> int:
+    """The version of Landlock that this system has, or 0 if it has none."""
     try:
         return _call(_CREATE_RULESET, None, 0, 1)
     except OSError:
@@ -37,18 +38,19 @@ def version() -> int:
 
 
 def restrict(write: list[str], read: list[str], network: bool) -> None:
+    """Limit this process and its future children to these paths, for good."""
     writing = _WRITE_FILE | _TRUNCATE | _CHANGE_FOLDER
     handled = struct.pack("QQ", writing | _READ_FILE, 0 if network else _TCP)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
     for paths, rights in ((write, writing & ~_MAKE_DEVICES), (read, _READ_FILE)):
         for path in paths:
             try:
-                place = os.open(path, os.O_PATH)
+                descriptor = os.open(path, os.O_PATH)
             except OSError:
                 continue  # It has gone since it was listed.
             granted = rights if os.path.isdir(path) else rights & ~_CHANGE_FOLDER
-            _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, place), 0)
-            os.close(place)
+            _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, descriptor), 0)
+            os.close(descriptor)
     if os.geteuid() == 0:  # With all of root's rights, it could read the host's environment.
         sets = struct.pack("6I", _ROOT_KEEPS, _ROOT_KEEPS, 0, 0, 0, 0)
         ctypes.CDLL(None).capset(struct.pack("Ii", _CAPABILITIES_V3, 0), sets)

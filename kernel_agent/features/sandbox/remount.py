@@ -26,6 +26,7 @@ def _check(result: int) -> None:
 
 
 def _namespace(sockets: str) -> int:
+    """Open the mount namespace of the launcher whose folder is `sockets`."""
     ours = os.readlink("/proc/self/ns/mnt")
     for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc")))):
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
@@ -46,7 +47,9 @@ def main(sockets: str, access: str, *paths: str) -> None:
         _check(libc.setns(owner, 0))
     _check(libc.setns(mounts, 0))
     for path in map(os.fsencode, paths):
-        flags = _REMOUNT | _BIND | os.statvfs(path).f_flag & _KEPT | _READ_ONLY * (access == "ro")
+        flags = _REMOUNT | _BIND | os.statvfs(path).f_flag & _KEPT
+        if access == "ro":
+            flags |= _READ_ONLY
         failed = libc.mount(None, path, None, ctypes.c_ulong(flags), None)
         if failed and ctypes.get_errno() == errno.EBUSY:
             # A file is open for writing. It stays so, under a new view that can be read-only.

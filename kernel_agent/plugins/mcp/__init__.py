@@ -26,27 +26,25 @@ class Mcp(Plugin):
         """Of one result. A gateway drops messages past 10 MB."""
 
     @cached_property
-    def _roster(self) -> "ServerRegistry":
+    def _registry(self) -> "ServerRegistry":
         from kernel_agent.plugins.mcp.registry import ServerRegistry
 
         return ServerRegistry(self.host)
 
     def _names(self) -> list[str]:
         host = self.host
-        if (
-            "_roster" in vars(self)
-            or host.settings.servers
-            or (host.project / ".mcp.json").exists()
-        ):
-            return list(self._roster.read())
+        # Most projects have no servers, and should not pay for importing the registry.
+        is_configured = host.settings.servers or (host.project / ".mcp.json").exists()
+        if is_configured or "_registry" in vars(self):
+            return list(self._registry.read())
         return []
 
     def start(self) -> None:
         self._names()  # Their secrets are masked before any cell can print the file.
 
     async def stop(self) -> None:
-        if "_roster" in vars(self):
-            await self._roster.close()
+        if "_registry" in vars(self):
+            await self._registry.close()
 
     def is_useful(self) -> bool:
         return bool(self._names())
@@ -62,7 +60,7 @@ class Mcp(Plugin):
     @helper(read_only=True, slow=True)
     async def tools(self, server: str, tool: str | None = None) -> Any:
         """A server's tools in brief, or one tool in full, with its schemas."""
-        found = await self._roster.server(server)
+        found = await self._registry.server(server)
         return await (found.tools() if tool is None else found.tool(tool))
 
     # Whether a call is read-only depends on the tool, so the server checks each with the mode.
@@ -79,27 +77,27 @@ class Mcp(Plugin):
             arguments = given.pop() | arguments
         if len(given) != 2 or not all(isinstance(name, str) for name in given):
             raise TypeError("Call it as rt.mcp.call(server, tool, name=value, ...).")
-        return await (await self._roster.server(given[0])).call(given[1], arguments)
+        return await (await self._registry.server(given[0])).call(given[1], arguments)
 
     @helper(read_only=True, slow=True)
     async def resources(self, server: str) -> list[dict[str, Any]]:
         """A server's resources, and its templates of URIs."""
-        return await (await self._roster.server(server)).resources()
+        return await (await self._registry.server(server)).resources()
 
     @helper(read_only=True, slow=True)
     async def read(self, server: str, uri: str) -> Any:
         """A resource, as text or bytes. One of several parts is a list. Images are displayed."""
-        return await (await self._roster.server(server)).read(str(uri))
+        return await (await self._registry.server(server)).read(str(uri))
 
     @helper(read_only=True, slow=True)
     async def prompts(self, server: str) -> list[dict[str, Any]]:
         """A server's prompts, with their arguments."""
-        return await (await self._roster.server(server)).prompts()
+        return await (await self._registry.server(server)).prompts()
 
     @helper(read_only=True, slow=True)
     async def prompt(self, server: str, prompt: str, /, **arguments: Any) -> str:
         """The text of a prompt, filled in."""
-        return await (await self._roster.server(server)).prompt(str(prompt), arguments)
+        return await (await self._registry.server(server)).prompt(str(prompt), arguments)
 
     @command(
         "mcp",
@@ -110,4 +108,4 @@ class Mcp(Plugin):
     async def _command(self, line: str) -> Outcome:
         from kernel_agent.plugins.mcp import slash
 
-        return await slash.run(self._roster, line)
+        return await slash.run(self._registry, line)

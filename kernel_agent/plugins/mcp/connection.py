@@ -35,7 +35,10 @@ class LostError(KernelAgentError):
 
 
 class Connection:
-    """The SDK's client must be opened and closed by one task, so it has one of its own."""
+    """An open client of one server.
+
+    The SDK's client must be opened and closed by the same task, so it runs in a task of its own.
+    """
 
     def __init__(self, name: str, entry: Entry, host: Host) -> None:
         self._name, self._entry, self._host = name, entry, host
@@ -43,18 +46,18 @@ class Connection:
         self._opened, self._closing = asyncio.Event(), asyncio.Event()
         self._cause = ""
         self._status = 0
-        """Of the latest HTTP response to a message."""
+        """The status of the latest HTTP response to a message."""
         self._program: Program | None = None
-        self.changes = 0
+        self.tool_changes = 0
         """How often the server has said that its tools changed."""
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._run())
 
     @property
     def is_alive(self) -> bool:
         has_exited = self._opened.is_set() and self._program and self._program.has_exited
         return not (self._task.done() or self._closing.is_set() or has_exited)
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         limit = self._host.settings.start_timeout
         # `auto` first asks which protocol a server speaks, at which older programs stall or exit.
         for mode in ("legacy", "auto") if self._entry.transport == "stdio" else ("auto",):
@@ -98,15 +101,17 @@ class Connection:
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [self._on_response]},
         )
-        most = 4 * self._host.settings.max_bytes  # A result often holds its value twice.
+        max_size = 4 * self._host.settings.max_bytes  # A result often holds its value twice.
         if entry.transport == "sse":
 
-            def made(headers: Any = None, timeout: Any = None, auth: Any = None) -> Any:
+            def client_factory(headers: Any = None, timeout: Any = None, auth: Any = None) -> Any:
                 return http
 
-            return sse_client(entry.url, httpx_client_factory=made, max_sse_event_size=most)
+            return sse_client(
+                entry.url, httpx_client_factory=client_factory, max_sse_event_size=max_size
+            )
         await stack.enter_async_context(http)
-        return streamable_http_client(entry.url, http_client=http, max_sse_event_size=most)
+        return streamable_http_client(entry.url, http_client=http, max_sse_event_size=max_size)
 
     async def _on_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._entry.transport == "sse":
@@ -116,16 +121,17 @@ class Connection:
         if isinstance(message, Exception):
             self._host.log.warning("%s sent what is not MCP: %s", self._name, _cause(message))
         elif isinstance(message, types.ToolListChangedNotification):
-            self.changes += 1
+            self.tool_changes += 1
 
     @property
-    def refusal(self) -> str:
+    def http_error(self) -> str:
         """What HTTP said of the latest message, if that was an error."""
         if self._status < 400:
             return ""
         return f"It answered HTTP {self._status}. {_ADVICE.get(self._status, '')}".strip()
 
-    async def _while_held(self, work: Awaitable[T], otherwise: str) -> T:
+    async def _while_connected(self, work: Awaitable[T], failure: str) -> T:
+        """Await `work`. If the connection ends first, raise LostError with all that is known."""
         task = asyncio.ensure_future(work)
         try:
             await asyncio.wait([task, self._task], return_when=asyncio.FIRST_COMPLETED)
@@ -135,24 +141,25 @@ class Connection:
             pass
         finally:
             task.cancel()
-        refusal = self.refusal
+        http_error = self.http_error
         await self.close()
         address = urlsplit(self._entry.url).netloc.rpartition("@")[2]
         server = f"The MCP server `{self._name}`" + (f" at {address}" if address else "")
-        printed = await self._program.last_words() if self._program else ""
+        printed = await self._program.stderr_summary() if self._program else ""
         raise LostError(
-            " ".join(filter(None, [server, otherwise, refusal or self._cause, printed]))
+            " ".join(filter(None, [server, failure, http_error or self._cause, printed]))
         )
 
     async def opened(self) -> Client:
+        """Wait until the connection is open, and return its client."""
         failed = "did not start." if self._entry.transport == "stdio" else "can't be reached."
         if self._client is None:
-            await self._while_held(self._opened.wait(), failed)
+            await self._while_connected(self._opened.wait(), failed)
         assert self._client is not None
         return self._client
 
     async def send(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        return await self._while_held(request(await self.opened()), "was lost.")
+        return await self._while_connected(request(await self.opened()), "was lost.")
 
     async def close(self) -> None:
         is_first = not self._closing.is_set()
@@ -164,6 +171,7 @@ class Connection:
 
 
 def _cause(error: BaseException) -> str:
+    """Describe an error in one sentence, without the URL, which may hold a secret."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, ConnectionClosedError):

@@ -9,14 +9,14 @@ from mcp import types
 from pydantic import BaseModel
 
 Show = Callable[[dict[str, Any]], object]
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def as_data(item: BaseModel) -> dict[str, Any]:
     return item.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"icons", "meta"})
 
 
-def in_brief(tool: types.Tool) -> dict[str, Any]:
+def summarise_tool(tool: types.Tool) -> dict[str, Any]:
     properties, required = tool.input_schema.get("properties"), tool.input_schema.get("required")
     arguments = []
     for name, schema in properties.items() if isinstance(properties, dict) else ():
@@ -32,7 +32,7 @@ def in_brief(tool: types.Tool) -> dict[str, Any]:
     }
 
 
-def of_tool(result: types.CallToolResult, show: Show) -> Any:
+def tool_value(result: types.CallToolResult, show: Show) -> Any:
     text, value = text_of(result.content, show), result.structured_content
     if value is None:
         return text
@@ -40,7 +40,7 @@ def of_tool(result: types.CallToolResult, show: Show) -> Any:
     return value["result"] if isinstance(value, dict) and list(value) == ["result"] else value
 
 
-def of_resource(result: types.ReadResourceResult, show: Show) -> Any:
+def resource_value(result: types.ReadResourceResult, show: Show) -> Any:
     parts: list[Any] = []
     for part in result.contents:
         if isinstance(part, types.TextResourceContents):
@@ -53,7 +53,7 @@ def of_resource(result: types.ReadResourceResult, show: Show) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-def of_prompt(result: types.GetPromptResult, show: Show) -> str:
+def prompt_text(result: types.GetPromptResult, show: Show) -> str:
     named = any(message.role != "user" for message in result.messages)
     return "\n\n".join(
         (f"{message.role}: " if named else "") + text_of([message.content], show)
@@ -62,6 +62,7 @@ def of_prompt(result: types.GetPromptResult, show: Show) -> str:
 
 
 def text_of(blocks: Iterable[Any], show: Show) -> str:
+    """Join content blocks into text. Images and audio are shown, and leave a label in the text."""
     lines = []
     for block in blocks:
         match block.resource if isinstance(block, types.EmbeddedResource) else block:
@@ -89,7 +90,7 @@ def _binary(encoded: str, kind: str | None, show: Show) -> str:
     if (data := _decoded(encoded)) is None:
         return f"[{kind}, damaged]"
     label, encoded = f"[{kind}, {len(data):,} bytes]", base64.b64encode(data).decode()
-    if kind in _PICTURES:
+    if kind in _IMAGE_TYPES:
         show({kind: encoded, "text/plain": label})
     elif kind == "image/svg+xml":
         show({kind: data.decode(errors="replace"), "text/plain": label})

@@ -16,6 +16,8 @@ KEYS = ("type", "command", "args", "env", "url", "headers", "call_timeout", "dis
 
 @dataclass(frozen=True)
 class Entry:
+    """How to start or reach one server, with its variables filled in."""
+
     transport: str
     command: str = ""
     args: tuple[str, ...] = ()
@@ -26,7 +28,10 @@ class Entry:
 
 
 def parse(table: Any, variables: Mapping[str, str]) -> Entry:
-    """Raises ValueError, whose text quotes no value, since any of them may be a secret."""
+    """Check a server's table, and fill in its variables.
+
+    Raises ValueError, whose text quotes no value, since any of them may be a secret.
+    """
     if not isinstance(table, dict) or bool(table.get("command")) == bool(table.get("url")):
         raise ValueError("it needs either `command` or `url`")
 
@@ -79,10 +84,10 @@ def _transport(table: Mapping[str, Any], url: str) -> str:
         return "stdio"
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise ValueError("`url` must be an http:// or https:// address")
     return _TRANSPORTS.get(named) or ("sse" if parts.path.rstrip("/").endswith("/sse") else "http")
 
@@ -94,7 +99,8 @@ def secrets(table: Any, variables: Mapping[str, str]) -> set[str]:
         value = _VARIABLE.sub(lambda used: variables.get(used[1]) or used[2] or "", written)
         used = [(use[1], variables.get(use[1], "")) for use in _VARIABLE.finditer(written)]
         pairs = [(name, value), *used, *re.findall(r"^([\w-]+)[=:] ?(.+)", value)]
-        pairs += parse_qsl(value.partition("?")[2]) if "://" in value else []
+        if "://" in value:
+            pairs += parse_qsl(value.partition("?")[2])
         for key, secret in pairs:
             if _SECRET_NAME.search(key) and not secret.startswith(("/", "./", "~/", "http")):
                 found |= {secret.strip(), secret.strip().rpartition(" ")[2]}  # `Bearer KEY`
@@ -104,6 +110,7 @@ def secrets(table: Any, variables: Mapping[str, str]) -> set[str]:
 
 
 def _named_values(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Each string in a table, with the key or command-line option that names it."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _named_values(key, item)

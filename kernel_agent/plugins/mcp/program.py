@@ -1,4 +1,4 @@
-"""A server that is a program of ours to start, and what it prints on stderr."""
+"""Start a stdio server, and collect what it prints on stderr."""
 
 import asyncio
 import os
@@ -18,6 +18,8 @@ _CONTROLS = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\0-\x1f\x7f-\x9f]")
 
 
 class Program:
+    """The process of one stdio server."""
+
     def __init__(self, name: str, entry: Entry, host: Host) -> None:
         self._name, self._entry, self._host = name, entry, host
         self._printed: deque[str] = deque(maxlen=6)
@@ -36,9 +38,9 @@ class Program:
         parameters = StdioServerParameters(
             command=command[0], args=command[1:], env=environment, cwd=host.project
         )
-        ours, theirs = os.pipe()
-        threading.Thread(target=self._read, args=[ours], name="mcp-stderr", daemon=True).start()
-        with open(theirs, "w") as stderr:
+        reader, writer = os.pipe()
+        threading.Thread(target=self._read, args=[reader], name="mcp-stderr", daemon=True).start()
+        with open(writer, "w") as stderr:
             async with stdio_client(parameters, stderr) as streams:
                 stderr.close()  # The pipe now ends when the server does.
                 yield streams
@@ -52,6 +54,7 @@ class Program:
                     self._printed.append(line if len(line) < 1000 else "(a long line)")
         self._ended.set()
 
-    async def last_words(self) -> str:
+    async def stderr_summary(self) -> str:
+        """A sentence that quotes the server's last lines on stderr, for an error message."""
         await asyncio.to_thread(self._ended.wait, 1)
         return f"Its last lines: {' | '.join(list(self._printed))}" if self._printed else ""

@@ -19,12 +19,14 @@ FILE = ".mcp.json"
 
 
 class ServerRegistry:
+    """The configured servers, read again whenever `.mcp.json` or its trust changes."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._source: object = None
         self._entries: dict[str, Entry] = {}
         self._servers: dict[str, Server] = {}
-        self._leaving: list[asyncio.Task[None]] = []
+        self._stopping: list[asyncio.Task[None]] = []
         self.problems: dict[str, str] = {}
         """Why a server is left out, by its name. The file's own problem is under `""`."""
 
@@ -32,21 +34,21 @@ class ServerRegistry:
         """The servers as they are now. One that was changed or removed is stopped."""
         source = ((self._host.project / FILE).exists(), self._host.read_trusted(FILE))
         if source != self._source:
-            self._source, told = source, list(self.problems.values())
+            self._source, reported = source, list(self.problems.values())
             self._load(*source)
             for problem in self.problems.values():
-                if problem not in told:
+                if problem not in reported:
                     self._host.notify(problem, warning=True)
             for name, server in list(self._servers.items()):
                 if self._entries.get(name) != server.entry:
-                    self._leaving.append(asyncio.create_task(self._servers.pop(name).stop()))
+                    self._stopping.append(asyncio.create_task(self._servers.pop(name).stop()))
         return self._entries
 
     def _load(self, exists: bool, trusted: bytes | None) -> None:
         host, self._entries, self.problems = self._host, {}, {}
-        theirs = self._project_tables(trusted) if exists else {}
+        project_tables = self._project_tables(trusted) if exists else {}
         variables = host.environment()
-        for name, table in sorted({**host.settings.servers, **theirs}.items()):
+        for name, table in sorted({**host.settings.servers, **project_tables}.items()):
             for secret in entries.secrets(table, variables):
                 host.add_secret(secret)
             keys = table if isinstance(table, dict) else {}
@@ -56,12 +58,12 @@ class ServerRegistry:
                 if not re.fullmatch(r"[\w.@/: -]{1,100}", name):
                     raise ValueError("a name is made of letters, digits and `_-.@/:`")
                 # Other programs read .mcp.json too, and have keys of their own.
-                if name not in theirs and (unknown := keys.keys() - entries.KEYS):
+                if name not in project_tables and (unknown := keys.keys() - entries.KEYS):
                     known = ", ".join(entries.KEYS)
                     raise ValueError(f"it has no key `{min(unknown)}`. The keys are {known}")
                 self._entries[name] = entries.parse(table, variables)
             except ValueError as error:
-                where = FILE if name in theirs else "[plugins.mcp.servers]"
+                where = FILE if name in project_tables else "[plugins.mcp.servers]"
                 self.problems[name] = f"The MCP server {name!r} in {where} is left out: {error}."
 
     def _project_tables(self, trusted: bytes | None) -> dict[str, Any]:
@@ -107,4 +109,4 @@ class ServerRegistry:
         raise LookupError(f"There is no MCP server {name!r}. There are: {names}. {problem}".strip())
 
     async def close(self) -> None:
-        await asyncio.gather(*self._leaving, *(server.stop() for server in self._servers.values()))
+        await asyncio.gather(*self._stopping, *(server.stop() for server in self._servers.values()))

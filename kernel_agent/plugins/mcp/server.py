@@ -17,13 +17,15 @@ from kernel_agent.plugins.mcp.connection import Connection, LostError
 from kernel_agent.plugins.mcp.entries import Entry
 
 T = TypeVar("T")
-_FRESH = 5
-"""Seconds for which a list of tools holds. Listing again also finds a stale connection, while it
-is still safe to make another."""
-_PROBE = 3
+_TOOL_LIST_SECONDS = 5
+"""Seconds for which a list of tools is reused. Listing again also finds a stale connection before
+a tool is called, when it is still safe to reconnect."""
+_PROBE_SECONDS = 3
 
 
 class Server:
+    """The tools, resources and prompts of one server."""
+
     def __init__(self, name: str, entry: Entry, host: Host) -> None:
         self.name, self.entry, self._host = name, entry, host
         self._connection: Connection | None = None
@@ -44,7 +46,10 @@ class Server:
         return self._connection
 
     async def stop(self) -> None:
-        await asyncio.gather(*self._closing, *[c.close() for c in [self._connection] if c])
+        closing: list[Awaitable[None]] = [*self._closing]
+        if self._connection is not None:
+            closing.append(self._connection.close())
+        await asyncio.gather(*closing)
 
     async def _send(self, what: str, request: Callable[[Client], Awaitable[T]]) -> T:
         connection, about = self._connect(), f"The MCP server `{self.name}`"
@@ -54,24 +59,28 @@ class Server:
             async with asyncio.timeout(limit):
                 return await connection.send(request)
         except TimeoutError:
-            fate = "" if await self._answers(connection) else " It hung, so it was stopped."
+            ending = "" if await self._is_responsive(connection) else " It hung, so it was stopped."
             raise TimeoutError(
                 f"{about} did not answer {what} in {limit:g} s (`call_timeout`). The request was "
-                f"cancelled, and may be partly done.{fate}"
+                f"cancelled, and may be partly done.{ending}"
             ) from None
         except MCPError as error:
-            said = f"{about} refused {what}: {error.message.rstrip('.')}. {connection.refusal}"
-            raise KernelAgentError(said.strip()) from None
+            message = (
+                f"{about} refused {what}: {error.message.rstrip('.')}. {connection.http_error}"
+            )
+            raise KernelAgentError(message.strip()) from None
         except ValidationError as error:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
-            said = f"{about} gave a malformed answer to {what}: {place}: {fault['msg']}."
-            raise KernelAgentError(said) from None
+            message = f"{about} gave a malformed answer to {what}: {place}: {fault['msg']}."
+            raise KernelAgentError(message) from None
 
-    async def _answers(self, connection: Connection) -> bool:
-        """A server that is only slow keeps its state."""
+    async def _is_responsive(self, connection: Connection) -> bool:
+        """Check the server after a timeout. One that hangs is stopped, and a slow one is kept."""
         try:
-            await asyncio.wait_for(connection.send(lambda client: client.list_tools()), _PROBE)
+            await asyncio.wait_for(
+                connection.send(lambda client: client.list_tools()), _PROBE_SECONDS
+            )
         except (TimeoutError, LostError):
             await connection.close()
             return False
@@ -79,8 +88,8 @@ class Server:
             pass
         return True
 
-    async def _fetch(self, what: str, request: Callable[[Client], Awaitable[T]]) -> T:
-        """For a request that changes nothing, and so may be repeated on a new connection."""
+    async def _send_with_retry(self, what: str, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Send a request that changes nothing, and repeat it once if the connection was stale."""
         was_running = self.is_running
         try:
             return await self._send(what, request)
@@ -90,6 +99,8 @@ class Server:
         return await self._send(what, request)
 
     async def _list(self, kind: str) -> list[Any]:
+        """Fetch every page of the server's tools, resources or prompts."""
+
         async def pages(client: Client) -> list[Any]:
             items: list[Any] = []
             cursor: str | None = None
@@ -106,17 +117,21 @@ class Server:
                 cursor = page.next_cursor or None
             return items
 
-        return await self._fetch(f"a request for its {kind.replace('_', ' ')}", pages)
+        return await self._send_with_retry(f"a request for its {kind.replace('_', ' ')}", pages)
 
     async def _list_tools(self) -> None:
         self._tools = {tool.name: tool for tool in await self._list("tools")}
         assert self._connection is not None
-        self._listed = (self._connection, self._connection.changes, time.monotonic())
+        self._listed = (self._connection, self._connection.tool_changes, time.monotonic())
 
     async def _find(self, name: str) -> types.Tool:
         connection, changes, when = self._listed
-        holds = connection is not None and connection.is_alive and connection.changes == changes
-        if not (holds and name in self._tools and time.monotonic() - when < _FRESH):
+        is_current = (
+            connection is not None and connection.is_alive and connection.tool_changes == changes
+        )
+        if not (
+            is_current and name in self._tools and time.monotonic() - when < _TOOL_LIST_SECONDS
+        ):
             await self._list_tools()
         if name not in self._tools:
             close = difflib.get_close_matches(name, self._tools) or list(self._tools)[:50]
@@ -130,7 +145,7 @@ class Server:
         await self._list_tools()
         if instructions := (await self._connect().opened()).instructions:
             self._host.show({"text/plain": f"The server says: {instructions[:4000]}"})
-        return [content.in_brief(tool) for tool in self._tools.values()]
+        return [content.summarise_tool(tool) for tool in self._tools.values()]
 
     async def tool(self, name: str) -> dict[str, Any]:
         return content.as_data(await self._find(str(name)))
@@ -143,40 +158,45 @@ class Server:
             read_only=hints.read_only_hint is True,
             risky=hints.destructive_hint is True,
         )
-        send = self._fetch if hints.read_only_hint else self._send
+        send = self._send_with_retry if hints.read_only_hint else self._send
         try:
             result = await send(repr(name), lambda client: client.call_tool(name, arguments))
         except LostError as error:
             unsure = f"It is not known whether {name!r} ran. The next use connects again."
             raise LostError(f"{error}\n{unsure}") from None
         if result.is_error:
-            said = content.text_of(result.content, lambda bundle: None) or result.structured_content
-            raise KernelAgentError(f"The tool {name!r} of `{self.name}` failed: {said}")
-        return self._deliver(content.of_tool, result)
+            message = (
+                content.text_of(result.content, lambda bundle: None) or result.structured_content
+            )
+            raise KernelAgentError(f"The tool {name!r} of `{self.name}` failed: {message}")
+        return self._deliver(content.tool_value, result)
 
     async def resources(self) -> list[dict[str, Any]]:
         found = [*await self._list("resources"), *await self._list("resource_templates")]
         return [content.as_data(resource) for resource in found]
 
     async def read(self, uri: str) -> Any:
-        result = await self._fetch(repr(uri), lambda client: client.read_resource(uri))
-        return self._deliver(content.of_resource, result)
+        result = await self._send_with_retry(repr(uri), lambda client: client.read_resource(uri))
+        return self._deliver(content.resource_value, result)
 
     async def prompts(self) -> list[dict[str, Any]]:
         return [content.as_data(prompt) for prompt in await self._list("prompts")]
 
     async def prompt(self, name: str, arguments: dict[str, Any]) -> str:
         texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in arguments.items()}
-        result = await self._fetch(repr(name), lambda client: client.get_prompt(name, texts))
-        return self._deliver(content.of_prompt, result)
+        result = await self._send_with_retry(
+            repr(name), lambda client: client.get_prompt(name, texts)
+        )
+        return self._deliver(content.prompt_text, result)
 
     def _deliver(self, convert: Callable[[Any, content.Show], T], result: Any) -> T:
+        """Convert a result, check its size, and then display its images and audio."""
         shown: list[dict[str, Any]] = []
         value = convert(result, shown.append)
-        if (size := len(json.dumps([value, shown]))) > (most := self._host.settings.max_bytes):
+        if (size := len(json.dumps([value, shown]))) > (limit := self._host.settings.max_bytes):
             raise ValueError(
                 f"The MCP server `{self.name}` did its work, but its answer has {size:,} bytes, "
-                f"past the {most:,} of plugins.mcp.max_bytes. Ask for less."
+                f"past the {limit:,} of plugins.mcp.max_bytes. Ask for less."
             )
         for bundle in shown:
             self._host.show(bundle)

@@ -7,32 +7,34 @@ from kernel_agent.plugin import Choice, Outcome, Text
 from kernel_agent.plugins.mcp.registry import ServerRegistry
 
 
-async def run(roster: ServerRegistry, line: str) -> Outcome:
-    words = [line] if line in roster.read() else shlex.split(line)
+async def run(registry: ServerRegistry, line: str) -> Outcome:
+    words = [line] if line in registry.read() else shlex.split(line)
     try:
         match words:
             case []:
-                return _overview(roster)
+                return _overview(registry)
             case [name]:
-                return await _contents(roster, name)
+                return await _contents(registry, name)
             case [name, "stop"]:
-                await (await roster.server(name)).stop()
-                said = Text("{0} is stopped until its next use.", zh="{0} 已停止，下次使用时启动。")
-                return Outcome(said.format(name))
+                await (await registry.server(name)).stop()
+                message = Text(
+                    "{0} is stopped until its next use.", zh="{0} 已停止，下次使用时启动。"
+                )
+                return Outcome(message.format(name))
             case [name, "prompt", prompt, *pairs] if all("=" in pair for pair in pairs):
                 arguments = dict(pair.split("=", 1) for pair in pairs)
-                return Outcome(prompt=await (await roster.server(name)).prompt(prompt, arguments))
+                return Outcome(prompt=await (await registry.server(name)).prompt(prompt, arguments))
     except TimeoutError as error:
         raise KernelAgentError(str(error)) from None
     raise ValueError("use /mcp SERVER, /mcp SERVER stop or /mcp SERVER prompt NAME KEY=VALUE.")
 
 
-def _overview(roster: ServerRegistry) -> Outcome:
+def _overview(registry: ServerRegistry) -> Outcome:
     labels = {
-        name: f"{name} ({entry.transport}): {'running' if roster.is_running(name) else 'idle'}"
-        for name, entry in roster.read().items()
+        name: f"{name} ({entry.transport}): {'running' if registry.is_running(name) else 'idle'}"
+        for name, entry in registry.read().items()
     }
-    if lines := [*labels.values(), *roster.problems.values()]:
+    if lines := [*labels.values(), *registry.problems.values()]:
         return Outcome("\n".join(lines), choices=[Choice(name) for name in labels])
     return Outcome(
         Text(
@@ -42,8 +44,8 @@ def _overview(roster: ServerRegistry) -> Outcome:
     )
 
 
-async def _contents(roster: ServerRegistry, name: str) -> Outcome:
-    server = await roster.server(name)
+async def _contents(registry: ServerRegistry, name: str) -> Outcome:
+    server = await registry.server(name)
     lines = [
         f"tool {tool['name']}({tool['arguments']})  {tool['description']}"
         for tool in await server.tools()

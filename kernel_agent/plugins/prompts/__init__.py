@@ -11,19 +11,21 @@ from kernel_agent.plugins import texts
 _FOLDER = ".agents/commands"
 
 
-def _ours(name: str, **parts: str) -> Outcome:
+def _built_in(name: str, **parts: str) -> Outcome:
     text = Path(__file__).with_name(f"{name}.md").read_text(encoding="utf-8")
     return Outcome(prompt=text.format(**parts).strip())
 
 
 class Prompts(Plugin):
+    # No docstring: a plugin's is written for the model, which never uses these commands.
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._warned: set[str] = set()
 
     @command("init", Text("Write or update AGENTS.md", zh="编写或更新 AGENTS.md"), "[WISHES]")
     def _init(self, wishes: str) -> Outcome:
-        return _ours("init", wishes=wishes)
+        return _built_in("init", wishes=wishes)
 
     @command(
         "review",
@@ -33,7 +35,7 @@ class Prompts(Plugin):
     async def _review(self, target: str) -> Outcome:
         from kernel_agent.plugins.prompts.review import describe
 
-        return _ours("review", what=await describe(target, self.host))
+        return _built_in("review", what=await describe(target, self.host))
 
     @command(
         "explain",
@@ -41,11 +43,11 @@ class Prompts(Plugin):
         "[WHAT]",
     )
     def _explain(self, subject: str) -> Outcome:
-        return _ours("explain", subject=subject or "this project")
+        return _built_in("explain", subject=subject or "this project")
 
     @command("summary", Text("Sum up this session", zh="总结此会话"), "[FOCUS]")
     def _summary(self, focus: str) -> Outcome:
-        return _ours("summary", focus=focus)
+        return _built_in("summary", focus=focus)
 
     def commands(self) -> Iterator[Command]:
         host = self.host
@@ -70,10 +72,10 @@ class Prompts(Plugin):
                 if body:
                     about = texts.one_line(fields.get("description") or body)[:80]
                     usage = texts.one_line(fields.get("argument-hint"))
-                    yield Command(file.stem, about, partial(_filled, body), usage)
+                    yield Command(file.stem, about, partial(_fill_template, body), usage)
 
 
-async def _filled(template: str, line: str) -> Outcome:
+async def _fill_template(template: str, line: str) -> Outcome:
     if "$ARGUMENTS" in template:
         return Outcome(prompt=template.replace("$ARGUMENTS", line))
     return Outcome(prompt=f"{template}\n\n{line}".strip())

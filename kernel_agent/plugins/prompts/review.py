@@ -8,10 +8,12 @@ import subprocess
 from kernel_agent.plugin import Host
 
 _PULL_REQUEST = re.compile(r"(?:#|pr\s*#?)(\d+)|(\d{1,6})|(https://[\w./-]+/pull/\d+)\S*", re.I)
-_USE = "Name a commit, a branch, a range or a pull request, or nothing for uncommitted changes."
+_USAGE = "Name a commit, a branch, a range or a pull request, or nothing for uncommitted changes."
 
 
 async def describe(target: str, host: Host) -> str:
+    """Name the changes that `target` stands for, with the command that shows them."""
+
     async def git(*arguments: str) -> str | None:
         command = ["git", "-c", "core.fsmonitor=", *arguments]
         try:
@@ -26,7 +28,7 @@ async def describe(target: str, host: Host) -> str:
         number = next(filter(None, found.groups()))
         return f"pull request {number} (`gh pr view {number}` and `gh pr diff {number}`)"
     if target.startswith("-"):
-        raise ValueError(_USE)
+        raise ValueError(_USAGE)
     uncommitted, name = "the uncommitted changes (`rt.diff()`)", shlex.quote(target)
     if host.kernel_is_remote:  # Its repository is not ours to look into.
         return f"{name}, a commit, branch or range in git" if target else uncommitted
@@ -35,15 +37,17 @@ async def describe(target: str, host: Host) -> str:
     if not target:
         return uncommitted
     if await git("rev-parse", target, "--") is None:
-        raise LookupError(f"git knows no `{target}`. {_USE}")
+        raise LookupError(f"git knows no `{target}`. {_USAGE}")
     if ".." in target:
         return f"the range {name} (`git diff {name}`)"
     reference = await git("rev-parse", "--symbolic-full-name", target) or ""
     if target == "HEAD" or not reference.startswith(("refs/heads/", "refs/remotes/")):
         return f"the commit {name} (`git show {name}`)"
-    trunks = [await git("rev-parse", "--abbrev-ref", t) for t in ("origin/HEAD", "main", "master")]
-    base = next(filter(None, trunks), "HEAD")
-    if target in trunks:  # As in `review main`, from a branch that is to go into it.
+    default_branches = [
+        await git("rev-parse", "--abbrev-ref", t) for t in ("origin/HEAD", "main", "master")
+    ]
+    base = next(filter(None, default_branches), "HEAD")
+    if target in default_branches:  # As in `review main`, from a branch that is to go into it.
         base, target = target, "HEAD"
     span = shlex.quote(f"{base}...{target}")
     return f"the branch {shlex.quote(target)} against {shlex.quote(base)} (`git diff {span}`)"

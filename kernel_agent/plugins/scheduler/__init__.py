@@ -11,8 +11,8 @@ from pydantic import PositiveFloat, PositiveInt
 from kernel_agent.plugin import Choice, Outcome, Plugin, Section, Text, command, helper
 
 if TYPE_CHECKING:
-    from kernel_agent.plugins.scheduler.agenda import Agenda
-    from kernel_agent.plugins.scheduler.firing import Firing
+    from kernel_agent.plugins.scheduler.operations import JobOperations
+    from kernel_agent.plugins.scheduler.runner import JobRunner
 
 T = TypeVar("T")
 _USAGE = "[add OPTIONS PROMPT|pause NAME|resume NAME|remove NAME|history [NAME]]"
@@ -32,23 +32,23 @@ class Scheduler(Plugin):
         run_timeout: PositiveFloat = 3600
         """Seconds after which a run is stopped."""
 
-    _firing: "Firing | None" = None
+    _runner: "JobRunner | None" = None
 
     async def serve(self) -> None:
-        from kernel_agent.plugins.scheduler.firing import Firing
+        from kernel_agent.plugins.scheduler.runner import JobRunner
 
-        self._firing = Firing(self.host)
-        await self._firing.serve()
+        self._runner = JobRunner(self.host)
+        await self._runner.serve()
 
     async def stop(self) -> None:
-        if self._firing is not None:
-            await self._firing.stop()
+        if self._runner is not None:
+            await self._runner.stop()
 
-    async def _do(self, work: Callable[["Agenda"], T]) -> T:
+    async def _in_thread(self, work: Callable[["JobOperations"], T]) -> T:
         def run() -> T:
-            from kernel_agent.plugins.scheduler.agenda import Agenda
+            from kernel_agent.plugins.scheduler.operations import JobOperations
 
-            return work(Agenda(self.host))
+            return work(JobOperations(self.host))
 
         return await asyncio.to_thread(run)
 
@@ -81,12 +81,12 @@ class Scheduler(Plugin):
         "skip"ped. `mode` is this session's, or a stricter one.
         """
         asked = {key: value for key, value in locals().items() if key != "self"}
-        return await self._with_warning(await self._do(lambda agenda: agenda.add(asked)))
+        return await self._with_warning(await self._in_thread(lambda jobs: jobs.add(asked)))
 
     @helper(read_only=True)
     async def list(self) -> builtins.list[dict[str, Any]]:
         """The project's jobs, each with its next time and last status."""
-        return await self._do(lambda agenda: agenda.jobs())
+        return await self._in_thread(lambda jobs: jobs.jobs())
 
     @helper(read_only=True)
     async def history(
@@ -95,22 +95,22 @@ class Scheduler(Plugin):
         """The latest runs first, each with its status and notebook."""
         if not isinstance(limit, int) or limit < 1:
             raise ValueError("`limit` is a number of runs, 1 or more.")
-        return await self._do(lambda agenda: agenda.history(str(name) if name else None, limit))
+        return await self._in_thread(lambda jobs: jobs.history(str(name) if name else None, limit))
 
     @helper(risky=True)
     async def pause(self, name: str) -> str:
         """Start no more runs of a job until it is resumed."""
-        return await self._do(lambda agenda: agenda.pause(str(name)))
+        return await self._in_thread(lambda jobs: jobs.pause(str(name)))
 
     @helper(risky=True)
     async def resume(self, name: str) -> str:
         """Go on with a paused job, from its next time."""
-        return await self._with_warning(await self._do(lambda agenda: agenda.resume(str(name))))
+        return await self._with_warning(await self._in_thread(lambda jobs: jobs.resume(str(name))))
 
     @helper(risky=True)
     async def remove(self, name: str) -> str:
         """Delete a job. A run that is under way finishes."""
-        return await self._do(lambda agenda: agenda.remove(str(name)))
+        return await self._in_thread(lambda jobs: jobs.remove(str(name)))
 
     @helper(risky=True, slow=True)
     async def act(self, action: str, arguments: dict[str, Any] | None = None) -> Any:
@@ -119,22 +119,22 @@ class Scheduler(Plugin):
 
     @command("schedule", Text("List or change scheduled jobs", zh="查看或修改定时任务"), _USAGE)
     async def _command(self, line: str) -> str | Outcome:
-        from kernel_agent.plugins.scheduler import wording
+        from kernel_agent.plugins.scheduler import slash
 
         verb, rest = [*line.split(maxsplit=1), "", ""][:2]
         if verb == "add":
-            return await self.add(**wording.read_addition(rest))
+            return await self.add(**slash.parse_add(rest))
         if verb == "history":
-            lines = "\n".join(map(wording.run_line, await self.history(rest)))
+            lines = "\n".join(map(slash.run_line, await self.history(rest)))
             return lines or Text("Nothing has run yet.", zh="还没有运行记录。")
         if verb not in ("", "list", "pause", "resume", "remove"):
-            raise ValueError(f"Use /schedule {_USAGE}, as in: {wording.EXAMPLE}")
+            raise ValueError(f"Use /schedule {_USAGE}, as in: {slash.EXAMPLE}")
         if verb != "list" and rest:
             return str(await getattr(self, verb)(rest))
         if not (jobs := await self.list()):
             empty = Text("There is no job. Add one: {0}", zh="没有定时任务。可以这样添加：{0}")
-            return empty.format(wording.EXAMPLE)
+            return empty.format(slash.EXAMPLE)
         if verb in ("", "list"):
-            return await self._with_warning("\n".join(map(wording.job_line, jobs)))
+            return await self._with_warning("\n".join(map(slash.job_line, jobs)))
         choices = [Choice(f"{verb} {job['name']}", job["name"]) for job in jobs]
         return Outcome(Text("Which job?", zh="哪个任务？"), choices=choices)

@@ -16,6 +16,8 @@ NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class JobRun(Section):
+    """The stored record of one run of a job."""
+
     format: Literal[1] = 1
     number: int
     due: float
@@ -26,6 +28,8 @@ class JobRun(Section):
 
 
 class Job(Section):
+    """A stored job: when it runs, what it does, and in which mode."""
+
     format: Literal[1] = 1
     name: str
     cwd: str
@@ -47,7 +51,7 @@ class Job(Section):
     arguments: dict[str, Any] = {}
 
     def due(self, last: JobRun | None) -> float | None:
-        """One run stands for all the times up to its start."""
+        """When the job is next due, or None. The last run covers all times up to its start."""
         if self.at is not None:
             return None if last and last.due == self.at else self.at
         after = max(self.since, last.started if last else 0)
@@ -58,9 +62,10 @@ class Job(Section):
     @property
     def when(self) -> str:
         if self.at is not None:
-            return f"at {timing.shown(self.at, self.timezone)}"
+            return f"at {timing.format_time(self.at, self.timezone)}"
         if self.every is not None:
-            return f"every {self.every}{'s' * self.every[-1].isdecimal()}"
+            unit = "s" if self.every[-1].isdecimal() else ""
+            return f"every {self.every}{unit}"
         return f"cron {self.cron} ({self.timezone})"
 
     @property
@@ -70,12 +75,13 @@ class Job(Section):
         return f"replay {self.replay}" if self.replay else f"action {self.action}"
 
 
-def brief(text: str, most: int = 80) -> str:
+def brief(text: str, limit: int = 80) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 3]}..."
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
 def check_mode(mode: object, session: str) -> None:
+    """Refuse a job's mode if it is unknown, or looser than the session's."""
     modes = get_args(Mode)
     if mode not in modes:
         raise ValueError(f"There is no mode `{mode}`. The modes are: {', '.join(modes)}.")
@@ -91,14 +97,15 @@ def _one_of(given: Mapping[str, Any], *keys: str) -> None:
 
 
 def new_job(asked: Mapping[str, Any], host: Host, taken: list[str]) -> Job:
+    """Build a job from the arguments of `add`, and check it."""
     given = {key: value for key, value in asked.items() if value is not None}
     _one_of(given, "cron", "every", "at")
     _one_of(given, "prompt", "replay", "action")
     check_mode(given.setdefault("mode", host.mode), host.mode)
     now = time.time()
-    zone = timing.zone_named(str(given["timezone"]) if "timezone" in given else None)
+    zone = timing.find_zone(str(given["timezone"]) if "timezone" in given else None)
     if "at" in given:
-        given["at"] = timing.instant(str(given["at"]), zone, now)
+        given["at"] = timing.parse_time(str(given["at"]), zone, now)
     given |= {key: str(given[key]) for key in ("every", "replay") if key in given}
     given.setdefault("name", _free_name(given, taken))
     given |= {"timezone": zone.key, "cwd": str(host.cwd), "created": now, "since": now}

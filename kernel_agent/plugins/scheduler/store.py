@@ -14,7 +14,10 @@ _KEPT_RUNS = 100
 
 
 def _write(file: Path, record: Job | JobRun, *, new: bool) -> None:
-    """Whole or not at all, and on disk. If it must be `new`, this may raise FileExistsError."""
+    """Write a record atomically, and flush it to disk.
+
+    With `new`, this raises FileExistsError if the file exists.
+    """
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, suffix=".draft")
     try:
@@ -34,7 +37,7 @@ def _write(file: Path, record: Job | JobRun, *, new: bool) -> None:
 
 
 class JobStore:
-    """Its methods block."""
+    """Reads and writes one project's jobs and runs. Its methods block."""
 
     def __init__(self, folder: Path) -> None:
         self._jobs, self._runs = folder / "jobs", folder / "runs"
@@ -50,9 +53,9 @@ class JobStore:
     def job(self, name: str) -> Job:
         file = self._jobs / f"{name}.json"
         try:
-            return Job.model_validate_json(
-                (file if NAME.fullmatch(name) and file.exists() else self._file(name)).read_bytes()
-            )
+            if not (NAME.fullmatch(name) and file.exists()):
+                file = self._file(name)  # Slower, but it refuses a name that is not a job's.
+            return Job.model_validate_json(file.read_bytes())
         except ValueError:
             raise ValueError(
                 f"{file} is damaged, or from a newer kernel-agent. Upgrade, or remove the job."
@@ -77,9 +80,9 @@ class JobStore:
         stems = (file.stem for file in (self._runs / name).glob("*.json"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def runs(self, name: str, most: int) -> list[JobRun]:
-        """The latest first."""
-        return [self._run(name, number) for number in self._numbers(name)[::-1][:most]]
+    def runs(self, name: str, limit: int) -> list[JobRun]:
+        """A job's runs, the latest first."""
+        return [self._run(name, number) for number in self._numbers(name)[::-1][:limit]]
 
     def _run(self, name: str, number: int) -> JobRun:
         file = self._runs / name / f"{number}.json"
@@ -94,6 +97,7 @@ class JobStore:
         return next(iter(self.runs(name, 1)), None)
 
     def claim(self, name: str, run: JobRun) -> bool:
+        """Record a run's start. Returns False if another process has claimed its number."""
         file = self._runs / name / f"{run.number}.json"
         try:
             _write(file, run, new=True)

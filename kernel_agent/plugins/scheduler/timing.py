@@ -12,11 +12,11 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _PART = re.compile(
     r"\s*(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)"
 )
-_LONGEST = 3650 * 86_400
+_MAX_SECONDS = 3650 * 86_400
 
 
-def zone_named(name: str | None) -> ZoneInfo:
-    """With no name, this machine's."""
+def find_zone(name: str | None) -> ZoneInfo:
+    """The time zone of this name, or this machine's if the name is None."""
     try:
         if name is None:
             from tzlocal import get_localzone_name
@@ -29,37 +29,40 @@ def zone_named(name: str | None) -> ZoneInfo:
 
 
 def seconds(length: str) -> float:
+    """Parse a length of time, such as `1h30m`. A plain number means seconds."""
     text = length.strip().lower()
-    text += "s" if text[-1:].isdecimal() and not re.search("[a-z]", text) else ""
+    if text[-1:].isdecimal() and not re.search("[a-z]", text):
+        text += "s"
     total = sum(float(count) * _UNITS[unit[0]] for count, unit in _PART.findall(text))
-    if _PART.sub("", text) or not 1 <= total <= _LONGEST:
+    if _PART.sub("", text) or not 1 <= total <= _MAX_SECONDS:
         raise ValueError(
             f"`{length}` is no length of time from a second to ten years. Write 90s, 1h30m or 2d."
         )
     return total
 
 
-def instant(text: str, zone: ZoneInfo, now: float) -> float:
-    """A date and time, the next such time of day, or `in 2h`."""
+def parse_time(text: str, zone: ZoneInfo, now: float) -> float:
+    """Parse a future time: a date and time, the next such time of day, or `in 2h`."""
     if (text := text.strip()).startswith(("in ", "+")):
         return now + seconds(text.removeprefix("in ").removeprefix("+"))
     try:
         if re.fullmatch(r"\d?\d:\d\d", text):
             today = datetime.fromtimestamp(now, zone).date()
             when = datetime.combine(today, time.fromisoformat(text.zfill(5)), zone)
-            when += timedelta(days=when.timestamp() <= now)
+            if when.timestamp() <= now:
+                when += timedelta(days=1)
         else:
             when = datetime.fromisoformat(text)
         moment = when.replace(tzinfo=when.tzinfo or zone).timestamp()
-        said = shown(moment, zone.key)
+        formatted = format_time(moment, zone.key)
     except (ValueError, OverflowError):
         raise ValueError(f"`{text}` is no time. Write 2031-05-04T09:00, 17:30 or in 2h.") from None
     if moment <= now:
-        raise ValueError(f"{said} is in the past. Give a later time.")
+        raise ValueError(f"{formatted} is in the past. Give a later time.")
     return moment
 
 
-def shown(moment: float, zone: str) -> str:
+def format_time(moment: float, zone: str) -> str:
     return datetime.fromtimestamp(moment, ZoneInfo(zone)).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 

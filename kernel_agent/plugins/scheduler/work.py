@@ -1,4 +1,4 @@
-"""Carry out one run of a job, into a notebook."""
+"""Do one run of a job, and save it as a notebook."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,8 @@ from kernel_agent.plugin import Host
 from kernel_agent.plugins.scheduler.jobs import Job
 
 
-async def carry_out(job: Job, notebook: Path, host: Host) -> tuple[bool, str]:
-    """Returns whether it went well, and what came of it."""
+async def run_job(job: Job, notebook: Path, host: Host) -> tuple[bool, str]:
+    """Run a job's replay, prompt or action. Returns whether it succeeded, and its result."""
     if notebook.parent.is_symlink():  # We write outside the sandbox.
         raise ValueError(f"{notebook.parent} is a link. Remove it, so that runs can be saved.")
     if Path(job.cwd).resolve() != Path(job.cwd):  # The sandbox would follow it.

@@ -51,7 +51,7 @@ class Workflow(Plugin):
         Returns `id`, `status` (done, waiting or rejected), `steps`, `outputs` and `notes`. A failed
         step raises, with the id to resume. An interrupted run of the same workflow is continued.
         """
-        return _unless_stuck(await self._runs.start(workflow, inputs))
+        return _raise_if_stuck(await self._runs.start(workflow, inputs))
 
     @helper(read_only=True, slow=True, typed=True)
     async def resume(
@@ -66,7 +66,7 @@ class Workflow(Plugin):
             what = f"repeat the step {retry!r} of the workflow {id!r}, which may have run already"
             await self.host.permit(f"retry.{id}.{retry}", what)
         decision = None if retry is None else ("retry", str(retry), "")
-        return _unless_stuck(await self._runs.resume(id, workflow, decision))
+        return _raise_if_stuck(await self._runs.resume(id, workflow, decision))
 
     @helper(read_only=True)
     async def status(self, id: str | None = None) -> Any:
@@ -85,7 +85,7 @@ class Workflow(Plugin):
         return await slash.run(self._runs, line)
 
 
-def _unless_stuck(report: dict[str, Any]) -> dict[str, Any]:
+def _raise_if_stuck(report: dict[str, Any]) -> dict[str, Any]:
     from kernel_agent.plugins.workflow.reports import describe
 
     if report["status"] in ("failed", "interrupted"):

@@ -9,26 +9,28 @@ from kernel_agent.plugins.workflow.record import WorkflowRecord
 
 
 async def drive(host: Host, record: WorkflowRecord, *, retry_failed: bool = True) -> None:
-    """The caller holds the run's lock."""
-    room, asking = asyncio.Semaphore(host.settings.parallel), asyncio.Lock()
+    """Run every step that can run. The caller holds the run's lock."""
+    slots, asking = asyncio.Semaphore(host.settings.parallel), asyncio.Lock()
 
-    async def take(step: Step) -> None:
+    async def run(step: Step) -> None:
         if step.kind == "review":
-            await steps.pose(record, step)
+            await steps.open_review(record, step)
             async with asking:
-                await steps.settle(record, step)
+                await steps.apply_verdict(record, step)
                 if record.status(step.name) == "waiting":
                     await steps.ask(host, record, step)
             return
-        async with room:
+        async with slots:
             try:
-                await steps.work(host, record, step)
-            except Exception as error:  # It costs the other branches nothing.
+                await steps.run_step(host, record, step)
+            except Exception as error:  # The other branches go on.
                 host.log.info("%s of %s failed", step.name, record.id, exc_info=True)
                 if record.status(step.name) != "done":
-                    in_doubt = isinstance(error, steps.InDoubtError) and not step.repeatable
+                    is_unknown = (
+                        isinstance(error, steps.UnknownOutcomeError) and not step.repeatable
+                    )
                     await record.mark(
-                        step.name, "unknown" if in_doubt else "failed", error=str(error)
+                        step.name, "unknown" if is_unknown else "failed", error=str(error)
                     )
         host.notify(f"Workflow {record.id}: {step.name} is {record.status(step.name)}.")
 
@@ -37,16 +39,18 @@ async def drive(host: Host, record: WorkflowRecord, *, retry_failed: bool = True
             is_safe = step.kind == "agent" or step.repeatable
             await record.mark(name, "pending" if is_safe else "unknown")
 
-    startable = {"pending", "waiting", *(["failed"] if retry_failed else [])}
+    startable = {"pending", "waiting"}
+    if retry_failed:
+        startable.add("failed")
     tasks: dict[str, asyncio.Task[None]] = {}
     try:
         while True:
             active = [task for task in tasks.values() if not task.done()]
             for name, step in record.graph.steps.items():
                 if record.status(name) == "waiting" and name in tasks and tasks[name] not in active:
-                    await steps.settle(record, step)
+                    await steps.apply_verdict(record, step)
                 if name not in tasks and record.status(name) in startable and record.is_ready(name):
-                    tasks[name] = asyncio.create_task(take(step))
+                    tasks[name] = asyncio.create_task(run(step))
                     active.append(tasks[name])
             if not active:
                 break

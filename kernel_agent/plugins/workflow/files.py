@@ -16,7 +16,10 @@ _PLAIN = re.compile(r"true|false|[-+]?(0|[1-9][\d_]*)?(\.\d*(e[-+]\d+)?)?", re.I
 
 
 def read(name: str, cwd: Path, project: Path) -> Any:
-    """The file must be in the project, since the host reads it with rights that a cell lacks."""
+    """Read a workflow, given as a path or as a name in the project's workflow folder.
+
+    The file must be in the project, since the host reads it with rights that a cell lacks.
+    """
     places = [cwd / name, *(project / FOLDER / f"{name}{suffix}" for suffix in _SUFFIXES)]
     file = next((place for place in places if place.suffix in _SUFFIXES and place.is_file()), None)
     if file is None:
@@ -41,13 +44,13 @@ def read(name: str, cwd: Path, project: Path) -> Any:
 
 def _load(text: str, suffix: str) -> Any:
     if suffix == ".json":
-        return json.loads(text, object_pairs_hook=_once_each)
+        return json.loads(text, object_pairs_hook=_without_duplicates)
     data = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
     return json.loads(json.dumps(data, default=str))  # Dates become text.
 
 
-def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Otherwise the second of two steps with one name would quietly replace the first."""
+def _without_duplicates(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Build a dict, and refuse a repeated key, which would quietly replace the first."""
     table = {}
     for key, value in pairs:
         if key in table:
@@ -57,7 +60,10 @@ def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's own rules would read the country `NO` as false, `0123` as 83 and `9:30` as 570."""
+    """A YAML loader that keeps ambiguous values as text, and refuses repeated keys.
+
+    PyYAML's own rules would read the country `NO` as false, `0123` as 83 and `9:30` as 570.
+    """
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -65,5 +71,7 @@ class _Loader(yaml.SafeLoader):
         return self.DEFAULT_SCALAR_TAG if is_guess and not _PLAIN.fullmatch(value) else tag
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        _once_each([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        _without_duplicates(
+            [(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        )
         return super().construct_mapping(node, deep)

@@ -14,7 +14,7 @@ _KEYS = {
     "agent": ("needs", "returns", "level"),
     "review": ("needs",),
 }
-_FORMS: dict[str, tuple[Any, str]] = {
+_OPTION_CHECKS: dict[str, tuple[Any, str]] = {
     "returns": (lambda value: _is_name(value), "the name of a variable"),
     "level": (lambda value: isinstance(value, str), "the name of a model level"),
     "timeout": (lambda value: type(value) in (int, float) and value > 0, "seconds, above 0"),
@@ -24,6 +24,8 @@ _FORMS: dict[str, tuple[Any, str]] = {
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a workflow: code, an agent's prompt, or a review."""
+
     name: str
     kind: str
     text: str
@@ -37,6 +39,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Graph:
+    """A checked workflow."""
+
     name: str
     inputs: dict[str, Any]
     """With their defaults. None stands for one that must be given."""
@@ -53,7 +57,7 @@ class Graph:
         return found
 
     def fill(self, given: Any) -> dict[str, Any]:
-        """The inputs of a run."""
+        """Check the given inputs, and add the defaults."""
         given = _inputs(given, self.steps)
         if self.inputs:
             _check_keys("The workflow", given, self.inputs, "input")
@@ -63,6 +67,7 @@ class Graph:
 
 
 def parse(definition: Any) -> Graph:
+    """Check a definition and order its steps. Raises ValueError if it is faulty."""
     if not isinstance(definition, dict):
         raise ValueError('A workflow looks like {"steps": {"NAME": {"code": "..."}}}.')
     _check_keys("A workflow", definition, ("name", "description", "inputs", "steps"))
@@ -91,15 +96,18 @@ def parse(definition: Any) -> Graph:
         {name: steps[name] for name in order},
     )
     for step in steps.values():
-        used = set() if step.kind == "code" else set(PLACEHOLDER.findall(step.text))
-        if early := (used & steps.keys()) - graph.before(step.name) if used else None:
+        if step.kind == "code":
+            continue
+        used = set(PLACEHOLDER.findall(step.text)) & steps.keys()
+        if used and (missing := used - graph.before(step.name)):
             raise ValueError(
-                f"The step `{step.name}` uses {{{min(early)}}}. Add that to its `needs`."
+                f"The step `{step.name}` uses {{{min(missing)}}}. Add that to its `needs`."
             )
     return graph
 
 
 def _tables(steps: Any) -> Iterable[tuple[Any, Any]]:
+    """Each step's name and table, whether the steps are a mapping or a list."""
     steps = _untagged(steps)
     if steps and isinstance(steps, dict):
         return steps.items()
@@ -117,7 +125,7 @@ def _step(name: str, table: Any) -> Step:
     table = table if isinstance(table, dict) else {}
     kinds = [kind for kind in _KEYS if kind in table]
     if len(kinds) != 1:
-        _check_keys(about, table, [*_KEYS, "needs", *_FORMS])
+        _check_keys(about, table, [*_KEYS, "needs", *_OPTION_CHECKS])
         raise ValueError(f"{about} must have exactly one of `code`, `agent` and `review`.")
     kind = kinds[0]
     _check_keys(about, table, [kind, *_KEYS[kind]])
@@ -127,10 +135,10 @@ def _step(name: str, table: Any) -> Step:
     needs = [needs] if isinstance(needs, str) else needs
     if not (isinstance(needs, list) and all(isinstance(need, str) for need in needs)):
         raise ValueError(f"{about}: `needs` must be a list of steps' names.")
-    options = {key: table[key] for key in _FORMS if key in table}
+    options = {key: table[key] for key in _OPTION_CHECKS if key in table}
     for key, value in options.items():
-        if not _FORMS[key][0](value):
-            raise ValueError(f"{about}: `{key}` must be {_FORMS[key][1]}.")
+        if not _OPTION_CHECKS[key][0](value):
+            raise ValueError(f"{about}: `{key}` must be {_OPTION_CHECKS[key][1]}.")
     return Step(name, kind, text, tuple(sorted(set(needs))), **options)
 
 
@@ -147,7 +155,7 @@ def _inputs(given: Any, steps: Collection[str]) -> dict[str, Any]:
 
 
 def _untagged(value: Any) -> Any:
-    """A cell's tuple or set arrives tagged with its type."""
+    """Unwrap a tuple or set from a cell, which arrives tagged with its type."""
     is_tagged = isinstance(value, dict) and value.get("$type") in ("tuple", "set")
     return value["value"] if is_tagged else value
 

@@ -25,8 +25,12 @@ class BusyError(KernelAgentError):
     """Another session is running it."""
 
 
-async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    """Wait for the disk on a thread. A write is never left to land after its lock is gone."""
+async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    """Run blocking work on a thread.
+
+    If cancelled, this waits for the work, so that no write happens after the run's lock is
+    released.
+    """
     task = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
     try:
         return await asyncio.shield(task)
@@ -36,7 +40,10 @@ async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
 
 
 class WorkflowRecord:
-    """The methods that are not `async` block, the constructor among them."""
+    """The stored state of one run.
+
+    The methods that are not `async` block, and so does the constructor.
+    """
 
     def __init__(self, host: Host, id: str) -> None:
         self.id, self._storage = id, host.storage
@@ -69,11 +76,11 @@ class WorkflowRecord:
 
     async def mark(self, step: str, status: str, **more: Any) -> None:
         state = {"notebook": self.states[step].get("notebook"), "status": status, **more}
-        await off_loop(self.put, "state", step, state)
+        await in_thread(self.put, "state", step, state)
         self.states[step] = state
 
     async def finish(self, step: str, output: Any, status: str = "done") -> None:
-        await off_loop(self.put, "output", step, output)
+        await in_thread(self.put, "output", step, output)
         await self.mark(step, status)
 
     def clear(self, step: str) -> None:
@@ -90,8 +97,8 @@ class WorkflowRecord:
             del self._storage[key]
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
-        """Be the one that runs it. The system lets go of the lock if this process dies."""
+    async def locked(self) -> AsyncIterator[None]:
+        """Hold the run's lock, which the system releases if this process dies."""
         lock = FileLock(self._lock_file, blocking=False)
         for _ in range(20):  # Whoever looks at a run holds its lock for a moment.
             with suppress(Timeout):
@@ -101,12 +108,12 @@ class WorkflowRecord:
         else:
             raise BusyError(f"The run {self.id} is going on in another session.")
         try:
-            await off_loop(self.load)
+            await in_thread(self.load)
             yield
         finally:
             lock.release()
 
-    def is_held(self) -> bool:
+    def is_locked(self) -> bool:
         try:
             with FileLock(self._lock_file, blocking=False):
                 return False

@@ -12,8 +12,8 @@ _USAGE = (
     "use run FILE [KEY=VALUE ...], resume ID [FILE], approve|reject ID [STEP [NOTE]], "
     "retry|skip ID [STEP], or forget ID."
 )
-_LISTED = 30
-_OFFERED = {"waiting": ("approve", "reject"), "unknown": ("retry", "skip")}
+_MAX_LISTED = 30
+_VERBS_BY_STATUS = {"waiting": ("approve", "reject"), "unknown": ("retry", "skip")}
 
 
 async def run(runs: Runs, line: str) -> Outcome:
@@ -32,11 +32,13 @@ async def run(runs: Runs, line: str) -> Outcome:
             report = await runs.resume(id, decision=decision)
         case ["forget", id]:
             await runs.forget(id)
-            said = Text("{0} is forgotten. Its notebooks stay.", zh="已删除 {0}，其笔记本仍保留。")
-            return Outcome(said.format(id))
+            message = Text(
+                "{0} is forgotten. Its notebooks stay.", zh="已删除 {0}，其笔记本仍保留。"
+            )
+            return Outcome(message.format(id))
         case [id] if "-" in id:
             report = await runs.report(id)
-            return Outcome(describe(report), choices=_next(report))
+            return Outcome(describe(report), choices=_next_choices(report))
         case _:
             raise ValueError(_USAGE)
     return Outcome(describe(report))
@@ -60,13 +62,16 @@ async def _overview(runs: Runs) -> Outcome:
         )
     rows.sort(key=lambda row: row["status"] not in ("waiting", "interrupted", "running"))
     lines = [f"{row['id']}: {row['status']}, started {row['started'][:16]} UTC" for row in rows]
-    more = [f"... and {len(rows) - _LISTED} more"] if len(rows) > _LISTED else []
-    choices = [Choice(row["id"]) for row in rows[:_LISTED]]
-    return Outcome("\n".join([*lines[:_LISTED], *more]), choices=choices)
+    more = [f"... and {len(rows) - _MAX_LISTED} more"] if len(rows) > _MAX_LISTED else []
+    choices = [Choice(row["id"]) for row in rows[:_MAX_LISTED]]
+    return Outcome("\n".join([*lines[:_MAX_LISTED], *more]), choices=choices)
 
 
-def _next(report: dict[str, Any]) -> list[Choice]:
+def _next_choices(report: dict[str, Any]) -> list[Choice]:
     id, steps = report["id"], report["steps"]
-    lines = [f"{verb} {id} {name}" for name in steps for verb in _OFFERED.get(steps[name], ())]
-    lines += [f"resume {id}"] if report["status"] in ("interrupted", "failed") else []
+    lines = [
+        f"{verb} {id} {name}" for name in steps for verb in _VERBS_BY_STATUS.get(steps[name], ())
+    ]
+    if report["status"] in ("interrupted", "failed"):
+        lines.append(f"resume {id}")
     return [Choice(line) for line in lines]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.plugin import Choice, Outcome, Plugin, Section, Text, command, helper
-from kernel_agent.plugins.worktree import places
+from kernel_agent.plugins.worktree import locations
 
 if TYPE_CHECKING:
     from kernel_agent.plugins.worktree.repository import Repository
@@ -29,34 +29,35 @@ class Worktree(Plugin):
         """Filters and merge drivers in the repository's own git config that may run."""
 
     def start(self) -> None:
-        if (place := self._current()) is not None:
-            self.host.work_in(place.inner)
+        if (location := self._current()) is not None:
+            self.host.work_in(location.inner)
 
     def is_useful(self) -> bool:
-        return not self.host.kernel_is_remote and bool(places.repository_top(self.host.cwd))
+        return not self.host.kernel_is_remote and bool(locations.repository_top(self.host.cwd))
 
     def context(self) -> str | None:
-        if (place := self._current()) is None:
+        if (location := self._current()) is None:
             return None
         return (
-            f"You work in the git worktree {place.label}, on {place.branch}. Use relative paths. "
-            "rt.worktree.merge() or .discard() ends it, when the person wants that."
+            f"You work in the git worktree {location.label}, on {location.branch}. "
+            "Use relative paths. rt.worktree.merge() or .discard() ends it, "
+            "when the person wants that."
         )
 
-    def _current(self) -> places.Place | None:
+    def _current(self) -> locations.Location | None:
         data = self.host.data
         if self.host.kernel_is_remote or not isinstance(data, dict):
             return None
-        return places.find(self.host.cwd, data.get("name"))
+        return locations.find(self.host.cwd, data.get("name"))
 
-    def _required(self) -> places.Place:
-        if (place := self._current()) is None:
+    def _required(self) -> locations.Location:
+        if (location := self._current()) is None:
             raise LookupError("This session is in no worktree. Make a new one, or open one.")
-        return place
+        return location
 
-    def _move(self, place: places.Place | None) -> None:
-        self.host.data = place and {"name": place.name}
-        self.host.work_in(place.inner if place else None)
+    def _move(self, location: locations.Location | None) -> None:
+        self.host.data = {"name": location.name} if location else None
+        self.host.work_in(location.inner if location else None)
 
     async def _with_git(self, work: Callable[["Repository"], T]) -> T:
         from kernel_agent.plugins.worktree.git import Git
@@ -72,51 +73,60 @@ class Worktree(Plugin):
 
         return await asyncio.to_thread(run)
 
-    async def _change(self, work: Callable[["Repository"], tuple[places.Place | None, str]]) -> str:
-        """`work` returns where to be afterwards. An interrupt waits for it to end."""
+    async def _change(
+        self, work: Callable[["Repository"], tuple[locations.Location | None, str]]
+    ) -> str:
+        """Change the repository, and move to where `work` says. An interrupt waits for the end."""
 
         async def change() -> str:
             async with self.host.unrecorded():
-                place, text = await self._with_git(work)
-                self._move(place)
+                location, text = await self._with_git(work)
+                self._move(location)
             return text
 
-        return await _finished(change())
+        return await _uninterrupted(change())
 
     @helper(read_only=True)
     def __call__(self) -> str:
         """Say which worktree this session is in, and which others there are."""
-        place = self._current()
-        others = [
-            p.name for p in places.existing(self.host.cwd) if p.name != (place and place.name)
-        ]
-        here = f"In {place.label}, on {place.branch}." if place else "In the main checkout."
+        location = self._current()
+        current = location.name if location else None
+        others = [each.name for each in locations.existing(self.host.cwd) if each.name != current]
+        here = (
+            f"In {location.label}, on {location.branch}." if location else "In the main checkout."
+        )
         return here + (f" Worktrees to open: {', '.join(others)}." if others else "")
 
     @helper(slow=True)
     async def new(self, task: str = "", name: str | None = None) -> str:
         """Make a worktree from the last commit and move there. It is named after `task`."""
-        from kernel_agent.plugins.worktree.repository import listed, slug
+        from kernel_agent.plugins.worktree.repository import format_names, slug
 
-        if place := self._current():
-            raise ValueError(f"This session is in {place.label}. Merge, discard or leave it first.")
+        if location := self._current():
+            raise ValueError(
+                f"This session is in {location.label}. Merge, discard or leave it first."
+            )
         if name is not None and not slug(str(name)):
             raise ValueError(f"{name!r} can't name a branch. Use Latin letters or digits.")
         await self._with_git(lambda main: main.head())  # Before the model is paid for a name.
         wanted = slug(str(name or await self._name(str(task)))) or slug(str(task)) or "work"
 
-        def make(main: "Repository") -> tuple[places.Place, str]:
-            ours = self.host.notebook
+        def make(main: "Repository") -> tuple[locations.Location, str]:
+            notebook = self.host.notebook
             names = (change[3:] for change in main.changes(main.top))
-            behind = [
-                n for n in names if ours.name not in n and not ours.is_relative_to(main.top / n)
+            uncommitted = [
+                n
+                for n in names
+                if notebook.name not in n and not notebook.is_relative_to(main.top / n)
             ]
-            place, base = main.add(wanted), main.branch
-            self.host.storage[str(place.folder)] = {"format": 1, "base": base}
-            text = f"Now in {place.label}, on {place.branch}, from {base or 'a detached HEAD'}."
-            if behind:
-                text += f" Uncommitted, so only in the main checkout: {listed(behind)}."
-            return place, text
+            location, base = main.add(wanted), main.branch
+            self.host.storage[str(location.folder)] = {"format": 1, "base": base}
+            text = (
+                f"Now in {location.label}, on {location.branch}, from {base or 'a detached HEAD'}."
+            )
+            if uncommitted:
+                text += f" Uncommitted, so only in the main checkout: {format_names(uncommitted)}."
+            return location, text
 
         return await self._change(make)
 
@@ -132,8 +142,8 @@ class Worktree(Plugin):
         """All that the worktree changes, committed or not, with new files."""
         from kernel_agent.plugins.worktree.checkout import Checkout
 
-        place = self._required()
-        return await self._with_git(lambda main: Checkout(main, place).diff(stat=bool(stat)))
+        location = self._required()
+        return await self._with_git(lambda main: Checkout(main, location).diff(stat=bool(stat)))
 
     @helper(slow=True)
     async def merge(self, message: str = "") -> str:
@@ -143,12 +153,12 @@ class Worktree(Plugin):
         """
         from kernel_agent.plugins.worktree.checkout import Checkout
 
-        place = self._required()
-        message = str(message).strip() or place.name.replace("-", " ").capitalize()
+        location = self._required()
+        message = str(message).strip() or location.name.replace("-", " ").capitalize()
 
         def merge(main: "Repository") -> tuple[None, str]:
-            base = self.host.storage.get(str(place.folder), {}).get("base")
-            return None, Checkout(main, place).merge(base, message)
+            base = self.host.storage.get(str(location.folder), {}).get("base")
+            return None, Checkout(main, location).merge(base, message)
 
         return await self._change(merge)
 
@@ -157,8 +167,8 @@ class Worktree(Plugin):
         """Remove the worktree and move back. Its work is kept on a branch."""
         from kernel_agent.plugins.worktree.checkout import Checkout
 
-        place = self._required()
-        return await self._change(lambda main: (None, Checkout(main, place).discard()))
+        location = self._required()
+        return await self._change(lambda main: (None, Checkout(main, location).discard()))
 
     @helper(read_only=True)
     def leave(self) -> str:
@@ -169,10 +179,10 @@ class Worktree(Plugin):
     @helper(read_only=True)
     def open(self, name: str) -> str:
         """Move to a worktree that was left, by this session or another."""
-        place = None if self.host.kernel_is_remote else places.find(self.host.cwd, name)
-        if place is None:
+        location = None if self.host.kernel_is_remote else locations.find(self.host.cwd, name)
+        if location is None:
             raise LookupError(f"There is no worktree `{name}`. {self()}")
-        self._move(place)
+        self._move(location)
         return self()
 
     @command(
@@ -181,7 +191,7 @@ class Worktree(Plugin):
     async def _command(self, line: str) -> str | Outcome:
         verb, rest = [*line.split(maxsplit=1), "", ""][:2]
         if not verb:
-            others = [f"open {place.name}" for place in places.existing(self.host.cwd)]
+            others = [f"open {location.name}" for location in locations.existing(self.host.cwd)]
             verbs = ["diff", "merge", "discard", "leave"] if self._current() else ["new", *others]
             return Outcome(self(), choices=[Choice(each) for each in verbs])
         if verb == "diff" and rest in ("", "--stat"):
@@ -203,7 +213,8 @@ class Worktree(Plugin):
         return result.text
 
 
-async def _finished(work: Awaitable[T]) -> T:
+async def _uninterrupted(work: Awaitable[T]) -> T:
+    """Await `work`. If cancelled, let it finish first."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)

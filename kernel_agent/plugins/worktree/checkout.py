@@ -5,70 +5,74 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from kernel_agent.plugins.worktree.git import GitError
-from kernel_agent.plugins.worktree.places import Place
-from kernel_agent.plugins.worktree.repository import Repository, listed
+from kernel_agent.plugins.worktree.locations import Location
+from kernel_agent.plugins.worktree.repository import Repository, format_names
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty")
-_MOST_DIFF = 200_000
+_MAX_DIFF = 200_000
 
 
 class Checkout:
-    def __init__(self, repository: Repository, place: Place) -> None:
-        self._main, self._place = repository, place
-        self._git, self._folder = git, folder = repository.git, place.folder
+    """The git operations on one worktree."""
+
+    def __init__(self, repository: Repository, location: Location) -> None:
+        self._main, self._location = repository, location
+        self._git, self._folder = git, folder = repository.git, location.folder
         # Were the link broken or redirected, we would commit another checkout's files.
         where = ("rev-parse", "--path-format=absolute", "--git-common-dir")
         found = (git.maybe(folder, *where, "--show-toplevel", "--git-dir") or "\n\n").split("\n")
         common, own = Path(git(repository.top, *where)), Path(found[-1])
         if [*map(Path, found[:2]), own.parent] != [common, folder, common / "worktrees"]:
             raise GitError(
-                f"{place.label} is no longer a worktree of this repository, and is left as it is. "
-                f"Try `git worktree repair {place.label}`, or leave it."
+                f"{location.label} is no longer a worktree of this repository, "
+                f"and is left as it is. Try `git worktree repair {location.label}`, "
+                "or leave it."
             )
         git.check_settings(folder)
 
     def diff(self, *, stat: bool) -> str:
         git, folder = self._git, self._folder
         base = git(folder, "merge-base", self._main.head(), "HEAD")
-        options = (*_DIFF, *["--stat"] * stat)
+        options = (*_DIFF, "--stat") if stat else _DIFF
         parts = [git(folder, "diff", *options, base, "--")]
         others = git.names(folder, "ls-files", "--others", "--exclude-standard")
         if new := [name for name in others if not name.endswith("/")]:
             with tempfile.TemporaryDirectory() as scratch:  # The real index stays as it is.
-                index, feed = os.path.join(scratch, "index"), os.fsencode("\0".join(new))
-                from_feed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-                git(folder, "add", "-N", *from_feed, feed=feed, GIT_INDEX_FILE=index)
+                index, stdin = os.path.join(scratch, "index"), os.fsencode("\0".join(new))
+                from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
+                git(folder, "add", "-N", *from_stdin, stdin=stdin, GIT_INDEX_FILE=index)
                 parts.append(git(folder, "diff", *options, GIT_INDEX_FILE=index))
         text = os.fsencode("\n".join(filter(None, parts))).decode(errors="replace")
-        if len(text) > _MOST_DIFF:
-            return f"{text[:_MOST_DIFF]}\n[Cut here. For all of it, run: git diff {base[:12]}]"
+        if len(text) > _MAX_DIFF:
+            return f"{text[:_MAX_DIFF]}\n[Cut here. For all of it, run: git diff {base[:12]}]"
         return text or "No changes."
 
     def merge(self, base: str | None, message: str) -> str:
-        git, main, place = self._git, self._main, self._place
+        """Commit the work, bring it into the main checkout, and remove the worktree."""
+        git, main, location = self._git, self._main, self._location
         target = main.branch
         if target is None or base not in (None, target):
             raise ValueError(
                 f"The main checkout is on {target or 'no branch'}, so nothing was merged. "
                 f"Run `git switch {base or '-c NAME'}` there, and merge again."
             )
-        if unsettled := git.names(self._folder, "diff", "--name-only", "--diff-filter=U"):
+        if conflicted := git.names(self._folder, "diff", "--name-only", "--diff-filter=U"):
             raise ValueError(
-                f"The worktree has conflicts in {listed(unsettled)}. Resolve them, `git add` "
-                "them, and merge again."
+                f"The worktree has conflicts in {format_names(conflicted)}. Resolve them, "
+                "`git add` them, and merge again."
             )
         tip, head = self._commit(message), main.head()
         if main.contains(head, tip):
             return f"There was nothing to merge into {target}.{self._remove(tip)}"
-        result = tip if main.contains(tip, head) else self._join(head, tip, target)
+        result = tip if main.contains(tip, head) else self._merge_commit(head, tip, target)
         changed = git.names(main.top, "diff-tree", "-r", "--name-only", head, result)
         if outside := [n for n in changed if not (main.top / n).is_relative_to(main.workspace)]:
             raise PermissionError(
-                f"The work changes {listed(outside)}, outside the workspace, so nothing was "
+                f"The work changes {format_names(outside)}, outside the workspace, so nothing was "
                 f"merged. It is committed, and the person can run `git merge {tip[:12]}`."
             )
-        code, _, said = git.attempt(
+        code, _, stderr = git.attempt(
             main.top,
             f"--config-env=branch.{target}.mergeOptions=NO_OPTIONS",
             *("merge", "-q", "--ff-only", "--no-overwrite-ignore", result),
@@ -76,59 +80,62 @@ class Checkout:
         )
         if code:
             raise ValueError(
-                f"Nothing was merged. The work is committed in {place.label}, and the main "
-                f"checkout is as it was. Merge again once the person has dealt with this:\n{said}"
+                f"Nothing was merged. The work is committed in {location.label}, and the main "
+                f"checkout is as it was. Merge again once the person has dealt with this:\n{stderr}"
             )
         return (
-            f"Merged {place.branch} into {target}, which was at {head[:12]}: "
-            f"{listed(changed) or 'no file changed'}.{self._remove(tip)}"
+            f"Merged {location.branch} into {target}, which was at {head[:12]}: "
+            f"{format_names(changed) or 'no file changed'}.{self._remove(tip)}"
         )
 
-    def _join(self, head: str, tip: str, target: str) -> str:
+    def _merge_commit(self, head: str, tip: str, target: str) -> str:
         """Make the merge commit without touching either checkout."""
-        git, top, place = self._git, self._main.top, self._place
+        git, top, location = self._git, self._main.top, self._location
         options = ("--write-tree", "--name-only", "--no-messages", "-z")
-        code, output, said = git.attempt(top, "merge-tree", *options, head, tip)
+        code, output, stderr = git.attempt(top, "merge-tree", *options, head, tip)
         tree, *conflicts = output.rstrip("\0").split("\0")
         if code == 1 and tree:
             raise ValueError(
-                f"{place.branch} conflicts with {target} in {listed(conflicts)}. Nothing was "
-                f"merged, and both sides are whole. In {place.label}, run `git merge {head[:12]}`, "
-                "resolve the conflicts, `git add` the files, and merge again."
+                f"{location.branch} conflicts with {target} in {format_names(conflicts)}. "
+                f"Nothing was merged, and both sides are whole. In {location.label}, "
+                f"run `git merge {head[:12]}`, resolve the conflicts, `git add` the files, "
+                "and merge again."
             )
         if code:
             raise GitError(
                 f"{target} has moved on, and git could not join the two (that takes git 2.38). "
-                f"In {place.label}, run `git merge {head[:12]}`, then merge again.\n{said}"
+                f"In {location.label}, run `git merge {head[:12]}`, then merge again.\n{stderr}"
             )
-        parents, message = ("-p", head, "-p", tip), f"Merge branch '{place.branch}'"
+        parents, message = ("-p", head, "-p", tip), f"Merge branch '{location.branch}'"
         return git(top, *git.identity(top), "commit-tree", *parents, "-m", message, tree)
 
     def discard(self) -> str:
         main = self._main
-        tip = self._commit(f"Keep the discarded work of {self._place.name}")
+        tip = self._commit(f"Keep the discarded work of {self._location.name}")
         if main.contains(main.head(), tip):
-            return f"Discarded {self._place.label}, which had no changes.{self._remove(tip)}"
-        kept = "discarded-" + self._place.name
+            return f"Discarded {self._location.label}, which had no changes.{self._remove(tip)}"
+        kept = "discarded-" + self._location.name
         if self._git.maybe(main.top, "branch", kept, tip) is None:
             self._git(main.top, "branch", kept := f"{kept}-{tip[:12]}", tip)
         return (
-            f"Discarded {self._place.label}. Its work is kept: `git merge {kept}` brings it back, "
+            f"Discarded {self._location.label}. Its work is kept: "
+            f"`git merge {kept}` brings it back, "
             f"and `git branch -D {kept}` drops it for good.{self._remove(tip)}"
         )
 
     def _commit(self, message: str) -> str:
+        """Commit all that is uncommitted, and return the worktree's head."""
         git, folder = self._git, self._folder
         changes = self._main.changes(folder)
         commit = (*git.identity(folder), "commit", "-q", "--allow-empty", "-F", "-")
-        feed = message.replace("\0", "").encode(errors="replace")
+        stdin = message.replace("\0", "").encode(errors="replace")
         states = {change[:2] for change in changes}
         has_conflicts = any("U" in state or state in ("AA", "DD") for state in states)
         if not has_conflicts and any(s[0] in "AMT" and s[1] != " " for s in states):
-            git(folder, *commit, feed=feed)  # A staged version that no file holds.
+            git(folder, *commit, stdin=stdin)  # A staged version that no file holds.
         if changes or git.maybe(folder, "rev-parse", "-q", "--verify", "MERGE_HEAD"):
             git(folder, "add", "-A")
-            git(folder, *commit, feed=feed)
+            git(folder, *commit, stdin=stdin)
         return self._main.head(folder)
 
     def _uncommittable(self) -> list[str]:
@@ -140,20 +147,20 @@ class Checkout:
         return [n for n in ignored if _CACHES.isdisjoint(PurePosixPath(n).parts)] + unseen
 
     def _remove(self, tip: str) -> str:
-        """Returns a sentence if the folder has to stay."""
-        git, top, place = self._git, self._main.top, self._place
+        """Remove the worktree and its branch. Returns a sentence if the folder has to stay."""
+        git, top, location = self._git, self._main.top, self._location
         if left := self._uncommittable():
-            why = f"holds files that git ignores: {listed(left)}"
+            why = f"holds files that git ignores: {format_names(left)}"
         else:
             # Without --force it refuses if a file was written meanwhile, or a repository is inside.
             strict = ("-c", "status.showUntrackedFiles=normal")
-            code, _, said = git.attempt(top, *strict, "worktree", "remove", str(place.folder))
-            why = f"can't be removed safely ({said})" if code else ""
+            code, _, stderr = git.attempt(top, *strict, "worktree", "remove", str(location.folder))
+            why = f"can't be removed safely ({stderr})" if code else ""
         if why:
             return (
-                f" {place.label} stays, as it {why}. "
-                f"`git worktree remove --force {place.label}` deletes it."
+                f" {location.label} stays, as it {why}. "
+                f"`git worktree remove --force {location.label}` deletes it."
             )
-        if self._main.contains(tip, f"refs/heads/{place.branch}"):
-            git.maybe(top, "branch", "-D", place.branch)
+        if self._main.contains(tip, f"refs/heads/{location.branch}"):
+            git.maybe(top, "branch", "-D", location.branch)
         return ""

@@ -36,7 +36,7 @@ class GitError(RuntimeError):
 
 
 class Git:
-    """Its methods block."""
+    """Runs git with settings that keep it from starting other programs. Its methods block."""
 
     def __init__(
         self, sandbox: Sequence[str], environment: Mapping[str, str], trusted: Sequence[str]
@@ -53,30 +53,34 @@ class Git:
         } | {"GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"}
 
     def attempt(
-        self, folder: Path, *arguments: str, feed: bytes = b"", **variables: str
+        self, folder: Path, *arguments: str, stdin: bytes = b"", **variables: str
     ) -> tuple[int, str, str]:
+        """Run git, and return its exit code, stdout and stderr."""
         done = subprocess.run(
             [*self._command, *arguments],
             cwd=folder,
             env=self._environment | variables,
-            input=feed,
+            input=stdin,
             capture_output=True,
             start_new_session=True,  # Ctrl-C must not leave a checkout half done.
         )
-        said = done.stderr.decode(errors="replace").strip()
-        return done.returncode, os.fsdecode(done.stdout).removesuffix("\n"), said
+        stderr = done.stderr.decode(errors="replace").strip()
+        return done.returncode, os.fsdecode(done.stdout).removesuffix("\n"), stderr
 
-    def __call__(self, folder: Path, *arguments: str, feed: bytes = b"", **variables: str) -> str:
-        code, output, said = self.attempt(folder, *arguments, feed=feed, **variables)
+    def __call__(self, folder: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> str:
+        """Run git, and return its output. Raises GitError if it fails."""
+        code, output, stderr = self.attempt(folder, *arguments, stdin=stdin, **variables)
         if code:
-            raise GitError(f"git says: {said or output}")
+            raise GitError(f"git says: {stderr or output}")
         return output
 
     def maybe(self, folder: Path, *arguments: str) -> str | None:
+        """Run git, and return its output, or None if it fails."""
         code, output, _ = self.attempt(folder, *arguments)
         return None if code else output
 
     def names(self, folder: Path, verb: str, *arguments: str) -> list[str]:
+        """Run a git command that lists paths, and return them."""
         return [name for name in self(folder, verb, "-z", *arguments).split("\0") if name]
 
     def check_settings(self, folder: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_agent.plugins.worktree.git import Git, GitError
-from kernel_agent.plugins.worktree.places import FOLDER, Place, repository_top
+from kernel_agent.plugins.worktree.locations import FOLDER, Location, repository_top
 
 
 def slug(text: str) -> str:
@@ -17,21 +17,23 @@ def slug(text: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", plain.lower())[:5])[:40].strip("-")
 
 
-def listed(names: Sequence[str]) -> str:
+def format_names(names: Sequence[str]) -> str:
     shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:8])
     return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
 
 
 class Repository:
+    """The git repository that holds the workspace."""
+
     def __init__(self, git: Git, workspace: Path) -> None:
         self.git, self.workspace = git, workspace
-        code, top, said = git.attempt(workspace, "rev-parse", "--show-toplevel")
-        if code and "not a git repository" in said:
+        code, top, stderr = git.attempt(workspace, "rev-parse", "--show-toplevel")
+        if code and "not a git repository" in stderr:
             raise LookupError(
                 f"{workspace} is not in a git repository. Run `git init`, and make a commit."
             )
         if code:
-            raise GitError(f"git says: {said}")
+            raise GitError(f"git says: {stderr}")
         self.top = Path(top).resolve()
         if self.top != repository_top(workspace):
             raise GitError(f"git's core.worktree points at {self.top}. Unset it.")
@@ -39,7 +41,7 @@ class Repository:
 
     @property
     def branch(self) -> str | None:
-        """None if HEAD is detached."""
+        """The main checkout's branch, or None if HEAD is detached."""
         name = self.git.maybe(self.top, "symbolic-ref", "-q", "HEAD")
         return name and name.removeprefix("refs/heads/")
 
@@ -50,6 +52,7 @@ class Repository:
         return commit
 
     def contains(self, commit: str, other: str) -> bool:
+        """Whether `other` is `commit` or one of its ancestors."""
         return self.git.maybe(self.top, "merge-base", "--is-ancestor", other, commit) is not None
 
     def changes(self, folder: Path) -> list[str]:
@@ -57,24 +60,26 @@ class Repository:
         options = ("--porcelain", "--no-renames", "-unormal", "--ignore-submodules=dirty")
         return self.git.names(folder, "status", *options)
 
-    def _free_place(self, wanted: str) -> Place:
+    def _free_location(self, wanted: str) -> Location:
         """`wanted`, with a number if it is taken as a folder or as a branch."""
         branches = self.git(self.top, "for-each-ref", "--format=%(refname)", "refs/heads")
         taken = {ref.split("/")[2].lower() for ref in branches.splitlines()}
         names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
-        places = (Place(self.workspace, name) for name in names)
-        return next(p for p in places if p.branch not in taken and not os.path.lexists(p.folder))
+        locations = (Location(self.workspace, name) for name in names)
+        return next(p for p in locations if p.branch not in taken and not os.path.lexists(p.folder))
 
-    def add(self, wanted: str) -> Place:
-        head, shelf = self.head(), self.workspace / FOLDER
-        if shelf.is_symlink() or shelf.is_file():
-            raise ValueError(f"{shelf} is a link or a file. Move it, so worktrees can go there.")
-        shelf.mkdir(exist_ok=True)
-        if not os.path.lexists(shelf / ".gitignore"):
-            with (shelf / ".gitignore").open("x", encoding="utf-8") as file:
+    def add(self, wanted: str) -> Location:
+        head, parent = self.head(), self.workspace / FOLDER
+        if parent.is_symlink() or parent.is_file():
+            raise ValueError(f"{parent} is a link or a file. Move it, so worktrees can go there.")
+        parent.mkdir(exist_ok=True)
+        if not os.path.lexists(parent / ".gitignore"):
+            with (parent / ".gitignore").open("x", encoding="utf-8") as file:
                 file.write("*\n")
-        place = self._free_place(wanted)
-        self.git(self.top, "worktree", "add", "-q", "-b", place.branch, str(place.folder), head)
-        if place.inner.resolve() == place.inner:
-            place.inner.mkdir(parents=True, exist_ok=True)  # It may hold no tracked file.
-        return place
+        location = self._free_location(wanted)
+        self.git(
+            self.top, "worktree", "add", "-q", "-b", location.branch, str(location.folder), head
+        )
+        if location.inner.resolve() == location.inner:
+            location.inner.mkdir(parents=True, exist_ok=True)  # It may hold no tracked file.
+        return location

@@ -16,14 +16,16 @@ _POLL_SECONDS = 1.0
 _UNKNOWN = "Its daemon died or froze, so some or all of the work may be done."
 
 
-class Firing:
+class JobRunner:
+    """Polls the store for due jobs, runs them and records how they ended."""
+
     def __init__(self, host: Host) -> None:
         self._host, self._store = host, JobStore(host.folder)
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._faults: dict[str, str] = {}
+        self._reported_errors: dict[str, str] = {}
 
     async def serve(self) -> None:
-        """When cancelled it starts no more runs, and waits for those under way."""
+        """Run jobs until cancelled. It then starts no more, and waits for those under way."""
         try:
             await asyncio.to_thread(self._close_abandoned)
             while True:
@@ -38,6 +40,7 @@ class Firing:
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
     def _close_abandoned(self) -> None:
+        """Mark as unknown the runs that an earlier daemon left unfinished."""
         for name in self._store.names_with_runs():
             with suppress(OSError):
                 if (last := self._store.last(name)) and last.status == "running":
@@ -59,32 +62,32 @@ class Firing:
         return sorted(found, key=lambda each: each[0])
 
     def _report(self, name: str, error: Exception) -> None:
-        if self._faults.get(name) != type(error).__name__:
-            self._faults[name] = type(error).__name__
+        if self._reported_errors.get(name) != type(error).__name__:
+            self._reported_errors[name] = type(error).__name__
             self._host.notify(f"{name}: can't be run. {error}", warning=True)
 
     async def _start_due(self) -> float:
-        """Returns how long to wait."""
+        """Start the jobs that are due. Returns how many seconds to wait before the next look."""
         self._running = {name: task for name, task in self._running.items() if not task.done()}
         for due, job, number in await asyncio.to_thread(self._upcoming):
             if (wait := due - time.time()) > 0:
                 return min(wait, _POLL_SECONDS)
             if job.name not in self._running and len(self._running) < self._host.settings.parallel:
-                self._running[job.name] = asyncio.create_task(self._fire(job, due, number))
+                self._running[job.name] = asyncio.create_task(self._run(job, due, number))
         return _POLL_SECONDS
 
-    async def _fire(self, job: Job, due: float, number: int) -> None:
+    async def _run(self, job: Job, due: float, number: int) -> None:
         host, now = self._host, time.time()
         run = JobRun(number=number, due=due, started=max(now, due), status="missed")
         if job.missed == "once" or now - due <= host.settings.grace:
-            # With a part that no cell can foresee, and so can't plant a link at.
+            # The random part keeps a cell from putting a symlink at this path beforehand.
             name = f"{job.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.ipynb"
             notebook = str(host.notebook.parent / "scheduled" / name)
             run = run.model_copy(update={"status": "running", "notebook": notebook})
         try:
             if not await asyncio.to_thread(self._store.claim, job.name, run):
                 return
-            self._faults.pop(job.name, None)
+            self._reported_errors.pop(job.name, None)
             if run.status == "running":
                 host.notify(f"{job.name}: started")
                 run = await asyncio.to_thread(self._end, job, run, *await self._work(job, run))
@@ -93,10 +96,11 @@ class Firing:
             self._report(job.name, error)
 
     async def _work(self, job: Job, run: JobRun) -> tuple[str, str]:
+        """Do a job's work. Returns the run's status and detail."""
         limit = self._host.settings.run_timeout
         try:
             async with asyncio.timeout(limit):
-                ok, detail = await work.carry_out(job, Path(run.notebook), self._host)
+                ok, detail = await work.run_job(job, Path(run.notebook), self._host)
             return "done" if ok else "failed", detail
         except asyncio.CancelledError:
             return "interrupted", "The daemon was stopped."

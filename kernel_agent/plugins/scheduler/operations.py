@@ -1,4 +1,4 @@
-"""What a session does with the project's jobs. Its methods block."""
+"""What a session does with the project's jobs."""
 
 import time
 from collections.abc import Mapping
@@ -13,7 +13,9 @@ from kernel_agent.plugins.scheduler.store import JobStore
 Row = dict[str, Any]
 
 
-class Agenda:
+class JobOperations:
+    """Adds, changes and lists jobs. Its methods block."""
+
     def __init__(self, host: Host) -> None:
         self._host, self._store = host, JobStore(host.folder)
 
@@ -47,18 +49,21 @@ class Agenda:
         try:
             job, last = self._store.job(name), self._store.last(name)
             due = job.due(last)
-            coming = "paused" if job.paused else timing.shown(due, job.timezone) if due else "never"
+            if job.paused:
+                next_time = "paused"
+            else:
+                next_time = timing.format_time(due, job.timezone) if due else "never"
             about = {"when": job.when, "what": job.what, "mode": job.mode}
         except (ValueError, LookupError) as error:
             return {"name": name, "error": str(error)}
-        return {"name": name, **about, "next": coming, "last": last and last.status}
+        return {"name": name, **about, "next": next_time, "last": last and last.status}
 
-    def history(self, name: str | None, most: int) -> list[Row]:
+    def history(self, name: str | None, limit: int) -> list[Row]:
         names = self._store.names_with_runs()
         if name is not None and name not in names:
-            self._store.job(name)  # It says which there are.
+            self._store.job(name)  # Raises an error that lists the jobs, if this one is unknown.
             return []
-        runs = [(n, r) for n in ([name] if name else names) for r in self._store.runs(n, most)]
+        runs = [(n, r) for n in ([name] if name else names) for r in self._store.runs(n, limit)]
         runs.sort(key=lambda each: each[1].started, reverse=True)
         return [
             {
@@ -67,7 +72,7 @@ class Agenda:
                 "started": _local(run.started),
                 **run.model_dump(include={"status", "notebook", "detail"}),
             }
-            for job, run in runs[:most]
+            for job, run in runs[:limit]
         ]
 
 

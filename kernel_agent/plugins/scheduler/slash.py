@@ -9,8 +9,11 @@ _OPTION = re.compile(r"""--([\w-]+)(?:[=\s]\s*(?:"([^"]*)"|'([^']*)'|(?!--)([^\s
 EXAMPLE = '/schedule add --cron "0 9 * * mon-fri" Sum up the new orders.'
 
 
-def read_addition(line: str) -> dict[str, Any]:
-    """Options come first. The rest is the prompt as typed, or a JSON object of arguments."""
+def parse_add(line: str) -> dict[str, Any]:
+    """Parse the line of `/schedule add` into the arguments of `add`.
+
+    Options come first. The rest is the prompt as typed, or a JSON object of arguments.
+    """
     asked: dict[str, Any] = {}
     while found := _OPTION.match(line):
         key, *values = found.groups()
