@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # Loaded on use: a re-run notebook imports `kernel_agent.runtime`, and needs none of these.
-_HOMES = {
+_MODULES = {
     "AsyncSession": "api.asynchronous",
     "CellResult": "events",
     "ExitReason": "events",
@@ -48,9 +48,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def load_ipython_extension(shell: Any) -> None:

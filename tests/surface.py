@@ -32,15 +32,16 @@ INTERNAL = {"AgentConfig.over", "ModelConfig.sampling", "Sandbox.kernel"}
 
 
 def function(name, value):
-    """A parameter has a line of its own, so that adding an optional one changes no line."""
+    """Describe a function. Each optional parameter has its own line, so adding one is no change."""
     parameters = [p for p in _signature(value).parameters.values() if p.name != "self"]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = ", ".join(p.name for p in named if p.default is p.empty)
-    yield f"{name}({required}){' async' * inspect.iscoroutinefunction(value)}"
+    suffix = " async" if inspect.iscoroutinefunction(value) else ""
+    yield f"{name}({required}){suffix}"
     for place, parameter in enumerate(parameters):
         if parameter.default is not parameter.empty or parameter not in named:
-            positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-            yield f"{name}: {parameter}{f', at {place}' * positional}"
+            position = f", at {place}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
+            yield f"{name}: {parameter}{position}"
 
 
 def members(name, value):
@@ -106,7 +107,7 @@ def settings(model=Settings, prefix="setting "):
         yield prefix + name
         for kind in (field.annotation, *typing.get_args(field.annotation)):
             if inspect.isclass(kind) and issubclass(kind, BaseModel):
-                any_name = "*." * (typing.get_origin(field.annotation) is dict)
+                any_name = "*." if typing.get_origin(field.annotation) is dict else ""
                 yield from settings(kind, f"{prefix}{name}.{any_name}")
 
 

@@ -26,9 +26,10 @@ Images = Sequence[str | Path | bytes]
 
 
 class AsyncSession:
-    """Creates the notebook at `path`, or continues it. With no path it is named after its title.
+    """A conversation with the agent, kept in a notebook and run in a kernel.
 
-    `on_question` answers for the person. Without it, nobody is there.
+    It creates the notebook at `path`, or continues it. With no path, the notebook is named after
+    its title. `on_question` answers for the person. Without it, nobody is there.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class AsyncSession:
         self._state.responder = on_question
 
     def _adopt(self, state: SessionState) -> None:
+        """Drive this state. Subclasses that build their own call this in place of `__init__`."""
         self._state = state
         state.take_turn = self._take_turn
         self._work: asyncio.Task[Any] | None = None
@@ -123,6 +125,7 @@ class AsyncSession:
         return task.result()
 
     async def _take_turn(self, prompt: str) -> TurnResult:
+        """Run a turn that a plugin submitted, once the session is free."""
         await self._open()
         while self._work is not None and self.busy:
             await asyncio.wait([self._work])

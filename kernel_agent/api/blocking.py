@@ -25,7 +25,10 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, this never holds up our exit with a prompt left unanswered."""
+    """Call a function on a daemon thread.
+
+    Unlike with `asyncio.to_thread`, a question that is never answered does not block our exit.
+    """
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def work() -> None:
@@ -40,7 +43,10 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 class Session:
-    """See `AsyncSession`. Ctrl-C interrupts the work in hand, and is then raised as usual."""
+    """The blocking form of `AsyncSession`, which documents the methods.
+
+    Ctrl-C interrupts the current work, and is then raised as usual.
+    """
 
     def __init__(
         self,
@@ -120,7 +126,7 @@ class Session:
                 self._wait(events.aclose)
 
     def subscribe(self, listener: Emit) -> Callable[[], None]:
-        """`listener` is called on the session's thread."""
+        """Call `listener` with every event, on the session's thread."""
         return self._session.subscribe(listener)
 
     def run(self, code: str, *, timeout: float | None = None) -> CellResult:
@@ -139,7 +145,7 @@ class Session:
         self._session.steer(text)
 
     def interrupt(self) -> None:
-        """Safe to call from any thread."""
+        """End the running turn or cell. This is safe to call from any thread."""
         self._loop.call_soon_threadsafe(self._session.interrupt)
 
     def upload(self, source: StrPath, name: str | None = None) -> list[str]:

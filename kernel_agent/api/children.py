@@ -30,6 +30,8 @@ FOLDER = "sub-agents"
 
 
 class ChildSession(AsyncSession):
+    """The session of a sub-agent, as `Host.child` makes it."""
+
     def __init__(
         self,
         parent: SessionState,
@@ -39,19 +41,24 @@ class ChildSession(AsyncSession):
         cwd: str | Path | None,
         level: str | None,
     ) -> None:
-        if parent.depth >= (most := parent.settings.session.max_depth):
+        if parent.depth >= (max_depth := parent.settings.session.max_depth):
             raise PermissionError(
-                f"Sub-agents may be {most} deep (session.max_depth), so do this work yourself."
+                f"Sub-agents may be {max_depth} deep (session.max_depth), so do this work yourself."
             )
         here = parent.cwd if parent.kernel.link.remote else Path(parent.kernel_cwd)
-        folder = ((here if here.is_relative_to(parent.cwd) else parent.cwd) / (cwd or "")).resolve()
+        if not here.is_relative_to(parent.cwd):
+            here = parent.cwd
+        folder = (here / (cwd or "")).resolve()
         if not (folder.is_dir() and folder.is_relative_to(parent.cwd)):
             raise ConfigError(f"A sub-agent works in a folder under {parent.cwd}, unlike {folder}.")
-        beside = parent.notebook.path.parent / ("" if parent.depth else FOLDER)
-        if path is None and beside.is_symlink():  # We write outside the sandbox.
+        beside = parent.notebook.path.parent
+        if parent.depth == 0:  # A sub-agent's own notebook is in that folder already.
+            beside /= FOLDER
+        # We write outside the sandbox, so a link that a cell made could lead us anywhere.
+        if path is None and beside.is_symlink():
             raise ConfigError(f"{beside} is a link. Remove it, so that sub-agents can be saved.")
         notebook = Notebook(path or beside / f"{slug(name, 6)}-{new_id()}.ipynb", missing_ok=True)
-        state = assemble(_narrowed(parent, level), folder, notebook, named=True)
+        state = assemble(_child_settings(parent, level), folder, notebook, named=True)
         if level:
             state.models.endpoint()  # A wrong level shows before a kernel starts.
         state.parent, state.depth = parent, parent.depth + 1
@@ -59,7 +66,7 @@ class ChildSession(AsyncSession):
         state.secrets.take_in(parent.secrets)
         ours, theirs = state.feature(Guard).approvals, parent.feature(Guard).approvals
         ours.allowed, ours.denied = theirs.allowed, theirs.denied
-        state.hooks.append(given := _Given(state))
+        state.hooks.append(given := _ParentLink(state))
         for hook in parent.hooks:
             hook.on_child(state)
         self._adopt(state)
@@ -98,8 +105,8 @@ class ChildSession(AsyncSession):
     async def get(self, name: str) -> Any:
         """A variable of the child's kernel, in the form that a `typed` helper passes on."""
         await self._state.kernel_started()
-        for value in await self._state.kernel.call(calls.export_value, name=name):
-            return value
+        if found := await self._state.kernel.call(calls.export_value, name=name):
+            return found[0]
         raise LookupError(f"The sub-agent left no variable `{name}`. See {self.path}.")
 
     async def _ask_parent(self, question: Question) -> str | None:
@@ -118,7 +125,9 @@ class ChildSession(AsyncSession):
         return answer
 
 
-class _Given(Hook):
+class _ParentLink(Hook):
+    """Answers `rt.given` in a sub-agent, and records its parent's id in its notebook."""
+
     values: dict[str, Any] = {}
 
     def host_calls(self) -> Mapping[str, HostCall]:
@@ -134,8 +143,8 @@ class _Given(Hook):
             self.state.notebook.note(parent=parent.notebook.meta.id)
 
 
-def _narrowed(parent: SessionState, level: str | None) -> Loaded:
-    """The parent's settings as they are now, less its borrowed kernel and what only people use."""
+def _child_settings(parent: SessionState, level: str | None) -> Loaded:
+    """The parent's current settings, without a borrowed kernel, titles, checkpoints or undo."""
     settings = parent.settings
     changes: dict[str, Any] = {
         "kernel": settings.kernel.model_copy(update={"existing": None}),
@@ -144,6 +153,7 @@ def _narrowed(parent: SessionState, level: str | None) -> Loaded:
         "checkpoint": settings.checkpoint.model_copy(update={"enabled": False}),
         "undo": settings.undo.model_copy(update={"enabled": False}),
     }
-    options = {**parent.options, **({"level": level} if level else {})}
-    narrowed = settings.model_copy(update=changes | ({"level": level} if level else {}))
-    return Loaded(narrowed, (), (), parent.config_file, options)
+    options = dict(parent.options)
+    if level:
+        options["level"] = changes["level"] = level
+    return Loaded(settings.model_copy(update=changes), (), (), parent.config_file, options)

@@ -28,33 +28,36 @@ class BusyError(KernelAgentError):
 
 
 class LiveSession:
-    """Publishes the session's events, and `work_started`, `work_finished`, `question_closed`."""
+    """A session that clients may join and leave, with its events kept as numbered records.
+
+    It also publishes `work_started`, `work_finished` and `question_closed`.
+    """
 
     def __init__(self, session: AsyncSession, *, kept: int = 10_000) -> None:
         self.id = uuid.uuid4().hex
         self.session = session
         self.number = 0
-        """Of the latest record."""
+        """The number of the latest record."""
         self.closed = False
         self._records: deque[Record] = deque(maxlen=kept)
-        self._grown = asyncio.Event()
-        self._open: dict[str, tuple[Question, asyncio.Future[str]]] = {}
+        self._published = asyncio.Event()
+        self._open_questions: dict[str, tuple[Question, asyncio.Future[str]]] = {}
         self._work: asyncio.Task[Any] | None = None
         self._watchers = 0
-        self._used = time.monotonic()
+        self._last_used = time.monotonic()
         state_of(session).responder = self._ask
         state_of(session).take_turn = self._take_turn
         session.subscribe(self.relay)
 
     def relay(self, event: Event) -> None:
-        """Override this to publish another form of the session's events."""
+        """Publish one of the session's events. Override this to publish another form."""
         self.publish(event.to_dict())
 
     def publish(self, record: Record) -> None:
         self.number += 1
         self._records.append({**record, "number": self.number})
-        self._grown.set()
-        self._grown = asyncio.Event()
+        self._published.set()
+        self._published = asyncio.Event()
 
     def since(self, number: int) -> list[Record] | None:
         """The records after that one. None if some of them are no longer kept."""
@@ -64,19 +67,19 @@ class LiveSession:
         return list(itertools.islice(reversed(self._records), missed))[::-1]
 
     async def wait(self, number: int) -> None:
-        """Until there is a record after that one, or the session is closed."""
+        """Wait until there is a record after that one, or the session is closed."""
         while self.number <= number and not self.closed:
-            await self._grown.wait()
+            await self._published.wait()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """A session is not idle while a client is connected."""
+        """Count a client as connected, so that the session is not idle."""
         self._watchers += 1
         try:
             yield
         finally:
             self._watchers -= 1
-            self._used = time.monotonic()
+            self._last_used = time.monotonic()
 
     @property
     def busy(self) -> bool:
@@ -84,8 +87,8 @@ class LiveSession:
 
     @property
     def idle_seconds(self) -> float | None:
-        """None while it works or is watched."""
-        return None if self.busy or self._watchers else time.monotonic() - self._used
+        """How long the session has been unused. None while it works or has a client."""
+        return None if self.busy or self._watchers else time.monotonic() - self._last_used
 
     def start(self, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T]":
         """Do work that goes on if the client leaves. Its failure is published, and raised."""
@@ -106,7 +109,7 @@ class LiveSession:
         await asyncio.wait([self.start(lambda: self.session.ask(prompt))])
 
     def _finish(self, task: "asyncio.Task[Any]") -> None:
-        self._work, self._used = None, time.monotonic()
+        self._work, self._last_used = None, time.monotonic()
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, KernelAgentError):
             log.error("A session's work failed", exc_info=error)
@@ -124,20 +127,20 @@ class LiveSession:
 
     @property
     def questions(self) -> list[Question]:
-        return [question for question, _ in self._open.values()]
+        return [question for question, _ in self._open_questions.values()]
 
     async def _ask(self, question: Question) -> str:
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._open[question.id] = question, answer
+        self._open_questions[question.id] = question, answer
         try:
             return await answer
         finally:
-            del self._open[question.id]
+            del self._open_questions[question.id]
             self.publish({"type": "question_closed", "id": question.id})
 
     def answer(self, question_id: str, text: str) -> None:
-        """Of several clients' answers, the first counts. None of them is published."""
-        question, answer = self._open.get(question_id, (None, None))
+        """Answer an open question. The first client's answer counts, and none is published."""
+        question, answer = self._open_questions.get(question_id, (None, None))
         if question is None or answer is None or answer.done():
             raise ConfigError("That question is no longer open.")
         if question.kind == "approval" and text not in _APPROVALS:
@@ -152,13 +155,15 @@ class LiveSession:
                 self._work.cancel()
                 await asyncio.wait([self._work])
             self.closed = True
-            self._grown.set()
+            self._published.set()
 
 
 LiveT = TypeVar("LiveT", bound=LiveSession)
 
 
 class Hub(Generic[LiveT]):
+    """The live sessions of one server, by id."""
+
     def __init__(self) -> None:
         self._live: dict[str, LiveT] = {}
 

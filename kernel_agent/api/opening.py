@@ -23,7 +23,7 @@ StrPath = str | os.PathLike[str]
 def open_state(
     path: StrPath | None, cwd: StrPath | None, config: StrPath | None, options: Mapping[str, Any]
 ) -> SessionState:
-    """Reads files, and starts and changes nothing."""
+    """Load the settings and the notebook, and build the state. No kernel is started."""
     notebook = None if path is None else Notebook(_notebook_path(path), missing_ok=True)
     recorded = _recorded_folder(notebook) if notebook and cwd is None else None
     folder = folders.working_folder(cwd or recorded)
@@ -45,10 +45,11 @@ def open_state(
 
 
 def assemble(loaded: Loaded, folder: Path, notebook: Notebook, *, named: bool) -> SessionState:
+    """Build the state, with all features, from settings and a notebook that are loaded."""
     state = SessionState(loaded, folder, notebook, named=named)
     for warning in loaded.warnings:
         state.emit(Notice(warning, "warning"))
-    sandboxing = Sandboxing(state)
+    sandboxing = Sandboxing(state)  # It wraps the kernel's launch, so it can't wait for the rest.
 
     def features() -> list[Hook]:
         from kernel_agent.api.features import FEATURES
@@ -86,4 +87,5 @@ def _recorded_folder(notebook: Notebook) -> Path | None:
     near = notebook.path.parent.parent
     if not folder.is_dir() or not folder.is_relative_to(near) or Path.home().is_relative_to(folder):
         return None
-    return None if any(part.startswith(".") for part in folder.relative_to(near).parts) else folder
+    is_hidden = any(part.startswith(".") for part in folder.relative_to(near).parts)
+    return None if is_hidden else folder

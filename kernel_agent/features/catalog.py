@@ -17,6 +17,8 @@ from kernel_agent.notebook.store import Notebook
 
 @dataclass(frozen=True)
 class Entry:
+    """One session in a listing."""
+
     path: Path
     title: str
     modified: datetime
@@ -27,7 +29,10 @@ class Entry:
 
 
 def sessions(settings: Settings, cwd: Path, query: str = "") -> Iterator[Entry]:
-    """Newest first. With a query, those that hold all its words. Each is read when reached."""
+    """List the sessions, newest first. With a query, list those that hold all its words.
+
+    Each notebook is read only when the iterator reaches it.
+    """
     folder = cwd / Path(settings.session.folder).expanduser()
     found = {}
     for path in (*cwd.glob("*.ipynb"), *folder.glob("*.ipynb")):
@@ -44,7 +49,8 @@ def sessions(settings: Settings, cwd: Path, query: str = "") -> Iterator[Entry]:
         if not notebook.meta or notebook.meta.clean is not None:  # A clean export is a report.
             continue
         prompts = [cell.text for cell in notebook.cells if cell.role is Role.USER]
-        title = " ".join(str(notebook.meta.title or "".join(prompts[:1])).split())[:80]
+        title = notebook.meta.title or (prompts[0] if prompts else "")
+        title = " ".join(title.split())[:80]
         lines = [*_lines(notebook), title, path.name] if words else []
         hits = [next((line for line in lines if w in line.casefold()), None) for w in words]
         if None not in hits:

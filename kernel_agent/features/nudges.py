@@ -1,4 +1,4 @@
-"""Keep the model going when it stops too soon, and stop it when it goes round in circles."""
+"""Keep the model going when it stops too soon, and stop it when it repeats a failing cell."""
 
 import re
 import tomllib
@@ -26,22 +26,24 @@ def _wording(name: str, count: int = 0) -> str:
 
 
 class Nudges(Hook):
+    """Reminds a model that stops too soon, and ends a loop of one failing cell."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self.checks: list[Check] = [_is_broken_off, self._left_code_unrun]
+        self.checks: list[Check] = [_cut_off_or_empty, self._left_code_unrun]
         """Other features add theirs. All share one count: two nudges in a row, reset by a call."""
-        self._read = self._nudges = 0
+        self._cells_read = self._nudges = 0
         self._prompt, self._worked = "", False
         self._failures: dict[str, tuple[str, int]] = {}
         """For each piece of code: how it last failed, and how often in that way."""
 
     async def before_turn(self, prompt: str) -> None:
-        self._read, self._prompt, self._worked = len(self.state.notebook.cells), "", False
+        self._cells_read, self._prompt, self._worked = len(self.state.notebook.cells), "", False
 
     async def before_request(self) -> None:
-        # Read from the notebook, since refused and malformed calls pass no other seam.
+        # Read from the notebook, since refused and malformed calls reach no other hook.
         cells, worst = self.state.notebook.cells, 0
-        new, self._read = cells[self._read :], len(cells)
+        new, self._cells_read = cells[self._cells_read :], len(cells)
         for cell in new:
             if cell.role is Role.USER:
                 self._prompt += f"\n{cell.text}"
@@ -49,9 +51,11 @@ class Nudges(Hook):
                 self._nudges = worst = 0
             elif cell.role is Role.CALL:
                 self._nudges, self._worked = 0, True
-                worst = max(worst, self._count(cell)) if cell.status is not CellStatus.OK else 0
                 if cell.status is CellStatus.OK:
                     self._failures.clear()
+                    worst = 0
+                else:
+                    worst = max(worst, self._count(cell))
         if worst >= _GIVE_UP:
             raise ModelError(
                 f"The model sent the same failing cell {worst} times, so the turn was ended. "
@@ -61,6 +65,7 @@ class Nudges(Hook):
             self.state.tell(_wording("warning", worst))
 
     def _count(self, cell: Cell) -> int:
+        """Record a failure. Returns how often this code has now failed in the same way."""
         if cell.status is CellStatus.SKIPPED:
             return 0
         before, count = self._failures.get(_key(cell), ("", 0))
@@ -77,7 +82,7 @@ class Nudges(Hook):
 
     async def after_cell(self, run: CellRun) -> None:
         if run.status is CellStatus.OK:
-            self._failures.clear()  # It may have mended what a later call of this reply needs.
+            self._failures.clear()  # It may have fixed what a later call of this reply needs.
 
     async def before_stop(self, reply: Reply) -> str | None:
         if self._nudges >= _MAX_NUDGES or reply.finish == "refusal":
@@ -98,7 +103,7 @@ class Nudges(Hook):
         return _wording("not_run") if unrun else None
 
 
-async def _is_broken_off(reply: Reply) -> str | None:
+async def _cut_off_or_empty(reply: Reply) -> str | None:
     if reply.finish == "length":
         return _wording("cut_off")
     return None if reply.message.text.strip() else _wording("empty")

@@ -15,11 +15,13 @@ from kernel_agent.session.hooks import CellRun, Hook, HostCall
 if TYPE_CHECKING:
     from kernel_agent.features.catalog import Entry
 
-_OUTPUT = 4_000
-_LONGEST = 200_000
+_MAX_OUTPUT_LENGTH = 4_000
+_MAX_READ_LENGTH = 200_000
 
 
 class OtherSessions(Hook):
+    """Lets a cell list, search and read the other sessions of the working folder."""
+
     def host_calls(self) -> Mapping[str, HostCall]:
         return {"sessions": HostCall(self._find), "sessions.read": HostCall(self._read)}
 
@@ -50,7 +52,7 @@ class OtherSessions(Hook):
     async def _read(self, run: CellRun, name: str, start: int, length: int, code: bool) -> str:
         text = self.state.secrets.mask(await asyncio.to_thread(self._text, name, code))
         start = max(0, len(text) + start) if start < 0 else start
-        end = start + max(0, min(length, _LONGEST))
+        end = start + max(0, min(length, _MAX_READ_LENGTH))
         more = f"\n[{len(text) - end:,} more characters. start={end} reads on.]"
         return text[start:end] + (more if end < len(text) else "")
 
@@ -70,6 +72,6 @@ def _quote(cell: Cell, code: bool) -> str:
         return f"[{cell.role or 'note'}]\n{cell.text}"
     if not code:
         return ""
-    output = views.clip(views.outputs_text(cell.outputs), _OUTPUT)
+    output = views.clip(views.outputs_text(cell.outputs), _MAX_OUTPUT_LENGTH)
     status = f", {cell.status}" if cell.status else ""
     return f"[cell{status}]\n{cell.source}" + (f"\n[output]\n{output}" if output else "")

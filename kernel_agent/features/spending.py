@@ -9,7 +9,7 @@ from kernel_agent.session.state import SessionState
 
 
 def session_cost(state: SessionState) -> float | None:
-    """In the currency that is configured now, whichever it was counted in. None if unknown."""
+    """The session's cost, converted to the currency that is configured now. None if unknown."""
     cost, counted_in = state.usage.cost, state.notebook.meta.stored.get("currency")
     settings = state.settings.context
     if not cost or not isinstance(counted_in, dict) or counted_in.get("name") == settings.currency:
@@ -19,12 +19,14 @@ def session_cost(state: SessionState) -> float | None:
 
 
 class Spending(Hook):
+    """Notes each turn's usage on its last cell, and the session's currency on the notebook."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._start: int | None = None
 
     def settle_currency(self) -> None:
-        """Call this before spending, since the settings may have changed."""
+        """Convert the stored total to the configured currency. Call this before spending."""
         state, settings = self.state, self.state.settings.context
         state.notebook.note(
             usage=asdict(replace(state.usage, cost=session_cost(state))),

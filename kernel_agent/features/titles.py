@@ -21,6 +21,8 @@ def slug(text: str, words: int = 8) -> str:
 
 
 class Titles(Hook):
+    """Asks for a title in the background during the first turn."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._prompt = ""
@@ -51,7 +53,8 @@ class Titles(Hook):
         first_line = reply.message.text.strip().partition("\n")[0]
         return "".join(filter(str.isprintable, first_line)).strip("#*\"'`. ")[:80]
 
-    def _take(self) -> str:
+    def _store_title(self) -> str:
+        """Put a title that has arrived into the notebook. Returns it, or an empty string."""
         asking, notebook = self._asking, self.state.notebook
         if asking is None or not asking.done() or notebook.meta.title is not None:
             return ""
@@ -65,7 +68,7 @@ class Titles(Hook):
             notebook.move(notebook.path.with_stem(slug(text)))
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
-        if (title := self._take()) and not self.state.named:
+        if (title := self._store_title()) and not self.state.named:
             self._rename(title)
             self.state.named = True
         return result
@@ -73,7 +76,7 @@ class Titles(Hook):
     async def on_close(self) -> None:
         try:
             self.state.notebook.refresh()
-            self._take()  # The file keeps the name that the last result gave for it.
+            self._store_title()  # The file keeps the name that the last result gave for it.
         finally:
             if self._asking is not None:
                 self._asking.cancel()

@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Mark:
+    """A decorator that records how a method is offered: as a helper, command or action."""
+
     kind: Literal["helper", "command", "action"]
     name: str = ""
     help: str = ""
@@ -60,9 +62,9 @@ def action(method: F) -> F:
 
 
 class Plugin:
-    """Every method is optional, and may be plain or `async`.
+    """The base class of a plugin. Every method is optional, and may be plain or `async`.
 
-    The first line of the docstring is the plugin's entry in the model's index.
+    The first line of a plugin's docstring is its entry in the model's index.
     """
 
     Settings: Any = None
@@ -75,7 +77,7 @@ class Plugin:
         """The session, or the daemon, is opening. There may be no kernel yet."""
 
     def stop(self) -> Any:
-        """It is closing."""
+        """The session, or the daemon, is closing."""
 
     def context(self) -> Any:
         """Text that the model should know, or None. It is asked for before each turn and epoch.
@@ -102,6 +104,7 @@ class Plugin:
 
 
 def marked(plugin: Plugin) -> Iterable[tuple[Mark, str, Callable[..., Any]]]:
+    """Each decorated method of the plugin, with its mark and its name."""
     members: Mapping[str, Any] = {
         name: member for kind in type(plugin).__mro__[::-1] for name, member in vars(kind).items()
     }

@@ -15,7 +15,7 @@ from kernel_agent.session.hooks import CellRun, HostCall
 
 
 def _helpers(running: RunningPlugin) -> dict[str, tuple[Mark, Callable[..., Any]]]:
-    """By the name that a cell uses, less `rt.`."""
+    """The plugin's helpers, by the name that a cell uses after `rt.`."""
     return {
         f"{running.name}.{name}".removesuffix(".__call__"): (mark, method)
         for mark, name, method in running.marks
@@ -24,7 +24,10 @@ def _helpers(running: RunningPlugin) -> dict[str, tuple[Mark, Callable[..., Any]
 
 
 def _signature(method: Callable[..., Any]) -> inspect.Signature:
-    """Without annotations. From Python 3.14 they would be evaluated now, and that can fail."""
+    """The method's signature without its annotations.
+
+    From Python 3.14, `inspect` would evaluate the annotations, and that can fail.
+    """
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
@@ -38,10 +41,11 @@ def _signature(method: Callable[..., Any]) -> inspect.Signature:
 
 
 def index_line(running: RunningPlugin) -> str:
-    """Empty if it has no helpers."""
-    names = [name.partition(".")[2] or "()" for name in _helpers(running)]
+    """The plugin's line in the model's index. Empty if it has no helpers."""
+    if not _helpers(running):
+        return ""
     about = inspect.cleandoc(type(running.plugin).__doc__ or "").partition("\n")[0]
-    return f"rt.{running.name}: {about[:160]}".rstrip(": ") if names else ""
+    return f"rt.{running.name}: {about[:160]}".rstrip(": ")
 
 
 def manual(running: RunningPlugin) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Find the plugins, and join them to the session's seams."""
+"""Find and load the plugins, and call them from the session's hooks."""
 
 import asyncio
 import difflib
@@ -32,13 +32,18 @@ _INDEX = 'Plugins add these. Read `rt.help("name")` before you first use one.'
 
 @cache
 def _installed() -> dict[str, EntryPoint]:
-    """Ours come first, and keep their names."""
+    """The installed plugins by name. Ours come first, and win if a name is used twice."""
     found = entry_points(group=GROUP)
     ordered = sorted(found, key=lambda e: (not e.module.startswith("kernel_agent."), e.name))
-    return {e.name: next(first for first in ordered if first.name == e.name) for e in ordered}
+    by_name: dict[str, EntryPoint] = {}
+    for entry in ordered:
+        by_name.setdefault(entry.name, entry)
+    return by_name
 
 
 class Plugins(Hook):
+    """The feature through which all plugins take part in a session."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._all: list[RunningPlugin] = []
@@ -89,7 +94,7 @@ class Plugins(Hook):
 
     async def after_cell(self, run: CellRun) -> None:
         if self._registry.write_data():
-            self.state.notebook.flush(durable=False)  # A journal holds cells alone.
+            self.state.notebook.flush(durable=False)  # The journal can't hold metadata.
 
     async def standing(self) -> Mapping[str, str]:
         parts: dict[str, str] = {}
@@ -100,7 +105,9 @@ class Plugins(Hook):
             if running.overrides("context"):
                 parts |= await running.consult("context", partial(_as_parts, running.name)) or {}
         lines = [line for line in index if line]
-        return ({"plugins": "\n".join([_INDEX, *lines])} if lines else {}) | parts
+        if not lines:
+            return parts
+        return {"plugins": "\n".join([_INDEX, *lines])} | parts
 
     async def _unfinished(self, reply: Reply) -> str | None:
         for running in self._working:
@@ -117,6 +124,7 @@ class Plugins(Hook):
     async def before_command(self) -> None:
         for running in self._working:
             if running.overrides("commands"):
+                # `replace` copies each command, and raises for what is not a dataclass.
                 listed = await running.consult("commands", lambda found: [*map(replace, found)])
                 self._listed[running.name] = listed or []
 
@@ -188,6 +196,7 @@ class Plugins(Hook):
 
 
 def _as_parts(name: str, context: Any) -> dict[str, str]:
+    """What a plugin's `context` returned, as named instructions."""
     if isinstance(context, Mapping):
         return {f"{name}/{key}": str(text) for key, text in context.items() if text}
     return {name: str(context)} if context else {}

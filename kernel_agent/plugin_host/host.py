@@ -36,6 +36,8 @@ SHOWN: ContextVar[list[Mapping[str, Any]]] = ContextVar("shown")
 
 
 class Host:
+    """A plugin's access to its session. It may be used from the plugin's own thread."""
+
     def __init__(
         self, name: str, state: SessionState, registry: Registry, sessions: SessionFactory
     ) -> None:
@@ -86,7 +88,7 @@ class Host:
 
     @property
     def folder(self) -> Path:
-        """Private to this plugin and project, and out of cells' reach. It may not exist yet."""
+        """A folder private to this plugin and project, which cells can't use. It may not exist."""
         project = hashlib.sha256(bytes(self.project)).hexdigest()[:16]
         return folders.state_dir() / "plugins" / self.name / project
 
@@ -116,11 +118,11 @@ class Host:
         return trust.read_trusted(self.project / name)
 
     def environment(self) -> dict[str, str]:
-        """For a program that the plugin starts: this process's variables, without our keys."""
+        """The variables for a program that the plugin starts: ours, without our keys."""
         return self._state.secrets.kernel_environment()
 
     def sandboxed(self, argv: Sequence[str]) -> list[str]:
-        """This command within the kernel's sandbox, if it has one. For what cells can steer."""
+        """Wrap a command in the kernel's sandbox, if there is one. Use it if cells affect it."""
         return self._state.feature(Sandboxing).confine(list(argv))
 
     def supervised(self, argv: Sequence[str]) -> list[str]:
@@ -244,11 +246,12 @@ class Host:
                 self._loop.call_soon_threadsafe(work)
 
     async def _wait(self, work: Callable[[], Any]) -> Any:
-        with self._off_the_clock():
+        """Run `work` on the session's loop. The wait does not count towards the time limit."""
+        with self._time_limit_paused():
             return await run_on(self._loop, work)
 
     @contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
+    def _time_limit_paused(self) -> Iterator[None]:
         self._waiting += 1
         try:
             yield
@@ -257,5 +260,5 @@ class Host:
             self._waited_until = time.monotonic()
 
     def _idle_seconds(self, since: float) -> float:
-        """For how long the plugin has had nobody but itself to wait for."""
+        """The seconds that count towards a call's limit: those since it last waited for us."""
         return 0 if self._waiting else time.monotonic() - max(since, self._waited_until)

@@ -26,6 +26,8 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Holder:
+    """The daemon that a lease file names."""
+
     file: Path
     pid: int
     machine: str
@@ -36,7 +38,7 @@ class Holder:
         return f"process {self.pid} on {self.machine}, started {self.since}"
 
     def is_alive(self, within: float = EXPIRY) -> bool:
-        """Whether its process exists, and its heart has beaten within so many seconds."""
+        """Whether its process exists, and has renewed the lease within so many seconds."""
         lock = self.file.with_name(f"{self.token}.lock")
         try:
             if time.time() - self.file.stat().st_mtime > within or not lock.exists():
@@ -50,6 +52,8 @@ class Holder:
 
 
 class Lease:
+    """One process's claim to be a project's daemon."""
+
     def __init__(self, project: Path) -> None:
         name = hashlib.sha256(bytes(project)).hexdigest()[:16]
         self.folder = folders.state_dir() / "daemons" / name
@@ -79,7 +83,7 @@ class Lease:
         return holder if holder and holder.is_alive() else None
 
     def take(self, *, replace: bool) -> Holder | None:
-        """Returns the living daemon that it was taken from, if there is one."""
+        """Take the lease. Returns the live daemon that it was taken from, if there is one."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock.acquire()
         record = {
@@ -103,12 +107,12 @@ class Lease:
                 with suppress(FileExistsError):  # Another was quicker, so look again.
                     os.link(draft, self._file(last + 1))
                     self._number = last + 1
-                    self._tidy(before=last)
+                    self._remove_dead(before=last)
                     return holder
         finally:
             draft.unlink(missing_ok=True)
 
-    def _tidy(self, before: int) -> None:
+    def _remove_dead(self, before: int) -> None:
         for number in self._numbers():
             if number < before and (holder := self._holder(number)) and not holder.is_alive():
                 with suppress(OSError):
@@ -116,7 +120,7 @@ class Lease:
                     holder.file.with_name(f"{holder.token}.lock").unlink()
 
     def beat(self) -> bool:
-        """Show that this process is at work. Returns whether it still owns the project."""
+        """Renew the lease. Returns whether this process still owns the project."""
         with suppress(OSError):
             os.utime(self._file(self._number))
         holder = self._holder(max(self._numbers(), default=0))

@@ -19,10 +19,10 @@ from kernel_agent.plugin_host.host import Host
 from kernel_agent.plugin_host.registry import Action
 from kernel_agent.plugin_host.thread import PluginThread, run_on
 
-_QUICK = 10
+_HOOK_TIMEOUT = 10
 """Seconds for the calls that hold up a whole session: loading, `context`, `stop` and the like."""
-_MOST_FAULTS = 3
-_BACKLOG = 10_000
+_MAX_FAULTS = 3
+_MAX_QUEUED_EVENTS = 10_000
 
 
 class Switches(Section):
@@ -38,6 +38,7 @@ class PluginError(KernelAgentError):
 
 
 def checked(name: str, model: Any, table: Mapping[str, Any]) -> Any:
+    """Validate a plugin's table of settings. Raises ConfigError, which names the bad key."""
     try:
         return model.model_validate(table)
     except ValidationError as error:
@@ -49,6 +50,8 @@ def checked(name: str, model: Any, table: Mapping[str, Any]) -> Any:
 
 
 class RunningPlugin:
+    """A loaded plugin, with the thread that it runs on and its count of faults."""
+
     def __init__(self, entry: EntryPoint, host: Host, timeout: float) -> None:
         self.name, self.host = entry.name, host
         self.plugin = Plugin(host)
@@ -56,9 +59,9 @@ class RunningPlugin:
         self.fault = ""
         """Why it is switched off, if it is."""
         self._entry, self._timeout = entry, timeout
-        self._lane = PluginThread(entry.name, shared=entry.module.startswith("kernel_agent."))
+        self._thread = PluginThread(entry.name, shared=entry.module.startswith("kernel_agent."))
         self._faults = 0
-        self._events: deque[Event] = deque(maxlen=_BACKLOG)
+        self._events: deque[Event] = deque(maxlen=_MAX_QUEUED_EVENTS)
         self._delivery: asyncio.Task[None] | None = None
         self._ending: set[asyncio.Task[Any]] = set()
         """Calls that were cancelled and are cleaning up. Their callers may have left."""
@@ -75,11 +78,12 @@ class RunningPlugin:
             return self.plugin.start()
 
         try:
-            await self.call("loading", make, min(_QUICK, self._timeout))
+            await self.call("loading", make, min(_HOOK_TIMEOUT, self._timeout))
         except Exception as error:
             self._switch_off(self.describe("loading", error))
 
     def overrides(self, method: str) -> bool:
+        """Whether the plugin is working and defines this method of `Plugin`."""
         return not self.fault and getattr(type(self.plugin), method) is not getattr(Plugin, method)
 
     async def use(self, mark: Mark, name: str, work: Callable[[], Any]) -> Any:
@@ -103,9 +107,13 @@ class RunningPlugin:
     async def call(
         self, what: str, work: Callable[[], Any], limit: float | None, grace: float | None = 30
     ) -> Any:
+        """Run `work` on the plugin's thread, for at most `limit` seconds.
+
+        Work that is cancelled or late gets `grace` seconds to clean up. None means no limit.
+        """
         if self.fault:
             raise PluginError(f"The plugin `{self.name}` is switched off. {self.fault}")
-        began, task = time.monotonic(), asyncio.ensure_future(run_on(self._lane.loop, work))
+        began, task = time.monotonic(), asyncio.ensure_future(run_on(self._thread.loop, work))
         try:
             while not task.done():
                 left = None if limit is None else limit - self.host._idle_seconds(began)
@@ -124,7 +132,7 @@ class RunningPlugin:
                 await asyncio.wait([task], timeout=grace)
         late = f"`{what}` took more than {limit:g} s."
         self.host.log.error(late)
-        if await self._lane.is_stuck():
+        if await self._thread.is_stuck():
             self._switch_off(late)
         raise PluginError(
             f"The plugin `{self.name}` did not answer: {late} "
@@ -133,30 +141,34 @@ class RunningPlugin:
 
     async def consult(self, method: str, read: Callable[[Any], Any] = lambda answer: answer) -> Any:
         """Call one of `Plugin`'s own methods. A fault is reported, and gives None."""
-        return await self._safely(method, getattr(self.plugin, method), read)
+        return await self._call_reporting_faults(method, getattr(self.plugin, method), read)
 
-    async def _safely(self, what: str, work: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
+    async def _call_reporting_faults(
+        self, what: str, work: Callable[[], Any], read: Callable[[Any], Any]
+    ) -> Any:
         async def call() -> Any:
             answer = work()
             return read(await answer if inspect.isawaitable(answer) else answer)
 
         try:
-            return await self.call(what, call, min(_QUICK, self._timeout))
+            return await self.call(what, call, min(_HOOK_TIMEOUT, self._timeout))
         except Exception as error:
             self.report(what, error)
             return None
 
     def report(self, what: str, error: Exception) -> None:
+        """Count a fault. The first is shown, and the third switches the plugin off."""
         if self.fault:
             return
         self._faults += 1
         text = self.describe(what, error)
-        if self._faults >= _MOST_FAULTS:
+        if self._faults >= _MAX_FAULTS:
             self._switch_off(text)
         elif self._faults == 1:
             self.host.notify(f"A fault in the plugin `{self.name}`. {text}", warning=True)
 
     def describe(self, what: str, error: Exception) -> str:
+        """Log an error, and return a sentence about it for the person."""
         self.host.log.error("%s failed", what, exc_info=error)
         if isinstance(error, KernelAgentError):
             return str(error)
@@ -174,21 +186,21 @@ class RunningPlugin:
 
     async def _deliver(self) -> None:
         while self._events and not self.fault:
-            await self._safely(
-                "on_event", partial(self.plugin.on_event, self._events.popleft()), id
-            )
+            work = partial(self.plugin.on_event, self._events.popleft())
+            await self._call_reporting_faults("on_event", work, lambda answer: None)
 
     async def close(self) -> None:
         if self._delivery is not None:
             await asyncio.wait([self._delivery], timeout=2)
             self._delivery.cancel()
         if self._ending:
-            await asyncio.wait(self._ending, timeout=_QUICK)
+            await asyncio.wait(self._ending, timeout=_HOOK_TIMEOUT)
         if self.overrides("stop"):
             await self.consult("stop")
         for task in self._ending:
             task.cancel()
         self.fault = self.fault or "Its session has closed."
-        self._lane.close()
-        for handler in self.host.log.handlers if "log" in vars(self.host) else ():
-            handler.close()
+        self._thread.close()
+        if "log" in vars(self.host):  # Reading the property would create the logger.
+            for handler in self.host.log.handlers:
+                handler.close()

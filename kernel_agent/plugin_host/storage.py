@@ -9,9 +9,10 @@ from typing import Any
 
 
 class Storage(MutableMapping[str, Any]):
-    """Each write is on disk when it returns. Any thread or process may use it.
+    """A mapping of JSON values that any thread or process may use.
 
-    A value that is read is a copy, so store it again after changing it.
+    Each write is on disk when it returns. A value that is read is a copy, so store it again after
+    changing it.
     """
 
     def __init__(self, file: Path) -> None:
@@ -26,9 +27,10 @@ class Storage(MutableMapping[str, Any]):
             return database.execute(statement, values).fetchall()
 
     def __getitem__(self, key: str) -> Any:
-        for (value,) in self._run("SELECT value FROM items WHERE key = ?", key):
-            return json.loads(value)
-        raise KeyError(key)
+        rows = self._run("SELECT value FROM items WHERE key = ?", key)
+        if not rows:
+            raise KeyError(key)
+        return json.loads(rows[0][0])
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._run("REPLACE INTO items VALUES (?, ?)", key, json.dumps(value))

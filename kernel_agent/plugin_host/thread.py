@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-_PATIENCE = 1
+_BLOCKED_AFTER = 1
 """Seconds after which a loop that runs nothing of ours counts as blocked."""
 
 
@@ -33,25 +33,25 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Any]) -> An
 
     if loop is asyncio.get_running_loop():
         return await call()
-    theirs: list[asyncio.Task[Any]] = []
+    started: list[asyncio.Task[Any]] = []
 
     async def start() -> Any:
-        theirs.append(task := asyncio.create_task(call()))
+        started.append(task := asyncio.create_task(call()))
         return await task
 
     async def end() -> None:
-        await asyncio.gather(*theirs, return_exceptions=True)
+        await asyncio.gather(*started, return_exceptions=True)
 
     try:
-        return await _across(loop, start)
+        return await _submit_to(loop, start)
     except asyncio.CancelledError:
         with suppress(RuntimeError):  # That loop has closed.
-            if await _answers(loop):
-                await _across(loop, end)
+            if await _is_responsive(loop):
+                await _submit_to(loop, end)
         raise
 
 
-async def _across(
+async def _submit_to(
     loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, Any]]
 ) -> Any:
     if loop.is_closed():
@@ -59,16 +59,19 @@ async def _across(
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))
 
 
-async def _answers(loop: asyncio.AbstractEventLoop) -> bool:
+async def _is_responsive(loop: asyncio.AbstractEventLoop) -> bool:
     try:
-        await asyncio.wait_for(_across(loop, lambda: asyncio.sleep(0)), _PATIENCE)
+        await asyncio.wait_for(_submit_to(loop, lambda: asyncio.sleep(0)), _BLOCKED_AFTER)
     except TimeoutError:
         return False
     return True
 
 
 class PluginThread:
-    """Our own plugins never block, so they are spared the thread and share the session's loop."""
+    """The event loop that one plugin runs on, usually on a thread of its own.
+
+    Our own plugins never block, so they share the session's loop and need no thread.
+    """
 
     def __init__(self, name: str, *, shared: bool) -> None:
         self._shared = shared
@@ -86,7 +89,7 @@ class PluginThread:
         loop.close()
 
     async def is_stuck(self) -> bool:
-        return not await _answers(self.loop)
+        return not await _is_responsive(self.loop)
 
     def close(self) -> None:
         if not self._shared:

@@ -9,25 +9,31 @@ from kernel_agent.messages import Usage
 
 @dataclass
 class Budget:
+    """Counts a turn's steps and usage."""
+
     limits: BudgetSettings
     parent: "Budget | None" = None
     """A sub-agent also spends its parent's."""
     steps: int = 0
-    steps_below: int = 0
-    """Those of its sub-agents."""
+    child_steps: int = 0
+    """The steps that its sub-agents took."""
     usage: Usage = Usage()  # noqa: RUF009  (it is frozen)
 
     def step(self) -> None:
+        """Count one reply of the model, here and in every ancestor."""
         self.steps += 1
-        above = self.parent
-        while above is not None:
-            above.steps_below += 1
-            above = above.parent
+        ancestor = self.parent
+        while ancestor is not None:
+            ancestor.child_steps += 1
+            ancestor = ancestor.parent
 
     def exhausted(self) -> ExitReason | None:
-        """Checked between steps. The time limit is the loop's, since it also cuts a step short."""
+        """The limit that this budget or an ancestor has reached, if any. Checked between steps.
+
+        The loop enforces the time limit itself, since that also cuts a step short.
+        """
         for spent, limit, reason in (
-            (self.steps + self.steps_below, self.limits.max_steps, ExitReason.MAX_STEPS),
+            (self.steps + self.child_steps, self.limits.max_steps, ExitReason.MAX_STEPS),
             (self.usage.total_tokens, self.limits.max_tokens, ExitReason.MAX_TOKENS),
             (self.usage.cost or 0, self.limits.max_cost, ExitReason.MAX_COST),
         ):

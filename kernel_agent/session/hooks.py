@@ -1,4 +1,4 @@
-"""The seams at which a feature joins a session. `features.py` lists the features, in order."""
+"""The points at which a session calls its features. `api/features.py` lists them in order."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class HostCall:
 
 
 class Hook:
-    """Every method is optional."""
+    """The base class of a feature. The session calls these methods, and each is optional."""
 
     def __init__(self, state: "SessionState") -> None:
         self.state = state
@@ -75,10 +75,14 @@ class Hook:
         return ""
 
     async def standing(self) -> Mapping[str, str]:
-        """What the model should know for as long as it holds, in named parts."""
+        """Instructions that the model should have for as long as they apply, by name.
+
+        The model is told when one changes or goes.
+        """
         return {}
 
     def host_calls(self) -> Mapping[str, HostCall]:
+        """The calls that cells may make to the host, by name. The earliest feature's is used."""
         return {}
 
     def commands(self) -> Iterable[Command]:
@@ -100,14 +104,14 @@ class Hook:
         """The kernel is ready, and the prompt is not yet in the notebook."""
 
     async def before_request(self) -> None:
-        pass
+        """A request is about to be sent to the model."""
 
     async def on_overflow(self) -> bool:
-        """The request was too big. True means that it is smaller now."""
+        """The request was too big. Return True after making it smaller, to have it sent again."""
         return False
 
     async def before_cell(self, run: CellRun) -> str | None:
-        """Return a reason to refuse the cell."""
+        """A cell is about to run. Return a reason to refuse it."""
         return None
 
     async def on_timeout(self, run: CellRun) -> bool:
@@ -122,8 +126,14 @@ class Hook:
         return None
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
-        """Called however the turn ended, even if it never began."""
+        """The turn has ended, in any way, even before it began. Return its result.
+
+        If this raises, the other features are still called, and the turn then fails.
+        """
         return result
 
     async def on_close(self) -> None:
-        """The kernel, if it is alive, is still there."""
+        """The session is closing. Its kernel has not been shut down yet.
+
+        If this raises, the other features are still closed and the notebook is still saved.
+        """

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Turn:
+    """One prompt, and all the replies and cells that follow from it."""
+
     def __init__(self, state: SessionState, prompt: str, images: Sequence[Image] = ()) -> None:
         self._state = state
         self._prompt, self._images = prompt, images
@@ -35,17 +37,20 @@ class Turn:
         state.submitted = None
 
     async def run(self) -> TurnResult:
-        """Cancelling this ends the turn as interrupted. However it ends, the notebook is whole."""
-        clock = asyncio.timeout(None)
+        """Run the turn, and leave the notebook complete however it ends.
+
+        Cancelling this ends the turn as interrupted.
+        """
+        deadline = asyncio.timeout(None)
         try:
             await self._state.models.prepare()  # A first download is no part of the time budget.
-            async with asyncio.timeout(self._budget.limits.max_seconds) as clock:
+            async with asyncio.timeout(self._budget.limits.max_seconds) as deadline:
                 await self._begin()
                 reason = await self._work()
         except asyncio.CancelledError:
             reason = ExitReason.INTERRUPTED
         except Exception as error:
-            if not (isinstance(error, TimeoutError) and clock.expired()):
+            if not (isinstance(error, TimeoutError) and deadline.expired()):
                 with suppress(KernelAgentError):
                     await self._finish(ExitReason.FAILED, error)
                 raise
@@ -61,17 +66,18 @@ class Turn:
         state.emit(TurnStarted(cell.text, cell.id, str(state.notebook.path)))
 
     async def _work(self) -> ExitReason:
-        while (spent := self._budget.exhausted()) is None:
+        while (limit_reached := self._budget.exhausted()) is None:
             reply = await self._next_reply()
             await self._act_on(reply)
             if self._state.submitted is not None:
                 self._output = self._state.submitted
                 return ExitReason.SUBMITTED
-            if not reply.message.calls and not await self._goes_on(reply):
+            if not reply.message.calls and not await self._should_continue(reply):
                 return ExitReason.ANSWERED
-        return spent
+        return limit_reached
 
     async def _next_reply(self) -> Reply:
+        """Ask the model. After an overflow, ask again if a feature made the request smaller."""
         state = self._state
         while state.steering:
             transcript.add_prompt(state, state.steering.pop(0))
@@ -95,12 +101,12 @@ class Turn:
         state.emit(ReplyFinished(reply.message.text, text_cell, reply.usage))
         for run in runs:
             await run_cell(state, run)
-            # The calls after it were written for a kernel, or a turn, that is no more.
+            # The later calls assume that the kernel's state is known and that the turn goes on.
             if run.kernel_lost or run.status is CellStatus.UNKNOWN or state.submitted is not None:
                 transcript.close_unfinished(state, "an earlier call ended the reply")
                 break
 
-    async def _goes_on(self, reply: Reply) -> bool:
+    async def _should_continue(self, reply: Reply) -> bool:
         """Whether there is more to do, although the model has stopped calling."""
         if self._state.steering:
             return True
@@ -114,6 +120,7 @@ class Turn:
         return False
 
     async def _finish(self, reason: ExitReason, error: Exception | None = None) -> TurnResult:
+        """Let the features end the turn, save the notebook, and emit `TurnFinished`."""
         state, budget = self._state, self._budget
         transcript.close_unfinished(state, "the turn was stopped first")
         message = None if error is None else state.secrets.mask(str(error))

@@ -33,7 +33,7 @@ class ModelOwner(Protocol):
 
 
 @dataclass
-class _Known:
+class _EndpointState:
     """One endpoint, and what has been found out about it. Each part is filled in on first use."""
 
     endpoint: Endpoint
@@ -50,19 +50,22 @@ class _Known:
 
 
 class Models:
-    """A level of None means the session's own model."""
+    """Opens a session's models on first use, and knows their limits and prices.
+
+    A `level` of None means the session's own model.
+    """
 
     def __init__(self, state: ModelOwner) -> None:
         self._state = state
-        self._chosen: dict[str | None, _Known] = {}
-        self._all: list[_Known] = []
+        self._chosen: dict[str | None, _EndpointState] = {}
+        self._all: list[_EndpointState] = []
 
-    def _known(self, level: str | None) -> _Known:
+    def _known(self, level: str | None) -> _EndpointState:
         if level not in self._chosen:
             endpoint = resolve(self._state.settings, level)
             known = next((known for known in self._all if known.endpoint == endpoint), None)
             if known is None:
-                self._all.append(known := _Known(endpoint))
+                self._all.append(known := _EndpointState(endpoint))
             self._chosen[level] = known
         return self._chosen[level]
 
@@ -70,7 +73,7 @@ class Models:
         return self._known(level).endpoint
 
     def forget_choice(self) -> None:
-        """The settings have changed."""
+        """Choose each level's model again on its next use, because the settings have changed."""
         self._chosen.clear()
 
     def limit(self, level: str | None = None) -> Size:
@@ -85,22 +88,23 @@ class Models:
         return known.limit
 
     def learn_limit(self, refused: Size, level: str | None = None) -> None:
-        """The request that has just overflowed was of this size."""
+        """Lower the limit, because the server refused a request of this size."""
         known = self._known(level)
         known.limit = limits.lowered(self.limit(level), refused, known.overflow)
 
     def forget_limit(self) -> None:
-        """Smaller requests were refused too, so size was not the cause."""
+        """Go back to the published limit, because size was not why requests were refused."""
         self._known(None).limit = None
 
     def price(self, level: str | None = None, input_tokens: int = 0) -> Price | None:
-        """For a request of this size, since some models charge more for long ones."""
+        """The model's price, if known. Some models charge more for a long request."""
         known = self._known(level)
         if known.endpoint.price is None and known.endpoint.provider == LOCAL_PROVIDER:
             return Price(input=0, output=0)
         return known.endpoint.price or known.listed().price(input_tokens)
 
     def check_price(self, level: str | None = None) -> None:
+        """Raise if there is a cost budget, but no price to count it by."""
         if self._state.settings.budget.max_cost is not None and self.price(level) is None:
             name = self.endpoint(level).model
             raise ConfigError(
@@ -110,6 +114,7 @@ class Models:
             )
 
     async def prepare(self, level: str | None = None) -> Model:
+        """Open the model, and have it ready to answer. A local one may be downloaded first."""
         known = self._known(level)
         if known.model is None:
             known.model = open_model(known.endpoint)
@@ -120,6 +125,7 @@ class Models:
         return known.model
 
     async def reply(self, request: Request, level: str | None, emit: Emit) -> Reply:
+        """Send a request, and add its cost to the reply's usage."""
         try:
             reply = await (await self.prepare(level)).reply(request, emit)
         except ContextOverflowError as error:

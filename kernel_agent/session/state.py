@@ -37,12 +37,14 @@ CLOSED = "This session is closed. Open another on the same notebook."
 
 
 class SessionState:
+    """One session's settings, notebook, kernel, models and features."""
+
     def __init__(self, loaded: Loaded, cwd: Path, notebook: Notebook, *, named: bool) -> None:
         self.settings = settings = loaded.settings
         self.config_file, self.options = loaded.config_file, loaded.options
         self.cwd = cwd
         self.project = trust.project_root(cwd)
-        """Has the rules, skills and plugins' files. A run of the service works outside it."""
+        """The folder with the rules, skills and plugins' files. A service run works outside it."""
         self.notebook = notebook
         self.named = named
         """Whether the notebook's name is settled."""
@@ -71,6 +73,7 @@ class SessionState:
         self.budget = Budget(settings.budget)
         """The current or latest turn's."""
         self.submitted: str | None = None
+        """What a cell of this turn passed to `rt.submit`."""
         self.steering: list[str] = []
         """What the person typed during the turn, for the model's next step."""
 
@@ -78,13 +81,14 @@ class SessionState:
         self.depth = 0
         self.on_spend: Callable[[Usage], object] | None = None
         self.children_asking = asyncio.Lock()
+        """Lets sub-agents and plugins ask the person only one question at a time."""
 
-        self._token = ""
+        self._kernel_token = ""
         self._closed = False
         self._opening: asyncio.Task[None] | None = None
         self._starting: asyncio.Task[None] | None = None
         self._delayed_flush: asyncio.TimerHandle | None = None
-        self._unheard: list[Event] = []
+        self._pending_notices: list[Event] = []
         notebook.on_conflict = self._report_conflict
 
     def set_features(self, at_launch: list[Hook], make_all: Callable[[], list[Hook]]) -> None:
@@ -119,7 +123,7 @@ class SessionState:
     def configure(self, **options: Unpack[Options]) -> None:
         """Read the settings again, with these options on top of the session's own.
 
-        Those of the kernel apply to the next session.
+        The kernel's settings apply only to the next session.
         """
         chosen = {**self.options, **options}
         if options.get("model"):
@@ -135,7 +139,7 @@ class SessionState:
         if isinstance(event, Notice):
             log.info("%s", event.text)
             if not self.listeners:
-                self._unheard.append(event)
+                self._pending_notices.append(event)
         for listener in (*self.listeners, *self.observers):
             try:
                 listener(event)
@@ -143,10 +147,10 @@ class SessionState:
                 log.exception("A listener failed on %s", event.type)
 
     def listen(self, listener: Emit) -> None:
-        """The first listener also gets the notices that nobody was there to hear."""
+        """Add a listener. The first one also gets the notices from before it was added."""
         self.listeners.append(listener)
-        while self._unheard:
-            listener(self._unheard.pop(0))
+        while self._pending_notices:
+            listener(self._pending_notices.pop(0))
 
     async def ask_person(
         self,
@@ -155,7 +159,7 @@ class SessionState:
         choices: Sequence[str] = (),
         code: str = "",
     ) -> str | None:
-        """None, at once, if nobody is there."""
+        """Ask the person, and return the answer. Returns None at once if nobody is there."""
         if self.responder is None:
             return None
         self.save()
@@ -165,7 +169,7 @@ class SessionState:
         return await answer if inspect.isawaitable(answer) else answer
 
     def tell(self, text: str, **meta: Any) -> Cell:
-        """Give the model news. It is appended, so the request's prefix stays as it is."""
+        """Add a notice for the model. It is appended, so that the cached prefix stays valid."""
         cell = self.notebook.append(Cell.prose(Role.NOTICE, self.secrets.mask(text), **meta))
         self.save()
         return cell
@@ -223,7 +227,7 @@ class SessionState:
         if self._closed:  # Nothing would shut down a kernel that started now.
             raise KernelAgentError(CLOSED)
         if (starting := self._starting) is not None:
-            await asyncio.wait([starting])  # Unlike a plain await, this leaves it be if cancelled.
+            await asyncio.wait([starting])  # If we are cancelled, the start goes on.
             self._starting = None
             starting.result()
         else:
@@ -232,13 +236,13 @@ class SessionState:
     async def ready(self) -> bool:
         """Have a live kernel, set up for cells. Returns whether it is a new one."""
         await self.kernel_started()
-        if self.kernel.token == self._token:
+        if self.kernel.token == self._kernel_token:
             return False
         self.displays = {}
         await self.place_kernel(self.subfolder)
         for hook in self.hooks:
             await hook.on_kernel()
-        self._token = self.kernel.token
+        self._kernel_token = self.kernel.token
         return True
 
     async def place_kernel(self, move_to: Path | None) -> None:
@@ -263,11 +267,12 @@ class SessionState:
             )
 
     def save(self) -> None:
+        """Put the latest changes on disk. A large notebook is rewritten in full a little later."""
         self.notebook.save()
         if (due := self.notebook.due) is not None and self._delayed_flush is None:
-            self._delayed_flush = asyncio.get_running_loop().call_later(due, self._fold_journal)
+            self._delayed_flush = asyncio.get_running_loop().call_later(due, self._flush_journal)
 
-    def _fold_journal(self) -> None:
+    def _flush_journal(self) -> None:
         self._delayed_flush = None
         with suppress(NotebookError):  # The next save meets the same fault, and reports it.
             self.notebook.flush(durable=False)
@@ -278,7 +283,7 @@ class SessionState:
             self._delayed_flush = None
 
     def flush(self) -> None:
-        """Leave the file whole. If it can't be written, save what it lacks elsewhere."""
+        """Write the whole notebook now. If that fails, save a copy elsewhere, and raise."""
         self._cancel_delayed_flush()
         try:
             self.notebook.flush()

@@ -68,6 +68,7 @@ def add_reply(state: SessionState, reply: Reply) -> tuple[Cell, list[CellRun]]:
 
 
 def _as_run(state: SessionState, call: ToolCall) -> CellRun:
+    """Make a cell for a call. A malformed call gets a cell too, marked as invalid."""
     timeout = state.settings.kernel.cell_timeout
     meta: dict[str, Any] = {"call_id": clean(call.id), "status": CellStatus.PENDING.value}
     try:
@@ -83,6 +84,7 @@ def _as_run(state: SessionState, call: ToolCall) -> CellRun:
 
 
 def _parse(call: ToolCall) -> tuple[str, float | None]:
+    """The call's code and time limit. Raises ValueError with a message for the model."""
     if call.name.removeprefix("functions.") != TOOL_NAME:
         raise ValueError(f"There is no tool `{call.name}`. The only tool is {TOOL_NAME}(code).")
     shape = 'Send a JSON object such as {"code": "print(1)"}.'

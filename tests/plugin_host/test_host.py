@@ -84,7 +84,7 @@ def test_plugins_that_fail_or_hang_are_reported_and_the_turn_goes_on(
     )
     install("picky", "class It(Plugin):\n    class Settings(Section):\n        size: int = 1")
     configure(
-        "[plugins]\nsleeper.timeout = 0.3\nblocker.timeout = 2\npicky.sise = 2\ngaol.enabled = true"
+        "[plugins]\nsleeper.timeout = 0.3\nblocker.timeout = 5\npicky.sise = 2\ngaol.enabled = true"
     )
     model.script(
         run("rt.blocker.fail()", "rt.blocker.wait()", "rt.blocker.fail()"), say("Still here.")
@@ -94,6 +94,8 @@ def test_plugins_that_fail_or_hang_are_reported_and_the_turn_goes_on(
         with pytest.raises(KernelAgentError, match="ZeroDivisionError"):
             session.command("/crash")
         assert session.ask("Go.").output == "Still here."
+        # Events reach a plugin in the background, so its third fault may come after the turn.
+        wait_for(lambda: any("`noisy` is switched off" in text for text in heard))
         listing = session.command("/plugins").text
     for name in ("broken", "exits", "sleeper", "noisy", "blocker", "picky"):
         assert f"{name}: off." in listing
@@ -103,7 +105,7 @@ def test_plugins_that_fail_or_hang_are_reported_and_the_turn_goes_on(
     assert any("Did you mean `goal`?" in text for text in heard)
     failed, hung, after = (cell.outputs[0] for cell in cells("s.ipynb"))
     assert (failed.ename, failed.evalue) == ("ValueError", "no such thing")
-    assert "took more than 2 s" in hung.evalue
+    assert "took more than 5 s" in hung.evalue
     assert "switched off" in after.evalue
     assert "RuntimeError: deaf" in logs.log_file("plugin-noisy").read_text()
 

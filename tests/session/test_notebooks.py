@@ -203,6 +203,7 @@ def test_titles_name_unnamed_notebooks_and_never_delay_an_answer(work, model, co
     model.on("title", stall())
     with Session() as session:
         assert session.ask("How big is it?").notebook.endswith("how-big-is-it.ipynb")
+        wait_for(model.stalled.is_set)  # Otherwise the request could arrive after the count below.
 
     configure("[session]\ntitles = false")
     asked = len(model.all_requests)

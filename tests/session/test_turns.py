@@ -99,7 +99,7 @@ def test_interrupt_keeps_variables_and_answers_every_call(session, model, work):
 
 
 def test_a_stalled_model_is_asked_again(work, model, configure):
-    configure("[models.scripted]\ntimeout = 2")
+    configure("[models.scripted]\ntimeout = 5")
     model.script(stall(), say("At last."))
     with Session() as session:
         assert session.ask("Go.").output == "At last."

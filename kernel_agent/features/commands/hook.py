@@ -16,13 +16,15 @@ from kernel_agent.session.commands import Choice, Command, Outcome
 from kernel_agent.session.dispatch import refusal, registry
 from kernel_agent.session.hooks import Hook
 
-_MOST_SESSIONS = 50
-_MOST_VARIABLES = 500
-_LONGEST_FORM = 22
+_MAX_SESSIONS = 50
+_MAX_VARIABLES = 500
+_MAX_USAGE_WIDTH = 22
 _EMPTY = Text("This session has no cells yet.", zh="此会话还没有任何单元格。")
 
 
 class BuiltinCommands(Hook):
+    """Offers /help, /status, /save and the other commands that belong to no one feature."""
+
     def commands(self) -> Iterable[Command]:
         about = Text("List the commands", zh="列出所有命令")
         yield Command("help", about, self._help, "[NAME]", while_busy=True)
@@ -42,23 +44,26 @@ class BuiltinCommands(Hook):
         yield Command("fork", about, self._fork, "[NAME]")
         yield Command("exit", Text("Leave", zh="退出"), self._exit, while_busy=True)
 
-    def _say(self, text: str) -> str:
+    def _localise(self, text: str) -> str:
         return localise(text, language(self.state.settings))
 
-    def _short(self, path: Path) -> str:
+    def _display_path(self, path: Path) -> str:
         cwd = self.state.cwd
         return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
 
     async def _help(self, argument: str) -> Outcome:
         commands = registry(self.state)
         if named := commands.get(argument.removeprefix("/")):
-            return Outcome(f"{_form(named)}\n{named.help}")
+            return Outcome(f"{_usage(named)}\n{named.help}")
         rows = [
-            (_form(command) if len(_form(command)) <= _LONGEST_FORM else f"/{name} …", command.help)
+            (
+                _usage(command) if len(_usage(command)) <= _MAX_USAGE_WIDTH else f"/{name} …",
+                command.help,
+            )
             for name, command in sorted(commands.items())
         ]
         more = Text("/help NAME gives a command's full form.", zh="/help NAME 显示命令的完整用法。")
-        return Outcome(f"{_columns(rows)}\n\n{self._say(more)}")
+        return Outcome(f"{_columns(rows)}\n\n{self._localise(more)}")
 
     async def _status(self, argument: str) -> Outcome:
         state, now = self.state, status(self.state)
@@ -68,11 +73,11 @@ class BuiltinCommands(Hook):
         )
         no_price = Text("unknown: the model has no price set", zh="未知：该模型未设置价格")
         rows = [
-            (Text("Notebook", zh="笔记本"), self._short(state.notebook.path)),
+            (Text("Notebook", zh="笔记本"), self._display_path(state.notebook.path)),
             (Text("Folder", zh="工作目录"), state.kernel_cwd),
             (Text("Model", zh="模型"), now.model + (f" ({now.level})" if now.level else "")),
             (Text("Mode", zh="模式"), now.mode),
-            (Text("Kernel", zh="内核"), f"{link.label} ({self._say(now.kernel)})"),
+            (Text("Kernel", zh="内核"), f"{link.label} ({self._localise(now.kernel)})"),
             (Text("Context", zh="上下文"), f"{now.context_tokens:,} / {now.context_window:,}"),
             (
                 Text("Tokens", zh="词元"),
@@ -82,12 +87,12 @@ class BuiltinCommands(Hook):
             (Text("Compaction", zh="压缩"), now.compaction),
             (Text("Settings", zh="设置文件"), str(state.config_file)),
         ]
-        shown = [(self._say(name), self._say(value)) for name, value in rows if value]
+        shown = [(self._localise(name), self._localise(value)) for name, value in rows if value]
         return Outcome(state.secrets.mask(_columns(shown)))
 
     async def _variables(self, word: str) -> Outcome:
         await self.state.kernel_started()
-        found = await self.state.kernel.call(calls.list_variables, limit=_MOST_VARIABLES)
+        found = await self.state.kernel.call(calls.list_variables, limit=_MAX_VARIABLES)
         rows = [(v["name"], f"{v['type']} {v['shape']}".rstrip()) for v in found]
         rows = [row for row in rows if word.casefold() in " ".join(row).casefold()]
         return Outcome(_columns(rows) or Text("No variables.", zh="没有变量。"))
@@ -100,7 +105,10 @@ class BuiltinCommands(Hook):
         )
 
     def _new_path(self, name: str) -> Path:
-        """A bare name stays beside the notebook. A path is taken from the working folder."""
+        """The unused path for a notebook of this name.
+
+        A bare name stays beside the notebook. A path is taken from the working folder.
+        """
         given = Path(os.path.expanduser(_unquoted(name)))
         if not given.name.strip(".") or name.endswith(("/", os.sep)):
             wanted = Text("Give the notebook a name, such as sales.", zh="请提供名称，例如 sales。")
@@ -111,7 +119,7 @@ class BuiltinCommands(Hook):
         path = (folder / given.with_name(f"{given.name.removesuffix('.ipynb')}.ipynb")).resolve()
         if os.path.exists(path) and path != self.state.notebook.path:
             taken = Text("{0} exists already. Choose another name.", zh="{0} 已存在，请换个名称。")
-            raise refusal(self.state, taken.format(self._short(path)))
+            raise refusal(self.state, taken.format(self._display_path(path)))
         return path
 
     async def _save(self, name: str) -> Outcome:
@@ -126,7 +134,7 @@ class BuiltinCommands(Hook):
         if not notebook.cells:
             await transcript.begin(state)
         state.flush()
-        return Outcome(Text("Saved {0}", zh="已保存 {0}").format(self._short(notebook.path)))
+        return Outcome(Text("Saved {0}", zh="已保存 {0}").format(self._display_path(notebook.path)))
 
     async def _sessions(self, words: str) -> Outcome:
         state = self.state
@@ -138,8 +146,10 @@ class BuiltinCommands(Hook):
         entries = catalog.sessions(state.settings, state.cwd, words)
         others = (e for e in entries if not e.error and e.path != state.notebook.path)
         choices = [
-            Choice(self._short(entry.path), f"{entry.modified:%Y-%m-%d %H:%M}  {entry.title}")
-            for entry in islice(others, _MOST_SESSIONS)
+            Choice(
+                self._display_path(entry.path), f"{entry.modified:%Y-%m-%d %H:%M}  {entry.title}"
+            )
+            for entry in islice(others, _MAX_SESSIONS)
         ]
         if not choices:
             return Outcome(Text("No other session was found.", zh="没有找到其他会话。"))
@@ -157,13 +167,13 @@ class BuiltinCommands(Hook):
         done = Text(
             "Forked into {0}. The original stays as it is.", zh="已分支到 {0}，原会话保持不变。"
         )
-        return Outcome(done.format(self._short(copy)), switch_to=copy)
+        return Outcome(done.format(self._display_path(copy)), switch_to=copy)
 
     async def _exit(self, argument: str) -> Outcome:
         return Outcome(exit=True)
 
 
-def _form(command: Command) -> str:
+def _usage(command: Command) -> str:
     return f"/{command.name} {command.usage}".rstrip()
 
 

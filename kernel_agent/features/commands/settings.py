@@ -22,9 +22,21 @@ from kernel_agent.session.dispatch import refusal
 from kernel_agent.session.state import SessionState
 
 _DEFAULT = "default"
-_AT_START = ("gateway.", "kernel.python", "kernel.name", "kernel.existing", "kernel.env", "limits.")
-_ALSO_AT_START = ("kernel.index_url", "kernel.interrupt_grace", "kernel.start_timeout", "log_level")
-_SANDBOX = ("safety.sandbox", "safety.allow_write")
+_READ_AT_START = (
+    "gateway.",
+    "kernel.env",
+    "kernel.existing",
+    "kernel.index_url",
+    "kernel.interrupt_grace",
+    "kernel.name",
+    "kernel.python",
+    "kernel.start_timeout",
+    "limits.",
+    "log_level",
+    "safety.allow_write",
+    "safety.sandbox",
+)
+"""Prefixes of the settings that a session reads only when it opens."""
 
 
 def commands(state: SessionState) -> Iterator[Command]:
@@ -84,7 +96,9 @@ async def _level(state: SessionState, name: str) -> Outcome:
 
 
 async def _config(state: SessionState, argument: str) -> Outcome:
-    key, _, written = argument.replace("=", " = ", "=" in argument.partition(" ")[0]).partition(" ")
+    if "=" in argument.partition(" ")[0]:  # As in `key=value`.
+        argument = argument.replace("=", " = ", 1)
+    key, _, written = argument.partition(" ")
     if written := written.strip().removeprefix("=").strip():
         return _change(state, key, written)
     known = dict(_leaves(state.settings))
@@ -109,13 +123,17 @@ async def _config(state: SessionState, argument: str) -> Outcome:
 
 
 def _change(state: SessionState, key: str, written: str) -> Outcome:
-    value, wanted = _understood(state.settings, key, written)
+    value, wanted = _parse_value(state.settings, key, written)
     if key in ("model", "level") and value is not None:
         resolve(wanted)  # A wrong name would break every later session.
     saving.save(state.config_file, {key: value})
     # A flag of this session would otherwise go on hiding the new value.
-    flags: Any = {n: None for n in Options.__annotations__ if _place(n) == saving.split_key(key)}
-    state.configure(**(flags | {"level": None} if key == "model" else flags))
+    flags: Any = {
+        n: None for n in Options.__annotations__ if _key_of_option(n) == saving.split_key(key)
+    }
+    if key == "model":
+        flags["level"] = None
+    state.configure(**flags)
     text = Text("Saved {key} = {value} in {file}", zh="已将 {key} = {value} 保存到 {file}")
     shown = _shown(state, key)
     if value is not None and _value(state.settings, key) != _value(wanted, key):
@@ -123,7 +141,7 @@ def _change(state: SessionState, key: str, written: str) -> Outcome:
             "Saved in {file}, but a variable or the project's settings keep {key} = {value}",
             zh="已保存到 {file}，但环境变量或项目设置优先，仍为 {key} = {value}",
         )
-    elif key.startswith((*_AT_START, *_ALSO_AT_START, *_SANDBOX)):
+    elif key.startswith(_READ_AT_START):
         text = Text(
             "Saved {key} = {value} in {file}. It applies from the next session.",
             zh="已将 {key} = {value} 保存到 {file}，从下一个会话起生效。",
@@ -131,8 +149,11 @@ def _change(state: SessionState, key: str, written: str) -> Outcome:
     return Outcome(text.format(key=key, value=shown, file=state.config_file))
 
 
-def _understood(settings: Settings, key: str, written: str) -> tuple[Any, Settings]:
-    """The value as TOML if the setting takes that, and else as the very text."""
+def _parse_value(settings: Settings, key: str, written: str) -> tuple[Any, Settings]:
+    """Read a value as TOML if the setting accepts that, and otherwise as plain text.
+
+    Returns the value, and the settings with it applied.
+    """
     value: Any = None if written == _DEFAULT else written
     with suppress(tomllib.TOMLDecodeError, ConfigError):
         parsed = tomllib.loads(f"value = {written}")["value"]
@@ -140,7 +161,8 @@ def _understood(settings: Settings, key: str, written: str) -> tuple[Any, Settin
     return value, saving.applied(settings, {key: value})
 
 
-def _place(option: str) -> list[str]:
+def _key_of_option(option: str) -> list[str]:
+    """The parts of the key that an option such as `max_steps` sets."""
     ((name, inner),) = as_tables({option: ""}).items()
     return [name, *inner]
 
@@ -155,6 +177,7 @@ def _leaves(table: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _options(kind: Any) -> list[str]:
+    """The values that a setting of this type can have, if they can be listed."""
     if kind is bool:
         return ["true", "false"]
     if get_origin(kind) is Literal:

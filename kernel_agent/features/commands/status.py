@@ -11,6 +11,8 @@ from kernel_agent.session.state import SessionState
 
 @dataclass(frozen=True)
 class Status:
+    """The facts that a status display shows."""
+
     model: str
     level: str | None
     mode: str

@@ -19,17 +19,19 @@ from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
 # Shares of the window.
-_ONE_CELL = 0.15
-_ONE_REPLY = 0.4
-_BEFORE_RETRY = 0.07
+_MAX_CELL_SHARE = 0.15
+_MAX_UNREAD_SHARE = 0.4
+_GROWTH_BEFORE_RETRY = 0.07
 
 _KEPT = (0.15, 8_000)
-"""What the backstop keeps word for word: a share of its threshold, and at most these tokens."""
+"""What is usually kept word for word: this share of the threshold, and at most these tokens."""
 _MAX_OVERFLOWS = 6
 
 
 @dataclass(frozen=True)
 class ContextStatus:
+    """How full the context is, and what the session has cost."""
+
     context_tokens: int
     """The estimated size of the next request or, during a turn, of the latest."""
     context_window: int
@@ -41,6 +43,8 @@ class ContextStatus:
 
 
 class Compaction(Hook):
+    """Keeps each request within the model's limits, and compacts early where that is cheaper."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._meter = Meter(state.history, state.notebook)
@@ -60,7 +64,7 @@ class Compaction(Hook):
                 cost = None
         except ConfigError:  # No model is set up. The first turn says so.
             window, cost = UNKNOWN_WINDOW, None
-        decision = "".join(filter(str.isprintable, (state.notebook.meta.decision or "")))
+        decision = "".join(filter(str.isprintable, state.notebook.meta.decision or ""))
         currency = state.settings.context.currency
         return ContextStatus(round(self._size.tokens), int(window), cost, currency, decision[:200])
 
@@ -83,25 +87,25 @@ class Compaction(Hook):
 
     async def after_cell(self, run: CellRun) -> None:
         if run.author == "agent":
-            tokens = _ONE_CELL * self.state.models.limit().tokens / self._meter.scale
+            tokens = _MAX_CELL_SHARE * self.state.models.limit().tokens / self._meter.scale
             run.text = fitting.clip_outputs(run.cell, run.text, tokens)
 
     async def before_request(self) -> None:
         self._overflows = 0
         limit = self.state.models.limit()
         if not self._measure().within(ceiling(limit)):
-            await self._make_room(_limit_reached(self._size, limit))
+            await self._shrink_to_fit(_limit_reached(self._size, limit))
         elif self._size.tokens >= self._summaries.threshold:
-            await self._backstop()
+            await self._compact_at_threshold()
         elif not self.state.budget.steps:
-            await self._weigh()
+            await self._compact_if_cheaper()
 
     async def on_overflow(self) -> bool:
         self._overflows += 1
         refused, cells = self._measure(), len(self.state.notebook.cells)
         self.state.models.learn_limit(refused)
         if self._overflows <= _MAX_OVERFLOWS:
-            await self._make_room("the server found the request too large", refused=True)
+            await self._shrink_to_fit("the server found the request too large", refused=True)
             if len(self.state.notebook.cells) > cells or not refused.within(self._size):
                 return True
         self.state.models.forget_limit()
@@ -111,25 +115,28 @@ class Compaction(Hook):
         self._size = self._meter.update(self.state.models.endpoint().images)
         return self._size
 
-    async def _weigh(self) -> None:
-        ruling = await judge.consult(self.state, self._meter, self._summaries)
-        if ruling and ruling.cut:
-            await self._compact(ruling.cut.keep_from, ruling.reason)
-        elif ruling:
-            self.state.notebook.note(decision=f"Kept the history: {ruling.reason}.")
+    async def _compact_if_cheaper(self) -> None:
+        decision = await judge.consult(self.state, self._meter, self._summaries)
+        if decision and decision.cut:
+            await self._compact(decision.cut.keep_from, decision.reason)
+        elif decision:
+            self.state.notebook.note(decision=f"Kept the history: {decision.reason}.")
 
-    async def _backstop(self) -> None:
-        """There is still room, so a failed summary is tried again a little later."""
+    async def _compact_at_threshold(self) -> None:
+        """Compact because the history has passed `context.compact_at`.
+
+        Requests still fit, so a failed summary is tried again once the history has grown.
+        """
         window, tokens = self.state.models.limit().tokens, self._size.tokens
         keep_from = self._usual_cut()
         replaced = self._meter.between(0, keep_from).tokens
         if tokens < self._retry_at or replaced < 1.5 * self._summaries.opening:
             return
         if not await self._compact(keep_from, f"{tokens / window:.0%} of the window was in use"):
-            self._retry_at = tokens + _BEFORE_RETRY * window
+            self._retry_at = tokens + _GROWTH_BEFORE_RETRY * window
 
-    async def _make_room(self, reason: str, *, refused: bool = False) -> None:
-        """The request cannot be sent as it is."""
+    async def _shrink_to_fit(self, reason: str, *, refused: bool = False) -> None:
+        """Make a request that is too big smaller: shrink unread outputs, and compact if needed."""
         meter, limit = self._meter, self.state.models.limit()
         if self._shrink_unread(limit) and self._measure().within(ceiling(limit)):
             return
@@ -145,14 +152,17 @@ class Compaction(Hook):
             await self._compact(keep_from, reason, must=True)
 
     def _shrink_unread(self, limit: Size) -> bool:
-        """What the model has not seen yet can be changed without losing the cache."""
+        """Shorten what the model has not seen yet, which costs no cached tokens.
+
+        Returns whether anything changed.
+        """
         state, meter = self.state, self._meter
-        room = replace(limit * _ONE_REPLY, images=limit.images)
-        if meter.after(meter.unread).within(room):
+        allowed = replace(limit * _MAX_UNREAD_SHARE, images=limit.images)
+        if meter.after(meter.unread).within(allowed):
             return False
         cells = [cell for block in meter.blocks[meter.unread :] for cell in block.cells]
-        tokens = 0.75 * room.tokens / meter.scale
-        with_images, dropped = fitting.drop_images(cells, replace(room, tokens=tokens))
+        tokens = 0.75 * allowed.tokens / meter.scale
+        with_images, dropped = fitting.drop_images(cells, replace(allowed, tokens=tokens))
         changed = {*with_images, *fitting.shrink_views(cells, tokens)}
         for cell in changed:
             state.notebook.changed(cell)
@@ -162,6 +172,7 @@ class Compaction(Hook):
         return bool(changed)
 
     def _usual_cut(self) -> int:
+        """The index of the first block that an ordinary compaction keeps."""
         share, most = _KEPT
         cuts = self._summaries.cuts(min(share * self._summaries.threshold, most))
         return cuts[-1].keep_from if cuts else 0
@@ -169,13 +180,16 @@ class Compaction(Hook):
     async def _compact(
         self, keep_from: int, reason: str, *, must: bool = False, focus: str = ""
     ) -> bool:
-        """Without a summary from the model, this goes ahead only if it `must`."""
+        """Replace the blocks before `keep_from` with a summary. Returns whether it did.
+
+        If the model writes no summary, this goes ahead only if it `must`.
+        """
         state, before = self.state, self._size.tokens
         written, covered = await self._summaries.write(keep_from, focus)
         if not written and not must:
             state.notebook.note(decision="Kept the history: no summary could be had.")
             return False
-        await self._summaries.begin_epoch(keep_from, written, covered, self._requests())
+        await self._summaries.begin_epoch(keep_from, written, covered, self._current_prompts())
         self._retry_at = 0
         change = f"from {before:,.0f} to {self._measure().tokens:,.0f} tokens"
         decision = f"Compacted the history {change}: {reason}."
@@ -184,7 +198,7 @@ class Compaction(Hook):
             state.emit(Notice(decision))
         return True
 
-    def _requests(self) -> list[Cell]:
+    def _current_prompts(self) -> list[Cell]:
         """The turn's prompt and the latest additions to it or, between turns, the last prompt."""
         cells = self.state.notebook.cells[self._turn_start or 0 :]
         prompts = [cell for cell in cells if cell.role is Role.USER]

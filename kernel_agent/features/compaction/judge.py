@@ -12,31 +12,33 @@ from kernel_agent.session.state import SessionState
 
 log = logging.getLogger(__name__)
 
-_SHORT = 10_000
+_MIN_TOKENS = 10_000
 """Tokens below which a history is not worth a summary's delay, whatever the prices."""
-_IN_VAIN = 0.035
+_MAX_WASTED_SHARE = 0.035
 """The share of a session's cost that may go to verdicts that change nothing."""
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Decision:
+    """Where to cut the history, and why. With no cut, the history is kept."""
+
     reason: str
     cut: Cut | None = None
 
 
-async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> Ruling | None:
-    """None if the judge was not worth asking."""
+async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> Decision | None:
+    """Decide whether to compact now. Returns None if asking the model is not worth its cost."""
     context = (meter.head + meter.after(0)).tokens
     if (
         not state.settings.context.judge
-        or context < min(_SHORT, 0.75 * summaries.threshold)
+        or context < min(_MIN_TOKENS, 0.75 * summaries.threshold)
         or state.models.endpoint().provider == LOCAL_PROVIDER
     ):
         return None
     outlook = _outlook(state, context, summaries)
-    rates, in_vain = outlook.rates, _spent_in_vain(state)
-    allowance = _IN_VAIN * rates.cost(state.usage) - rates.aside(context, answer=50)
-    if not outlook.is_worth_judging() or (in_vain and in_vain > allowance):
+    rates, wasted = outlook.rates, _wasted_so_far(state)
+    allowance = _MAX_WASTED_SHARE * rates.cost(state.usage) - rates.aside(context, answer=50)
+    if not outlook.is_worth_judging() or (wasted and wasted > allowance):
         return None
 
     verdict, cost = None, rates.aside(context, answer=0)
@@ -50,11 +52,11 @@ async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> Ru
         verdict = Verdict.parse(reply.message.text)
     cut = outlook.best(verdict) if verdict else None
     answer = asdict(verdict) if verdict else {}
-    state.notebook.note(judge={**answer, "spent_in_vain": in_vain + (0 if cut else cost)})
+    state.notebook.note(judge={**answer, "spent_in_vain": wasted + (0 if cut else cost)})
     if verdict is None:
-        return Ruling("the judge gave no usable verdict")
+        return Decision("the judge gave no usable verdict")
     calls = verdict.remaining_calls_bucket.replace("_plus", " or more").replace("_", " to ")
-    return Ruling(f"{calls} calls expected, need for history {verdict.history_dependency}", cut)
+    return Decision(f"{calls} calls expected, need for history {verdict.history_dependency}", cut)
 
 
 def _outlook(state: SessionState, context: float, summaries: Summaries) -> Outlook:
@@ -75,7 +77,6 @@ def _outlook(state: SessionState, context: float, summaries: Summaries) -> Outlo
     )
 
 
-def _spent_in_vain(state: SessionState) -> float:
-    judge = state.notebook.meta.judge
-    spent = judge.get("spent_in_vain") if isinstance(judge, dict) else None
+def _wasted_so_far(state: SessionState) -> float:
+    spent = (state.notebook.meta.judge or {}).get("spent_in_vain")
     return spent if isinstance(spent, float) else 0.0

@@ -9,24 +9,27 @@ from kernel_agent.notebook.cells import Cell
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
-_WORTH_IT = 600
+_MIN_LENGTH = 600
 """Characters below which a reference saves too little."""
 
 
 class Repeats(Hook):
-    """A cell's `output_digest` says what it printed, and `same_as` which cell its view names."""
+    """Replaces a repeated output with a reference to the cell that first showed it.
+
+    A cell's `output_digest` says what it printed, and `same_as` which cell its view names.
+    """
 
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._shown: dict[str, Cell] = {}
-        self._opening: Block | None = None
+        self._first_block: Block | None = None
 
     async def after_cell(self, run: CellRun) -> None:
         cell = run.cell
         if (
             not self.state.settings.context.repeats
             or (run.author, run.status) != ("agent", CellStatus.OK)
-            or len(run.text) < _WORTH_IT
+            or len(run.text) < _MIN_LENGTH
             or "[image" in run.text
         ):
             return
@@ -38,31 +41,31 @@ class Repeats(Hook):
             run.text = _reference(first)
 
     async def before_request(self) -> None:
-        self.mend()
+        self.repair_references()
 
-    def mend(self) -> None:
+    def repair_references(self) -> None:
         """Once the history has been rebuilt, see that each reference has its output above it."""
         blocks = self.state.history.blocks
-        if not blocks or blocks[0] is self._opening:
+        if not blocks or blocks[0] is self._first_block:
             return
         self._shown = {}
         for cell in [cell for block in blocks for cell in block.cells]:
-            if isinstance(digest := cell.meta.output_digest, str) and views.is_fixed(cell):
+            if (digest := cell.meta.output_digest) is not None and views.is_fixed(cell):
                 first = self._shown.setdefault(digest, cell)
                 if cell.meta.same_as not in (None, first.id):
                     self._repoint(cell, first)
-        self._opening = self.state.history.blocks[0]
+        self._first_block = self.state.history.blocks[0]
 
     def _repoint(self, cell: Cell, first: Cell) -> None:
         notes = (cell.meta.view or "").partition("\n")[2]
-        text = self.unfolded(cell) if first is cell else _reference(first)
+        text = self.full_output(cell) if first is cell else _reference(first)
         cell.note(same_as=None if first is cell else first.id)
         views.fix(cell, self.state.secrets.mask(f"{text}\n{notes}".rstrip()))
         self.state.notebook.changed(cell)
 
-    def unfolded(self, cell: Cell) -> str:
+    def full_output(self, cell: Cell) -> str:
         """What a reference stands for, at the length at which it was first shown."""
-        first = self.state.notebook.get(str(cell.meta.same_as))
+        first = self.state.notebook.get(cell.meta.same_as or "")
         length = len(views.fixed_view(first) or "") if first else 0
         return views.render(cell, length or self.state.settings.limits.shown_text)
 

@@ -21,9 +21,9 @@ from kernel_agent.session.state import SessionState
 
 log = logging.getLogger(__name__)
 
-FULL = 0.9
+_MAX_FILL = 0.9
 """The share of a limit that we fill at most. The rest is for the reply, and for our own error."""
-_SURROUNDINGS = 500
+_EPOCH_OVERHEAD = 500
 """Tokens that a new epoch usually needs besides the summary."""
 
 
@@ -32,18 +32,22 @@ def prompt(name: str) -> str:
 
 
 def ceiling(limit: Size) -> Size:
-    return replace(limit * FULL, images=limit.images)
+    """The part of a limit that a request may fill."""
+    return replace(limit * _MAX_FILL, images=limit.images)
 
 
 class Summaries:
-    """Sizes come from the meter, which the caller has brought up to date."""
+    """Chooses where the history can be cut, gets a summary, and starts the new epoch.
+
+    Sizes come from the meter, which the caller has brought up to date.
+    """
 
     def __init__(self, state: SessionState, meter: Meter) -> None:
         self._state, self._meter = state, meter
 
     @property
     def threshold(self) -> float:
-        """The tokens at which the backstop compacts. A new epoch's parts are shares of this."""
+        """The tokens at which the history is compacted. A new epoch's parts are shares of this."""
         return self._state.models.limit().tokens * self._state.settings.context.compact_at
 
     @property
@@ -54,23 +58,23 @@ class Summaries:
     @property
     def opening(self) -> float:
         """The tokens that a summary cell is expected to have."""
-        return self.length + _SURROUNDINGS
+        return self.length + _EPOCH_OVERHEAD
 
     def cuts(self, most_kept: float) -> list[Cut]:
         """The ways to split the history, from keeping what is unread to keeping `most_kept`."""
         meter = self._meter
-        room = replace(self._state.models.limit() * (1 / 3), tokens=most_kept)
-        repeats, unfolded, seen = self._state.feature(Repeats), Size(), set()
+        allowed = replace(self._state.models.limit() * (1 / 3), tokens=most_kept)
+        repeats, expanded, seen = self._state.feature(Repeats), Size(), set()
         cuts: list[Cut] = []
         for start in reversed(range(1, len(meter.blocks))):
             for cell in meter.blocks[start].cells:
-                if (first := (cell.meta.same_as or "")) and first not in seen:
+                if (first := cell.meta.same_as) and first not in seen:
                     seen.add(first)  # Without the cell that it names, it is shown in full again.
-                    unfolded += meter.scaled(text_size(repeats.unfolded(cell)))
+                    expanded += meter.scaled(text_size(repeats.full_output(cell)))
             if start > meter.unread:
                 continue
-            kept = meter.after(start) + unfolded
-            if cuts and not kept.within(room):
+            kept = meter.after(start) + expanded
+            if cuts and not kept.within(allowed):
                 break
             cuts.append(Cut(start, meter.between(0, start).tokens, kept.tokens))
         return cuts
@@ -98,11 +102,12 @@ class Summaries:
         if keep_from < end and meter.after(meter.unread).tokens > 0.04 * meter.after(0).tokens:
             end = meter.unread  # It stays anyway, and it is the one part that is not cached yet.
         words = int(self.length * 0.6)
-        instruction = prompt("summary").format(words=words, focus=focus and f"\nAbove all: {focus}")
+        emphasis = f"\nAbove all: {focus}" if focus else ""
+        instruction = prompt("summary").format(words=words, focus=emphasis)
         extra = meter.head + meter.scaled(text_size(instruction)) + Size(self.length)
         for _ in range(3):
-            room = ceiling(self._state.models.limit(level))
-            while end and not (meter.between(0, end) + extra).within(room):
+            allowed = ceiling(self._state.models.limit(level))
+            while end and not (meter.between(0, end) + extra).within(allowed):
                 end -= 1
             if not self.has_work(end):
                 break
@@ -136,12 +141,12 @@ class Summaries:
         facts = [
             prompt("epoch"),
             self._digest(covered, keep_from, lost),
-            await self._surroundings(),
+            await self._describe_environment(),
             *self._restate(lost, unread=not kept),
         ]
         quoted = fenced(state.secrets.mask("\n\n".join(filter(None, facts))))
         text = "\n\n".join(filter(None, (written, quoted)))
-        cell = Cell.prose(Role.SUMMARY, text, self._pictures(lost, keep_from))
+        cell = Cell.prose(Role.SUMMARY, text, self._prompt_images(lost, keep_from))
         cell.note(
             written=len(written),
             keep_from=kept[0].id if kept else None,
@@ -149,21 +154,22 @@ class Summaries:
             **await instructions.new_epoch(state),
         )
         state.notebook.append(cell)
-        state.feature(Repeats).mend()
+        state.feature(Repeats).repair_references()
         state.save()
 
     def _cells(self, start: int, end: int) -> list[Cell]:
         return [cell for block in self._meter.blocks[start:end] for cell in block.cells]
 
     def _digest(self, start: int, end: int, restated: Sequence[Cell]) -> str:
+        """List, without a model, the replaced cells that the summary does not cover."""
         cells, notebook = self._cells(start, end), self._state.notebook
-        if cells and not start:  # An earlier digest goes too, and with it the person's words.
+        if cells and not start:  # An earlier digest is replaced too, so repeat its prompts.
             first = min(map(notebook.place, cells))
             cells = [c for c in notebook.cells[:first] if c.role is Role.USER] + cells
         cells = [cell for cell in cells if cell not in restated]
         return digest.digest(cells, 1.5 * self.length / self._meter.scale)
 
-    async def _surroundings(self) -> str:
+    async def _describe_environment(self) -> str:
         state, parts = self._state, []
         share = 0.1 * self.threshold / self._meter.scale
         for hook in state.hooks:
@@ -181,20 +187,20 @@ class Summaries:
         # Those named so far are the newest. The oldest are often the data that all else rests on.
         older = [text for text in map(describe_variable, variables) if f" {text}" not in said]
         named: list[str] = []
-        room = min(share / 2, 1000)
+        allowed = min(share / 2, 1000)
         for text in older:
-            if (room := room - text_size(text).tokens - 1) < 0:
+            if (allowed := allowed - text_size(text).tokens - 1) < 0:
                 named.append(f"and {len(older) - len(named)} more (%who lists them)")
                 break
             named.append(text)
         return f"{said}\nOlder variables: {', '.join(named)}" if named else said
 
     def _restate(self, requests: Sequence[Cell], *, unread: bool) -> list[str]:
-        """A request that the model has yet to read gets most of the room."""
-        room = (0.5 if unread else 0.2) * self.threshold / self._meter.scale
+        """Quote the prompts that the cut removes. One that is still unread may be longer."""
+        allowed = (0.5 if unread else 0.2) * self.threshold / self._meter.scale
         restated = []
         for cell in requests:
-            text = clip_text(cell.text, room / len(requests))
+            text = clip_text(cell.text, allowed / len(requests))
             whole = len(text) >= len(cell.text)
             rest = "" if whole else f' (clipped: rt.source("{cell.id}", start) reads it)'
             restated.append(f"The person's latest request{rest}:\n{text}")
@@ -203,7 +209,8 @@ class Summaries:
                 self._state.emit(Notice(f"{warning}can read the rest in parts.", "warning"))
         return restated
 
-    def _pictures(self, requests: Sequence[Cell], keep_from: int) -> list[Image]:
+    def _prompt_images(self, requests: Sequence[Cell], keep_from: int) -> list[Image]:
+        """The images of the prompts that the cut removes, if they fit."""
         meter = self._meter
         images = [image for cell in requests for image in views.cell_images(cell)]
         size = meter.scaled(sum(map(image_size, images), Size()))

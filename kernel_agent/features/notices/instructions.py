@@ -1,4 +1,4 @@
-"""Keep the model's standing knowledge current: rules, skills, the goal and the like.
+"""Keep the model's instructions current: rules, skills, the goal and the like.
 
 An epoch's system prompt holds them as they then are. Changes and removals are appended.
 """
@@ -10,7 +10,7 @@ from kernel_agent.context import views
 from kernel_agent.session.state import SessionState
 
 MOST = 24_000
-"""Characters of one part."""
+"""The most characters that one part may have."""
 
 
 async def _gather(state: SessionState) -> dict[str, str]:
@@ -37,19 +37,22 @@ async def new_epoch(state: SessionState) -> dict[str, Any]:
 def told(state: SessionState) -> dict[str, str]:
     """A digest of each part, as the model knows it."""
     for cell in reversed(state.notebook.cells):
-        if isinstance(found := cell.meta.told, dict):
+        if (found := cell.meta.told) is not None:
             return found
     return {}
 
 
 async def update(state: SessionState) -> None:
+    """Tell the model which parts are new, changed or gone since it was last told."""
     parts, known = await _gather(state), told(state)
     current = _digests(parts)
-    news = [
+    changes = [
         f"Update, in place of the earlier `{name}`:\n{text}" if name in known else text
         for name, text in parts.items()
         if known.get(name) != current[name]
     ]
-    news += [f"Update: `{name}` is gone, and no longer applies." for name in known.keys() - parts]
-    if news:
-        state.tell("\n\n".join(news), told=current)
+    changes += [
+        f"Update: `{name}` is gone, and no longer applies." for name in known.keys() - parts
+    ]
+    if changes:
+        state.tell("\n\n".join(changes), told=current)

@@ -12,39 +12,41 @@ from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 
-_NAMED = 8
+_MAX_CELLS_NAMED = 8
 
 
 class Updates(Hook):
+    """Adds a notice about the date, a new kernel, or the person's edits to the notebook."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.held: set[tuple[str, str]] = set()
         """Cells (id and source digest) not to report as missing from this kernel."""
-        self._described = ""
-        self._gone: set[str] = set()
+        self._described_token = ""
+        self._reported_deleted: set[str] = set()
 
     async def on_kernel(self) -> None:
         self.held.clear()
-        self._gone.clear()
+        self._reported_deleted.clear()
 
     async def before_turn(self, prompt: str) -> None:
-        state, news = self.state, []
-        edited = self._take_in_edits()
+        state, lines = self.state, []
+        edited = self._accept_edits()
         if edited:
-            news.append(
+            lines.append(
                 "The person has edited the notebook. What you see above is as they left it."
             )
         opens_epoch = edited or not state.history.has_system_prompt
-        news += await self._kernel_news(again=opens_epoch)
+        lines += await self._kernel_updates(again=opens_epoch)
         dates = (
             cell.meta.date for cell in reversed(state.notebook.cells) if cell.meta.date is not None
         )
         today = date.today().isoformat()
         if next(dates, None) != today:
-            news.append(f"Today is {today}.")
-        if news:
+            lines.append(f"Today is {today}.")
+        if lines:
             epoch = await instructions.new_epoch(state) if opens_epoch else {}
-            state.tell("\n".join(news), date=today, **epoch)
+            state.tell("\n".join(lines), date=today, **epoch)
         if not opens_epoch:
             await instructions.update(state)
 
@@ -52,12 +54,14 @@ class Updates(Hook):
         state = self.state
         if not state.kernel.alive:
             await state.ready()
-        if state.kernel.token != self._described:
-            state.tell("\n".join(await self._kernel_news()))
+        if state.kernel.token != self._described_token:
+            state.tell("\n".join(await self._kernel_updates()))
 
     async def epoch_context(self) -> str:
         found = await self.state.kernel.call(calls.describe_kernel)
-        return "\n".join([*self._surroundings(found), f"Today is {date.today().isoformat()}."])
+        return "\n".join(
+            [*self._describe_environment(found), f"Today is {date.today().isoformat()}."]
+        )
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
         if result.steps or result.exit_reason is not ExitReason.FAILED:
@@ -65,7 +69,7 @@ class Updates(Hook):
         return result
 
     def seal(self) -> None:
-        """Take the cells as they are now for what the model knows, so that an edit will show."""
+        """Record that the model knows the cells as they are now, so that a later edit shows."""
         if cells := self.state.notebook.cells:
             self.state.notebook.note(seen={"cells": len(cells), "digest": _digest(cells)})
 
@@ -75,7 +79,8 @@ class Updates(Hook):
         seen = notebook.meta.seen
         return not seen or _digest(notebook.cells[: seen["cells"]]) == seen["digest"]
 
-    def _take_in_edits(self) -> bool:
+    def _accept_edits(self) -> bool:
+        """Make the person's edits part of the history. Returns whether there were any."""
         notebook = self.state.notebook
         if self.is_sealed():
             return False
@@ -87,39 +92,43 @@ class Updates(Hook):
         self.seal()
         return True
 
-    async def _kernel_news(self, *, again: bool = False) -> list[str]:
+    async def _kernel_updates(self, *, again: bool = False) -> list[str]:
+        """Say how the kernel differs from what the notebook suggests.
+
+        A new kernel is also described. With `again`, so is one that was described before.
+        """
         kernel, cells = self.state.kernel, self.state.notebook.cells
-        is_new = kernel.token != self._described
+        is_new = kernel.token != self._described_token
         ran = await kernel.call(calls.cells_run)
         code = [c for c in cells if c.kind == "code" and c.role is not Role.SETUP and c.source]
         absent = [c for c in code if ran.get(c.id) != c.source_digest]
         absent = [c for c in absent if (c.id, c.source_digest) not in self.held]
         self.held |= {(cell.id, cell.source_digest) for cell in absent}
-        deleted = set(ran) - {cell.id for cell in cells} - self._gone
-        self._gone |= deleted
+        deleted = set(ran) - {cell.id for cell in cells} - self._reported_deleted
+        self._reported_deleted |= deleted
 
-        news = []
-        if is_new and self._described:
-            news.append(f"The kernel was replaced by a new one: {kernel.last_loss}.")
+        lines = []
+        if is_new and self._described_token:
+            lines.append(f"The kernel was replaced by a new one: {kernel.last_loss}.")
         if absent and len(absent) == len(code) and is_new and kernel.link.owned:
-            news.append(
+            lines.append(
                 "This is a new kernel. None of the cells above has run in it, so their variables "
                 "and imports are gone, while files remain. Run again what you need, but repeat no "
                 "side effect."
             )
         elif absent:
-            news.append(
+            lines.append(
                 "These cells may not have run in this kernel as they now stand, so it may lack "
                 f"their state: {_first_lines(absent)}"
             )
         if deleted and not is_new:
-            news.append("The kernel still holds what the deleted cells made. A re-run will not.")
+            lines.append("The kernel still holds what the deleted cells made. A re-run will not.")
         if is_new or again:
-            news += self._surroundings(await kernel.call(calls.describe_kernel))
-        self._described = kernel.token
-        return news
+            lines += self._describe_environment(await kernel.call(calls.describe_kernel))
+        self._described_token = kernel.token
+        return lines
 
-    def _surroundings(self, found: dict[str, Any]) -> list[str]:
+    def _describe_environment(self, found: dict[str, Any]) -> list[str]:
         packages = f", with {', '.join(found['packages'])}" if found["packages"] else ""
         files = ", ".join(found["files"]) + (", and more" if found["more_files"] else "")
         lines = [
@@ -141,8 +150,12 @@ def describe_variable(variable: dict[str, str]) -> str:
 
 
 def _first_lines(cells: list[Cell]) -> str:
-    named = [f"`{cell.source.strip().partition(chr(10))[0][:60]}`" for cell in cells[-_NAMED:]]
-    return ", ".join(named) + (f", and {len(cells) - _NAMED} before" if len(cells) > _NAMED else "")
+    named = [
+        f"`{cell.source.strip().partition(chr(10))[0][:60]}`" for cell in cells[-_MAX_CELLS_NAMED:]
+    ]
+    return ", ".join(named) + (
+        f", and {len(cells) - _MAX_CELLS_NAMED} before" if len(cells) > _MAX_CELLS_NAMED else ""
+    )
 
 
 def _digest(cells: list[Cell]) -> str:

@@ -107,7 +107,7 @@ def expose() -> list[str]:
 
 
 def before(cell: Cell, options: Any) -> None:
-    """In a borrowed kernel, `rt` is there only while one of the host's cells runs."""
+    """Expose `rt` for one cell. In a borrowed kernel it must be gone afterwards."""
     for name in expose():
         cell.cleanup.callback(vars(builtins).pop, name, None)
 
@@ -116,8 +116,8 @@ def after(cell: Cell, options: Any) -> None:
     pass
 
 
-class _LastResort:
-    """Models often write `import rt`. A real module of that name still comes first."""
+class _RtFinder:
+    """Makes `import rt` work, which models often write. A real module `rt` still comes first."""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name == "rt" else None  # type: ignore[arg-type]
@@ -130,5 +130,5 @@ class _LastResort:
 
 
 def make_importable() -> None:
-    if not any(isinstance(finder, _LastResort) for finder in sys.meta_path):
-        sys.meta_path.append(_LastResort())
+    if not any(isinstance(finder, _RtFinder) for finder in sys.meta_path):
+        sys.meta_path.append(_RtFinder())

@@ -13,12 +13,14 @@ from typing import Any
 
 from ..rt import host
 
-_LONGEST = 2_000
+_MAX_REPR_LENGTH = 2_000
 """A longer value is left out whole. Cut short, a secret in it would no longer be masked."""
 _logging = threading.local()
 
 
 class _Brief(reprlib.Repr):
+    """A short `repr` that never raises, and never cuts a string in two."""
+
     def repr_str(self, x: str, level: int) -> str:
         return self.repr_instance(x, level)
 
@@ -28,7 +30,9 @@ class _Brief(reprlib.Repr):
         except Exception:
             return f"<{type(x).__name__}>"
         return (
-            text if len(text) <= _LONGEST else f"<{type(x).__name__} of {len(text):,} characters>"
+            text
+            if len(text) <= _MAX_REPR_LENGTH
+            else f"<{type(x).__name__} of {len(text):,} characters>"
         )
 
 
@@ -36,7 +40,7 @@ _brief = _Brief().repr
 
 
 class Patch:
-    """Lasts until `unpatch()`, or to the end of its `with`."""
+    """Logs each call of one function, until `unpatch()` or the end of its `with`."""
 
     def __init__(self, owner: Any, name: str, results: bool) -> None:
         function = getattr(owner, name)

@@ -19,7 +19,10 @@ from . import adapters
 
 
 def expose() -> None:
-    """Make `kernel_agent.runtime` lead to the modules that have the host, installed or not."""
+    """Make `kernel_agent.runtime` import these modules, which are connected to the host.
+
+    This works whether or not kernel-agent is installed in the kernel's environment.
+    """
     try:
         package = importlib.import_module("kernel_agent.runtime")
     except ImportError:
@@ -33,10 +36,13 @@ def expose() -> None:
 
 
 class Agent:
+    """Another framework's agent, with the adapter that runs it."""
+
     def __init__(self, adapter: Any, agent: Any) -> None:
         self._adapter, self._agent = adapter, agent
 
     def answer(self, input: Any, params: dict[str, Any]) -> None:
+        """Run the agent, and submit its result as the run's answer."""
         with _outside_the_loop():
             result = self._adapter(self._agent, input, params)
             if inspect.isawaitable(result):
@@ -48,7 +54,10 @@ class Agent:
 def load(
     runtime: str, entrypoint: str | None, adapter: str | None = None, path: tuple[str, ...] = ()
 ) -> Agent:
-    """Once in each kernel, so that a chat keeps its agent from one message to the next."""
+    """Import an agent and its adapter.
+
+    The result is cached, so that a chat keeps its agent from one message to the next.
+    """
     sys.path[:0] = [folder for folder in path if os.path.isdir(folder)]
     with _outside_the_loop():
         agent = entrypoint and _resolve(entrypoint, path)
@@ -75,7 +84,7 @@ async def _awaited(result: Any) -> Any:
 
 @contextmanager
 def _outside_the_loop() -> Iterator[None]:
-    """Code written for a script calls `asyncio.run`, which the kernel's own loop would forbid.
+    """Hide the kernel's running event loop, so that code may call `asyncio.run`.
 
     A thread would do too, but an interrupt reaches only this one.
     """
