@@ -23,7 +23,7 @@ class _Sources:
 
     def __init__(self, sources: dict[str, str], folder: str | None) -> None:
         self.sources = sources
-        # Read now, since within a cell it would count as the cell's reading.
+        # Read now, since a read during a cell would be recorded as the cell's.
         self._cached = {name: _bytecode(folder, name, sources[name]) for name in sources if folder}
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
@@ -48,7 +48,7 @@ class _Sources:
 
 
 def _bytecode(folder: str, name: str, source: str) -> bytes | None:
-    """What the host's installer compiled, if it is of this very source and for this Python."""
+    """The bytecode in the host's cache, if it was compiled from this source by this Python."""
     path = os.path.join(folder, *name.split(".")[1:]) + ".py"
     with suppress(OSError, ValueError), open(cache_from_source(path), "rb") as cache:
         status = os.stat(path)
@@ -60,11 +60,13 @@ def _bytecode(folder: str, name: str, source: str) -> bytes | None:
 
 
 def _labelled(code: CodeType, label: str) -> CodeType:
+    """The same code with `label` as its file name, in nested functions too."""
     inner = (_labelled(c, label) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=label, co_consts=tuple(inner))
 
 
 def load(shell: Any) -> None:
+    """Make the request's sources importable, in place of any other version of them."""
     request = shell.kernel.get_parent()["metadata"]["kernel_agent"]
     sent = request["sources"]
     sources = {f"{PACKAGE}.{name}": text for name, text in sent.items()}

@@ -20,7 +20,7 @@ _ERRORS: dict[str, type[Exception]] = {
 }
 
 _lock = threading.Lock()  # Threads would corrupt each other's frames.
-_route: Any = None
+_host_identity: Any = None
 _recorded: list[dict[str, Any]] | None = None
 _played: set[int] = set()
 workspace: str | None = None
@@ -28,7 +28,7 @@ workspace: str | None = None
 
 
 def fingerprint(arguments: dict[str, Any]) -> str:
-    """Tells apart the recorded replies to one helper."""
+    """A short hash of a call's arguments, which tells apart the recorded replies to a helper."""
     return hashlib.sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()[:8]
 
 
@@ -65,6 +65,7 @@ def plain(value: Any) -> Any:
 
 
 def _exchange(cell: cells.Cell, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Send a call as an input request, and wait for the reply with the same id."""
     kernel, call_id = cell.shell.kernel, os.urandom(8).hex()
     request = {"id": call_id, "name": name, "arguments": arguments}
     content = {"prompt": "", "password": name == "getpass", cells.KEY: request}
@@ -72,12 +73,16 @@ def _exchange(cell: cells.Cell, name: str, arguments: dict[str, Any]) -> dict[st
     sys.stderr.flush()
     with _lock:
         sent = -_RESEND_SECONDS
-        # A thread that outlives its cell must let go of the channel.
+        # A thread that outlives its cell must stop using the channel.
         while cells.current is cell:
             if time.monotonic() - sent >= _RESEND_SECONDS:
                 # A dropped connection may have lost either half. The host acts once for each id.
                 kernel.session.send(
-                    kernel.stdin_socket, "input_request", content, cell.request, ident=_route
+                    kernel.stdin_socket,
+                    "input_request",
+                    content,
+                    cell.request,
+                    ident=_host_identity,
                 )
                 sent = time.monotonic()
             if not kernel.stdin_socket.poll(50):
@@ -95,6 +100,7 @@ def _exchange(cell: cells.Cell, name: str, arguments: dict[str, Any]) -> dict[st
 def _look_up(
     recorded: list[dict[str, Any]], name: str, arguments: dict[str, Any]
 ) -> dict[str, Any]:
+    """The recorded reply to a call: the first unused one, with the same arguments if possible."""
     key = fingerprint(arguments)
     named = [i for i, reply in enumerate(recorded) if reply["call"] == name]
     exact = [i for i in named if recorded[i]["key"] == key]
@@ -134,8 +140,9 @@ def _input(prompt: str, ident: Any = None, parent: Any = None, password: bool = 
 
 
 def before(cell: cells.Cell, options: Any) -> None:
-    global _route
-    _route = cell.shell.kernel._parent_ident["shell"]
+    """Send the cell's `input()` and `getpass()` to the host as calls."""
+    global _host_identity
+    _host_identity = cell.shell.kernel._parent_ident["shell"]
     cell.patch(cell.shell.kernel, "_input_request", _input)
 
 

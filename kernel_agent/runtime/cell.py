@@ -3,6 +3,9 @@
 The host marks its requests with metadata, whose `watch` names modules of this package. Each has
 `before(cell, options)` and `after(cell, options)`. What `after` returns goes to the host under the
 module's name, in the payload of the cell's reply.
+
+If a watcher fails, the host is told under `failures`. The failure of a guard also fails the cell,
+and if it comes in `before`, none of the cell's code runs.
 """
 
 from __future__ import annotations
@@ -12,12 +15,32 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
+from . import audit
+
 KEY = "kernel_agent"
+
+OPTIONAL_WATCHERS = {
+    "rt.namespace": "Providing `rt`",
+    "clipping": "Clipping the output",
+    "unattended": "Preparing the cell to run unattended",
+    "effects.observer": "Recording the cell's effects",
+    "replay.provenance": "Recording the versions of packages",
+    "cell": "Cleaning up after the cell",
+}
+"""What a cell can safely run without, and how to name it. Any other watcher counts as a guard."""
+GUARDS = {
+    "bridge": "The connection to the host",
+    "policy.guard": "The permission check",
+    "variables.ownership": "The check on the person's variables",
+    "replay.setup": "The replay's effect blocker",
+}
+_MAX_ENDINGS = 8
+"""Sessions that share a kernel have one cell each under way, so a few are enough."""
 
 
 class Cell:
@@ -46,6 +69,32 @@ class Cell:
         setattr(owner, name, value)
         self.cleanup.callback(restore)
 
+    def add_failures(self, module: str, errors: Iterable[BaseException], outcome: str) -> None:
+        """Report that a watcher failed. `outcome` completes "It failed, so ..."."""
+        watcher = module.removeprefix(f"{__package__}.")
+        subject = OPTIONAL_WATCHERS.get(watcher) or GUARDS.get(watcher, watcher)
+        for error in errors:
+            cause = traceback.format_exception_only(type(error), error)[-1].strip()[:500]
+            lines = traceback.format_exception(type(error), error, error.__traceback__, limit=-20)
+            failure = {
+                "watcher": watcher,
+                "is_guard": watcher not in OPTIONAL_WATCHERS,
+                "text": sendable(f"{subject} failed ({cause}), so {outcome}."),
+                "traceback": sendable("".join(lines)),
+            }
+            failures = self.report.setdefault("failures", [])
+            if all(failure["text"] != known["text"] for known in failures):
+                failures.append(failure)
+
+    def guard_failure(self) -> str | None:
+        """The message of the first guard that failed, if any did."""
+        return next((f["text"] for f in self.report.get("failures", ()) if f["is_guard"]), None)
+
+
+def sendable(text: str) -> str:
+    """Replace what is not UTF-8, as in some file names. It would make a whole reply unsendable."""
+    return text.encode("utf-8", "replace").decode()
+
 
 current: Cell | None = None
 settings: dict[str, Any] = {}
@@ -61,9 +110,10 @@ def get_shell() -> Any:
 
 def listen() -> None:
     """Start watching for the host's cells."""
-    detach()
-    get_shell().events.register("pre_run_cell", _before)
-    get_shell().events.register("post_run_cell", _after)
+    events = get_shell().events
+    for event, callback in (("pre_run_cell", _before), ("post_run_cell", _after)):
+        if callback not in events.callbacks[event]:
+            events.register(event, callback)
 
 
 def detach() -> None:
@@ -77,6 +127,7 @@ def detach() -> None:
 
 
 def token() -> str:
+    """A value that is new in each kernel process."""
     return _token
 
 
@@ -98,25 +149,71 @@ def _before(info: Any) -> None:
         return
     if current is not None and current.request["header"] == request["header"]:
         return  # A magic such as %%capture runs its body as a cell within ours.
+    on_interrupt = _set_interrupt_handler(_ignore_interrupt)
+    if current is not None:  # That cell removed our `_after`, so its patches are still in place.
+        with audit.suspended():
+            _stop_watchers(current)
     current = cell = Cell(shell, request, info.raw_cell)
-    cell.on_interrupt = _handle_interrupts(_ignore)
+    cell.on_interrupt = on_interrupt
+    try:
+        with audit.suspended():
+            _start_watchers(cell)
+        # The host's clock starts when it hears of the cell, and a cell that holds the GIL would
+        # keep the sending thread from telling it.
+        with suppress(Exception):  # An earlier cell may have closed or replaced the stream.
+            sys.stdout.flush()
+    finally:
+        _set_interrupt_handler(cell.on_interrupt)
+
+
+def _start_watchers(cell: Cell) -> None:
+    # IPython ignores an error in a callback and runs the cell anyway, but it obeys a transformer
+    # that rejects the code. Ours stays in place unless every guard has started.
+    rejecter = _Rejecter(cell)
+    cell.shell.ast_transformers.insert(0, rejecter)
+    cell.cleanup.callback(rejecter.remove)
+    listen()  # In case a cell has cleared the other callback.
     for name, options in cell.options["watch"].items():
-        with _reporting_faults(cell):
+        outcome = "the cell ran without it" if name in OPTIONAL_WATCHERS else "the cell did not run"
+        with _reporting_failure(cell, name, outcome):
             module = importlib.import_module(f".{name}", __package__)
             module.before(cell, options)
             cell.watchers.append((name, module, options))
-    # The host's clock starts when it hears of the cell, and a cell that holds the GIL would keep
-    # the sending thread from telling it.
-    sys.stdout.flush()
-    _handle_interrupts(cell.on_interrupt)
+    if cell.guard_failure() is None:
+        rejecter.remove()
 
 
-def _ignore(number: int, frame: Any) -> None:
+class _Rejecter:
+    """An AST transformer that keeps IPython from running a cell."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def visit(self, tree: Any) -> None:
+        raise _guard_error(self._cell.guard_failure() or "The cell's guards did not start.")
+
+    def remove(self) -> None:
+        with suppress(ValueError):
+            self._cell.shell.ast_transformers.remove(self)
+
+
+def _guard_error(text: str) -> Exception:
+    """The error of a cell whose guard failed. It prints as one line, without our own frames."""
+    from IPython.core.error import InputRejected
+
+    class GuardFailed(InputRejected):
+        def _render_traceback_(self) -> list[str]:
+            return [f"GuardFailed: {text}"]
+
+    return GuardFailed(text)
+
+
+def _ignore_interrupt(number: int, frame: Any) -> None:
     """An interrupt in our hooks would leave a cell half wrapped. The host sends it again."""
 
 
-def _handle_interrupts(handler: Any) -> Any:
-    """Returns the handler that was in place. The kernel sets its own for each request."""
+def _set_interrupt_handler(handler: Any) -> Any:
+    """Set the handler of SIGINT, and return the old one. The kernel sets one for each request."""
     with suppress(TypeError, ValueError):  # A subshell's thread has no handlers.
         return signal.signal(signal.SIGINT, handler)
     return None
@@ -124,32 +221,51 @@ def _handle_interrupts(handler: Any) -> Any:
 
 def _after(result: Any) -> None:
     global current
+    listen()  # In case the cell has cleared the other callback.
     cell = current
     if cell is None or (result is not None and result.info.raw_cell != cell.source):
         return
-    _handle_interrupts(_ignore)
+    _set_interrupt_handler(_ignore_interrupt)
     cell.failed = result is None or not result.success
     try:
-        for name, module, options in reversed(cell.watchers):
-            with _reporting_faults(cell):
-                if (found := module.after(cell, options)) is not None:
-                    cell.report[name] = found
+        with audit.suspended():
+            _stop_watchers(cell)
+            _fail_if_a_guard_did(cell, result)
     finally:
         current = None
-        cell.cleanup.close()
         with suppress(OSError):
             cell.report["cwd"] = os.getcwd()
         _ran[cell.options["id"]] = cell.options["digest"]
         _endings[cell.request["header"]["msg_id"]] = {"ok": not cell.failed, **cell.report}
-        if len(_endings) > 8:  # Sessions that share a kernel have one cell each under way.
+        if len(_endings) > _MAX_ENDINGS:
             del _endings[next(iter(_endings))]
         cell.shell.payload_manager.write_payload({"source": KEY, **cell.report})
 
 
+def _stop_watchers(cell: Cell) -> None:
+    with _reporting_failure(cell, __name__, "some of its settings may remain"), cell.cleanup:
+        for name, module, options in reversed(cell.watchers):
+            with _reporting_failure(
+                cell, name, "the cell ran, but that part of its report is lost"
+            ):
+                if (found := module.after(cell, options)) is not None:
+                    cell.report[name] = found
+
+
+def _fail_if_a_guard_did(cell: Cell, result: Any) -> None:
+    """Make the kernel's reply an error, even if the cell caught what the guard raised."""
+    text = cell.guard_failure()
+    if text is None or result is None or result.error_before_exec is not None:
+        return
+    cell.failed = True
+    result.error_in_exec = error = _guard_error(text)
+    cell.shell.showtraceback((type(error), error, None))
+
+
 @contextmanager
-def _reporting_faults(cell: Cell) -> Iterator[None]:
-    """A fault in our own code goes to the host, and is not passed off as the cell's."""
+def _reporting_failure(cell: Cell, module: str, outcome: str) -> Iterator[None]:
+    """Report an error in our own code to the host, so that it is not taken for the cell's."""
     try:
         yield
-    except Exception:
-        cell.report.setdefault("faults", []).append(traceback.format_exc())
+    except BaseException as error:  # Even SystemExit, which would skip the other watchers.
+        cell.add_failures(module, [error], outcome)

@@ -25,7 +25,7 @@ class _Stream:
         self.send = stream.write
         self.budget = budget
         self.tail: deque[str] = deque()
-        self.held = 0
+        self.tail_size = 0
         self.dropped = 0
         self.lock = threading.RLock()
         self.open = True
@@ -34,35 +34,38 @@ class _Stream:
         budget = self.budget
         if not self.open or not isinstance(text, str):
             return self.send(text)
-        if len(text) <= budget.stream_left and not self.held:
+        if len(text) <= budget.stream_left and not self.tail_size:
             budget.stream_left -= len(text)
             return self.send(text)
         with self.lock:
             rest = text
-            if budget.stream_left > 0 and not self.held:
+            if budget.stream_left > 0 and not self.tail_size:
                 self.send(text[: budget.stream_left])
                 rest, budget.stream_left = text[budget.stream_left :], 0
             kept = rest[-budget.tail :]
             self.dropped += len(rest) - len(kept)
             self.tail.append(kept)
-            self.held += len(kept)
-            while self.held - len(self.tail[0]) >= budget.tail:
+            self.tail_size += len(kept)
+            while self.tail_size - len(self.tail[0]) >= budget.tail:
                 gone = len(self.tail.popleft())
-                self.held -= gone
+                self.tail_size -= gone
                 self.dropped += gone
         return len(text)
 
     def release(self) -> None:
+        """Send the tail, after a note of how much was dropped."""
         with self.lock:
             if self.dropped:
-                self.send(_gap(self.dropped))
-            if self.held:
+                self.send(_omission_note(self.dropped))
+            if self.tail_size:
                 self.send("".join(self.tail))
             self.tail.clear()
-            self.held = self.dropped = 0
+            self.tail_size = self.dropped = 0
 
 
 class _Budget:
+    """How much more a cell may print and display. It filters the messages that the kernel sends."""
+
     def __init__(self, cell: Cell, limits: dict[str, int]) -> None:
         self.limits = limits
         self.tail = max(1, min(_TAIL, limits["stream"] // 20))
@@ -85,7 +88,7 @@ class _Budget:
             self.refill()
             for stream in self.streams:
                 stream.tail.clear()
-                stream.held = stream.dropped = 0
+                stream.tail_size = stream.dropped = 0
         elif kind in ("display_data", "execute_result", "update_display_data"):
             size = self._shrink(body)
             if kind == "display_data":
@@ -122,10 +125,10 @@ def _shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = max(1, limit // 2)
-    return text[:half] + _gap(len(text) - 2 * half) + text[-half:]
+    return text[:half] + _omission_note(len(text) - 2 * half) + text[-half:]
 
 
-def _gap(characters: int) -> str:
+def _omission_note(characters: int) -> str:
     return f"\n[... {characters:,} characters were not kept ...]\n"
 
 
@@ -135,7 +138,7 @@ def shorten_error(content: dict[str, Any]) -> None:
 
 
 def _await_descriptor_output() -> None:
-    """What C code and subprocesses print comes through a thread, which may lag the cell's end."""
+    """Wait briefly for what C code and subprocesses printed, which a thread forwards."""
     found = (getattr(stream, "_fid", None) for stream in (sys.stdout, sys.stderr))
     pipes = [pipe for pipe in found if pipe is not None]
     deadline = time.monotonic() + 0.5

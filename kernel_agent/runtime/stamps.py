@@ -1,4 +1,4 @@
-"""Tell whether a file has changed: cheaply by its stamp, or surely by its hash.
+"""Tell whether a file has changed: cheaply by its stamp, or reliably by its hash.
 
 The host uses these too.
 """

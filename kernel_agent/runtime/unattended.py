@@ -27,7 +27,10 @@ def before(cell: Cell, options: Any) -> None:
 
 
 def _interrupter(task: asyncio.Task[Any] | None) -> Any:
-    """For top-level await. The kernel's own handler misses blocking code, and a sleeping loop."""
+    """Make a SIGINT handler for a cell with top-level await.
+
+    The kernel's own handler interrupts neither blocking code nor a sleeping event loop.
+    """
 
     def handle(number: int, frame: Any) -> None:
         if task is None or asyncio.current_task(task.get_loop()) is task:

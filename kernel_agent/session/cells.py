@@ -13,6 +13,7 @@ from kernel_agent.events import (
     CellResult,
     CellStarted,
     CellStatus,
+    Notice,
     Output,
 )
 from kernel_agent.kernels.calls import basic_watchers
@@ -29,10 +30,12 @@ log = logging.getLogger(__name__)
 
 _GATEWAY_STREAM = 900_000
 """Characters that a cell may print through a gateway, whose rate limit is 1 MB a second."""
-_NOTES_ROOM = 1_000
+_NOTES_CHARACTERS = 1_000
+"""Characters of the model's view that are kept free for notes."""
 
 
 async def run_cell(state: SessionState, run: CellRun) -> None:
+    """Run a cell unless a hook refuses it, and record the result in `run` and the notebook."""
     state.emit(CellStarted(run.cell.id, run.cell.source, run.author))
     if run.invalid is not None:
         run.status, run.notes = CellStatus.INVALID, [f"Nothing ran. {run.invalid}"]
@@ -60,7 +63,7 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
         await state.kernel.execute(execution)
     finally:
         cell.note(seconds=round(time.monotonic() - started, 3))
-        _take_in(state, run, execution, collector)
+        _collect_results(state, run, execution, collector)
         try:
             for hook in state.hooks:
                 await hook.after_cell(run)
@@ -92,9 +95,11 @@ async def run_own_cell(
 
 def _execution(state: SessionState, run: CellRun, collector: Collector) -> Execution:
     limits = state.settings.limits
-    through = _GATEWAY_STREAM if state.kernel.link.remote else limits.stored_text
+    max_stream = limits.stored_text
+    if state.kernel.link.remote:
+        max_stream = min(max_stream, _GATEWAY_STREAM)
     clipping = {
-        "stream": min(limits.stored_text, through),
+        "stream": max_stream,
         "item": limits.stored_item,
         "display": limits.stored_displays,
     }
@@ -113,6 +118,7 @@ def _execution(state: SessionState, run: CellRun, collector: Collector) -> Execu
 async def _answer(
     state: SessionState, run: CellRun, name: str, arguments: dict[str, Any]
 ) -> dict[str, Any]:
+    """Answer a call that the cell makes to the host, and record the reply for re-runs."""
     calls = (hook.host_calls().get(name) for hook in state.hooks)
     call = next(filter(None, calls), None)
     if call is None:
@@ -129,7 +135,9 @@ async def _answer(
     return answer
 
 
-def _take_in(state: SessionState, run: CellRun, execution: Execution, collector: Collector) -> None:
+def _collect_results(
+    state: SessionState, run: CellRun, execution: Execution, collector: Collector
+) -> None:
     """Move what the kernel sent into the cell."""
     cell, reply = run.cell, execution.reply
     run.status, run.report = execution.status, execution.report
@@ -146,13 +154,24 @@ def _take_in(state: SessionState, run: CellRun, execution: Execution, collector:
     if (cwd := run.report.get("cwd", state.kernel_cwd)) != state.kernel_cwd:
         state.kernel_cwd = cwd
         cell.note(cwd=cwd if state.kernel.link.remote else setup.relative(cwd, state.notebook.path))
-    for fault in run.report.get("faults", ()):
-        log.warning("A fault in the runtime:\n%s", fault)
-    run.text = views.render(cell, max(400, state.settings.limits.shown_text - _NOTES_ROOM))
+    run.text = views.render(cell, max(400, state.settings.limits.shown_text - _NOTES_CHARACTERS))
     run.notes += _explain(run, execution)
+    _report_failures(state, run)
+
+
+def _report_failures(state: SessionState, run: CellRun) -> None:
+    """Tell the user and the model which of the kernel's watchers failed."""
+    for failure in run.report.get("failures", ()):
+        log.warning("A failure in the runtime:\n%s", state.secrets.mask(failure["traceback"]))
+        run.notes.append(failure["text"])
+        state.emit(Notice(state.secrets.mask(failure["text"]), "warning"))
+        if failure["is_guard"] and run.status in (CellStatus.OK, CellStatus.ERROR):
+            # A re-run has no guard, so it must skip this cell as it skips any refused one.
+            run.status = CellStatus.REFUSED
 
 
 def _update_displays(state: SessionState, run: CellRun, collector: Collector) -> None:
+    """Apply the cell's updates to earlier displays, and remember where its own displays are."""
     for display_id, update in collector.updates.items():
         for cell, place in state.displays.get(display_id, ()):
             if state.notebook.get(cell.id) is cell and place < len(cell.outputs):
@@ -166,6 +185,7 @@ def _update_displays(state: SessionState, run: CellRun, collector: Collector) ->
 
 
 def _explain(run: CellRun, execution: Execution) -> list[str]:
+    """Notes for the model on a cell that did not end in the usual way."""
     notes = []
     if run.status is CellStatus.TIMEOUT:
         notes.append(f"Timed out after {run.timeout:g} s, and interrupted. timeout_s allows more.")
@@ -188,6 +208,7 @@ def _explain(run: CellRun, execution: Execution) -> list[str]:
 
 
 def _record(state: SessionState, run: CellRun) -> None:
+    """Store the cell's status and the model's view of it, save, and announce the result."""
     cell, limit = run.cell, state.settings.limits.shown_text
     notes = views.clip("\n".join(f"[{note}]" for note in run.notes), limit // 2)
     text = views.clip(run.text, limit - len(notes) - 1, cell.id)

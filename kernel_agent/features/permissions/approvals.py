@@ -11,6 +11,8 @@ EACH_CELL = Risk(Tier.DANGEROUS, "cell", "any", "run a cell")
 
 
 class Approvals:
+    """Decides on risks, and remembers the user's answers for the session."""
+
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self.allowed: list[Risk] = []
@@ -23,7 +25,7 @@ class Approvals:
         return [(risk.kind, risk.target) for risk in self.allowed]
 
     async def settle(self, risks: Sequence[Risk], code: str) -> str | None:
-        """Returns why not, or None if all may go ahead."""
+        """Decide on these risks together. Returns the reason for a refusal, or None to go ahead."""
         mode = self._state.settings.safety.mode
         if worst := [risk for risk in risks if risk.tier is Tier.CATASTROPHIC]:
             return f"It would {_listed(worst)}. No mode allows that."
@@ -39,6 +41,7 @@ class Approvals:
     async def _ask(self, risks: list[Risk], code: str) -> str | None:
         if not risks:
             return None
+        # The risks that the question names. `EACH_CELL` only says that ask mode is on.
         named = [risk for risk in risks if risk is not EACH_CELL]
         for denied in self.denied:
             if all(any(r.is_among([(d.kind, d.target)]) for r in named) for d in denied):
@@ -53,12 +56,13 @@ class Approvals:
         if answer in ("allow", "always"):
             return None
         if answer is None:
+            advice = _advice(named) or " Do not try another way. Say what needs their approval."
             return (
                 f"It takes the person's approval to {_listed(named or risks)}, and nobody is "
-                "there."
-                + (_advice(named) or " Do not try another way. Say what needs their approval.")
+                f"there.{advice}"
             )
-        self.denied += [named] if named else []
+        if named:
+            self.denied.append(named)
         what = f"leave to {_listed(named)}. Do not try another way" if named else "this cell"
         return f"The person denied {what}.{_advice(named)}"
 

@@ -1,5 +1,6 @@
 """Run, ask about or refuse each cell: from its code before it runs, and from what it then does."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 from kernel_agent.config import trust
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
-from kernel_agent.events import CellStatus
+from kernel_agent.events import CellStatus, Notice
 from kernel_agent.features.permissions.approvals import EACH_CELL, Approvals
 from kernel_agent.features.permissions.modes import Modes
 from kernel_agent.features.sandbox.access import own_folders
@@ -22,15 +23,19 @@ from kernel_agent.session.commands import Command, Outcome
 from kernel_agent.session.hooks import CellRun, HostCall
 from kernel_agent.session.state import SessionState
 
+log = logging.getLogger(__name__)
+
 _MORE_TIME = Risk(Tier.DANGEROUS, "time", "any", "run on when its time is up")
 
 
 class Guard(Modes):
+    """Applies the mode and the user's answers to each cell, and to actions outside the kernel."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.approvals = Approvals(state)
-        self._layout: dict[str, Any] = {}
-        """The arguments of `Places`, here and in the kernel."""
+        self._policy_arguments: dict[str, Any] = {}
+        """The arguments of `PathPolicy`, here and in the kernel."""
 
     async def permit(
         self, name: str, what: str, *, read_only: bool = False, risky: bool = True
@@ -57,24 +62,45 @@ class Guard(Modes):
     async def on_kernel(self) -> None:
         state, sandboxing = self.state, self.state.feature(Sandboxing)
         link = state.kernel.link
-        here = not link.remote
-        self._layout = {
-            "workspace": str(state.cwd) if here and link.owned else state.kernel_cwd,
-            "allowed": [*sandboxing.allowed, *([str(state.cwd)] if here else [])],
-            "forbidden": [
-                *state.settings.safety.all_forbidden,
-                *map(str, sandboxing.config_files() if here else ()),
-            ],
-            "protected": [str(folder) for folder in own_folders() if here],
+        is_local = not link.remote
+        allowed = list(sandboxing.allowed)
+        forbidden = list(state.settings.safety.all_forbidden)
+        protected = []
+        if is_local:
+            allowed.append(str(state.cwd))
+            forbidden += map(str, sandboxing.config_files())
+            protected = [str(folder) for folder in own_folders()]
+        self._policy_arguments = {
+            "workspace": str(state.cwd) if is_local and link.owned else state.kernel_cwd,
+            "allowed": allowed,
+            "forbidden": forbidden,
+            "protected": protected,
             "confined": sandboxing.engine is not None,
             "own_environment": _is_our_environment(sandboxing.prefix, state.cwd),
         }
-        self._places = PathPolicy(**self._layout, on_disk=here)
+        self._policy = PathPolicy(**self._policy_arguments, on_disk=is_local)
 
     async def before_cell(self, run: CellRun) -> str | None:
+        try:
+            return await self._check_cell(run)
+        except Exception as error:
+            log.warning("The inspection of a cell failed", exc_info=True)
+            return self._warn(
+                f"The permission check failed ({type(error).__name__}: {error}), "
+                "so the cell did not run."
+            )
+
+    def _warn(self, text: str) -> str:
+        """Show a warning to the user. Returns its text, for the model."""
+        self.state.emit(Notice(self.state.secrets.mask(text), "warning"))
+        return text
+
+    async def _check_cell(self, run: CellRun) -> str | None:
+        """Settle the risks in a cell's text, and set up its guard. Returns a refusal, if any."""
         from kernel_agent.features.permissions.inspection import SHELL_MAGICS
 
-        # The person needs nobody's leave, but what their cell prints reaches the model too.
+        # The user's own cells need no approval. They still run guarded, because the model sees
+        # their output, so forbidden files must stay unreadable.
         mode = "auto" if run.author == "person" else self.mode
         grants = [] if mode == "plan" else self.approvals.grants
         if self.state.feature(Sandboxing).freeze(mode == "plan"):
@@ -86,7 +112,8 @@ class Guard(Modes):
                 grants += [("run", name) for name in SHELL_MAGICS]  # Its script has been read.
         if not self.state.kernel.link.owned and run.author == "agent":
             run.watch[Watcher.OWNERSHIP] = None
-            risks += [] if mode == "auto" else await self._their_variables(run.code)
+            if mode != "auto":
+                risks += await self._variable_risks(run.code)
         asked = [*risks, EACH_CELL] if mode == "ask" else risks
         if asked and (refusal := await self.approvals.settle(asked, run.cell.source)):
             return refusal
@@ -94,21 +121,26 @@ class Guard(Modes):
         new = [r for r in risks if r.kind == "variable" and r.target != "%reset"]
         self.approvals.allowed += [r for r in new if r not in self.approvals.allowed]
         grants += [(risk.kind, risk.target) for risk in risks]
-        run.watch[Watcher.GUARD] = {"mode": mode, "grants": grants, "places": self._layout}
+        run.watch[Watcher.GUARD] = {
+            "mode": mode,
+            "grants": grants,
+            "places": self._policy_arguments,
+        }
         return None
 
     async def _risks(self, code: str, mode: str) -> list[Risk]:
         from kernel_agent.features.permissions.inspection import acts_of
 
         acts, cwd = acts_of(code), self.state.kernel_cwd
-        if not any(risk.matters_in(mode) for risk in self._places.assess(acts, cwd)):
+        # Most cells have no risk, and need no call. Only the kernel knows what the session made.
+        if not any(risk.matters_in(mode) for risk in self._policy.assess(acts, cwd)):
             return []
         found = await self.state.kernel.call(
-            calls.assess_acts, acts=acts, places=self._layout, cwd=cwd
+            calls.assess_acts, acts=acts, places=self._policy_arguments, cwd=cwd
         )
         return [risk for risk in map(_as_risk, found) if risk.matters_in(mode)]
 
-    async def _their_variables(self, code: str) -> list[Risk]:
+    async def _variable_risks(self, code: str) -> list[Risk]:
         from kernel_agent.analysis.bindings import bindings_of
 
         found = bindings_of(code)
@@ -126,7 +158,8 @@ class Guard(Modes):
         return [Risk(Tier.DESTRUCTIVE, "variable", name, what.format(name)) for name in names]
 
     async def _while_running(self, run: CellRun, risk: list[Any]) -> str | None:
-        if run.watch[Watcher.GUARD]["mode"] == "plan" != self.mode:
+        """Settle a risk that the kernel found in a running cell. Returns a refusal, if any."""
+        if run.watch[Watcher.GUARD]["mode"] == "plan" and self.mode != "plan":
             return "This cell began in plan mode. Make changes from the next cell on."
         return await self.approvals.settle([_as_risk(risk)], run.cell.source)
 
@@ -135,6 +168,14 @@ class Guard(Modes):
             # Even if the cell caught the error: a re-run has no guard, and would go through.
             run.status = CellStatus.REFUSED
             run.notes.append(f"Refused while it ran, so it may be partly done. {refusals[0]}")
+        elif refusals is None and run.status is CellStatus.OK and run.code.strip():
+            # IPython calls no hook for a blank cell. For any other, ours must have been removed.
+            run.status = CellStatus.REFUSED
+            text = (
+                "The permission check did not report on this cell, so the cell may have run "
+                "unchecked. Restart the kernel to restore the check."
+            )
+            run.notes.append(self._warn(text))
 
     async def on_timeout(self, run: CellRun) -> bool:
         if self.state.kernel.link.owned or self.mode == "auto":

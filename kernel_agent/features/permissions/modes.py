@@ -22,17 +22,19 @@ MODES = {
 _DEFAULT = "build"
 
 
-def _news(mode: str) -> str:
-    """modes.md has one paragraph for each mode."""
+def _describe_mode(mode: str) -> str:
+    """What the model is told of a mode: its paragraph in modes.md."""
     paragraphs = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").split("\n\n")
     return next(text.strip() for text in paragraphs if text.startswith(f"The mode is {mode}"))
 
 
 class Modes(Hook):
+    """The commands that change the mode, and the host's end of `rt.plan`."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self._told = _DEFAULT
-        self._after_plan = _DEFAULT
+        self._mode_told_to_model = _DEFAULT
+        self._mode_after_plan = _DEFAULT
 
     @property
     def mode(self) -> str:
@@ -41,15 +43,17 @@ class Modes(Hook):
     async def before_turn(self, prompt: str) -> None:
         # The notebook says only what the model was told. It never sets the mode.
         cells = reversed(self.state.notebook.cells)
-        self._told = next((c.meta.mode for c in cells if c.meta.mode is not None), _DEFAULT)
+        self._mode_told_to_model = next(
+            (c.meta.mode for c in cells if c.meta.mode is not None), _DEFAULT
+        )
 
     async def before_request(self) -> None:
-        if self.mode != self._told:
-            self._told = self.mode
-            self.state.tell(_news(self.mode), mode=self.mode)
+        if self.mode != self._mode_told_to_model:
+            self._mode_told_to_model = self.mode
+            self.state.tell(_describe_mode(self.mode), mode=self.mode)
 
     async def epoch_context(self) -> str:
-        return "" if self.mode == _DEFAULT else _news(self.mode)
+        return "" if self.mode == _DEFAULT else _describe_mode(self.mode)
 
     def host_calls(self) -> Mapping[str, HostCall]:
         return {"plan": HostCall(self._plan)}
@@ -77,8 +81,8 @@ class Modes(Hook):
         )
 
     async def _enter(self, mode: str, prompt: str = "") -> Outcome:
-        if mode == "plan" != self.mode:
-            self._after_plan = self.mode
+        if mode == "plan" and self.mode != "plan":
+            self._mode_after_plan = self.mode
         self.state.configure(mode=mode)
         return Outcome(f"Mode: {mode}. The agent {MODES[mode]}.", prompt.strip() or None)
 
@@ -91,6 +95,7 @@ class Modes(Hook):
         return await self._enter(mode)
 
     async def _plan(self, run: CellRun, text: str) -> str:
+        """Save a plan and, in plan mode, ask whether to carry it out. Returns what came of it."""
         if not text.strip():
             raise ValueError("The plan is empty. Pass its text.")
         text = clean(self.state.secrets.mask(text))
@@ -105,7 +110,7 @@ class Modes(Hook):
         question = f"{text.strip()}\n\nLeave plan mode and carry out this plan?"
         answer = await self.state.ask_person("approval", question)
         if answer in ("allow", "always"):
-            outcome = await self._enter(self._after_plan)
+            outcome = await self._enter(self._mode_after_plan)
             self.state.emit(Notice(outcome.text))
             return f"{saved} The person approved it. Carry it out, starting with your next cell."
         if answer is None:

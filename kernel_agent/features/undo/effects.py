@@ -21,7 +21,7 @@ MOST_ENTRIES = 2_000
 
 
 def listed(names: Sequence[str], most: int = 3, joint: str = ", ") -> str:
-    """The first few, on one line."""
+    """Join the first few names on one line, and count the rest."""
     shown = joint.join(name if name.isprintable() else ascii(name) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -35,16 +35,18 @@ def _summary(phrases: list[str], record: dict[str, list[str]]) -> str:
 
 
 class Effects(Hook):
+    """Has each cell observed, and stores the record of its effects in the cell's metadata."""
+
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self.workspace: Workspace | None = None
-        """None before it is needed, and for a remote kernel, which watches its own disk."""
+        """Watches the files. None until needed, and for a remote kernel, which watches its own."""
         self._turn: str | None = None
-        self._turn_starts = 0
-        self._prepared = ""
+        self._turn_start_index = 0
+        self._prepared_token = ""
         self._preparing: asyncio.Task[None] | None = None
 
-    def _local(self) -> "Workspace | None":
+    def _local_workspace(self) -> "Workspace | None":
         if self.workspace is None and not self.state.kernel.link.remote:
             from kernel_agent.features.undo.workspace import Workspace
 
@@ -57,14 +59,14 @@ class Effects(Hook):
             importlib.import_module(f"kernel_agent.features.{module}")
 
     async def before_turn(self, prompt: str) -> None:
-        self._turn, self._turn_starts = None, len(self.state.notebook.cells)
-        if workspace := self._local():
+        self._turn, self._turn_start_index = None, len(self.state.notebook.cells)
+        if workspace := self._local_workspace():
             workspace.begin_turn()
 
     async def before_request(self) -> None:
         kernel = self.state.kernel
-        if self._prepared != kernel.token:
-            self._prepared = kernel.token
+        if self._prepared_token != kernel.token:
+            self._prepared_token = kernel.token
             self._preparing = asyncio.create_task(self._prepare())
 
     async def _prepare(self) -> None:
@@ -73,19 +75,20 @@ class Effects(Hook):
             await kernel.call(calls.prepare_effects, watch_files=kernel.link.remote)
 
     def _turn_of(self, run: CellRun) -> str | None:
-        """A turn goes by the id of its first prompt."""
+        """The id of the cell's turn, which is that of its first prompt. None for a user's cell."""
         if run.author != "agent":
             return None
         if self._turn is None:
-            cells = self.state.notebook.cells[self._turn_starts :]
+            cells = self.state.notebook.cells[self._turn_start_index :]
             self._turn = next((c.id for c in cells if c.role is Role.USER), run.cell.id)
         return self._turn
 
     async def before_cell(self, run: CellRun) -> None:
         if self._preparing is not None and not self._preparing.done():
             await asyncio.wait([self._preparing])
-        settings, workspace = self.state.settings.undo, self._local()
-        run.cell.note(turn=(turn := self._turn_of(run)))
+        settings, workspace = self.state.settings.undo, self._local_workspace()
+        turn = self._turn_of(run)
+        run.cell.note(turn=turn)
         run.watch[Watcher.EFFECTS] = {
             "root": workspace and workspace.root,
             "turn": turn,
@@ -108,8 +111,15 @@ class Effects(Hook):
         if run.changes:
             run.notes.append(run.changes)
         run.cell.note(changes=run.changes or None, diffs=run.diffs or None)
-        if found is not None:  # If the kernel died, the files are known, and the rest is not.
+        failures = run.report.get("failures", ())
+        has_failed = any(failure["watcher"] == Watcher.EFFECTS for failure in failures)
+        if found is not None or has_failed:
             run.report[Watcher.EFFECTS] = record
+        # Undo and export take a cell without a record to have unknown effects. That is so if the
+        # kernel died or its observer failed, although the workspace's files are still known.
+        if has_failed:
+            run.notes.append("Its effects count as unknown, so undo may not restore all of them.")
+        elif found is not None:
             kept = {
                 k: [mask(clean(n)) for n in names[:MOST_ENTRIES]] for k, names in record.items()
             }

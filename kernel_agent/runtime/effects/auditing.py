@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+from .. import audit
+from ..policy import shell
 from ..stamps import Stamp, is_folder, stamp
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_DATA = ("/usr/", "/etc/", "/var/cache/", "/System/", "/Library/")
-_SHELLS = ("sh", "bash", "zsh", "dash", "cmd.exe")
 # Libraries run these to learn about the system, as when matplotlib is first imported.
 _PROBES = ("fc-list", "uname", "ldconfig")
-_MOST = 20_000
+_MAX_PATHS = 20_000
 _COMPILED = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]*\.pyc$")
 
 
@@ -41,111 +38,102 @@ def _file_stamp(path: str) -> Stamp | None:
     return None if found is None or is_folder(found) else found._replace(ctime=0)
 
 
-def _programs(command: str) -> list[str]:
-    """The first word of each command in a line of shell."""
-    script = command.partition("<<")[0].replace("\\\n", " ").replace("\n", " ; ")
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    found, starts = [], True
-    with suppress(ValueError):
-        for word in lexer:
-            if word in ("|", "||", "&&", "&", ";", "(", "do", "then", "else"):
-                starts = True
-            elif starts and "=" not in word:
-                starts = False
-                if word not in ("for", "done", "fi") and re.fullmatch(r"[\w./+~-]+", word):
-                    found.append(os.path.basename(word))
-    return found
+class Recorder(audit.Subscriber):
+    """Collects the files, connections and programs of one cell.
 
-
-class Audit:
-    """An event comes before its operation, which may fail, so `files` checks what came of each."""
+    An event comes before its operation, which may fail, so `files` checks what came of each.
+    """
 
     def __init__(self, root: str) -> None:
+        super().__init__()
         self.connections: set[str] = set()
         self.subprocesses: set[str] = set()
         self._root = os.path.join(root, "")
         self._read: set[str] = set()
         self._touched: dict[str, Stamp | None] = {}
-        self._looked_up: dict[str, str] = {}
-        self._ours: tuple[str, ...] | None = None
-        self.handlers: dict[str, Callable[..., None]] = {
-            "open": self._open,
-            "sqlite3.connect": self._database,
-            "os.remove": self._touch,
-            "os.truncate": lambda path, length: self._touch(path),
-            "os.chmod": lambda path, mode, folder: self._touch(path, folder),
-            "os.rename": self._rename,
-            "os.symlink": lambda source, path, folder: self._touch(path, folder),
-            "shutil.rmtree": self._remove_tree,
-            "socket.getaddrinfo": self._look_up,
-            "socket.connect": self._connect,
-            "socket.sendto": self._connect,
-            "subprocess.Popen": lambda program, arguments, *_: self._start(arguments),
-            "os.posix_spawn": lambda program, arguments, *_: self._start(arguments),
-            "os.system": lambda command: self._start(["sh", "-c", command]),
-        }
+        """Each file that may have changed, with its stamp from before."""
+        self._host_by_port: dict[str, str] = {}
+        self._ignored_folders: tuple[str, ...] | None = None
 
-    def _path(self, given: Any) -> str | None:
-        if isinstance(given, int):
-            return None
-        path = os.path.abspath(os.fsdecode(given))
-        if self._ours is None:
-            self._ours = tuple(f for f in _python_folders() if not self._root.startswith(f))
-        return None if path.startswith(self._ours) else path
+    def on_error(self, error: Exception) -> None:
+        """The operation goes ahead, and `errors` shows that the record is incomplete."""
 
-    def _open(self, given: Any, mode: Any, flags: int) -> None:
-        if (path := self._path(given)) is None:
+    def _recorded_path(self, path: str) -> str | None:
+        """The path in its normal form, or None if it is one of Python's own."""
+        path = audit.entry_path(path) if os.pardir in path else os.path.normpath(path)
+        if self._ignored_folders is None:
+            folders = _python_folders()
+            self._ignored_folders = tuple(f for f in folders if not self._root.startswith(f))
+        return None if path.startswith(self._ignored_folders) else path
+
+    def _touch(self, path: str) -> None:
+        if len(self._touched) >= _MAX_PATHS:
             return
-        if flags & _WRITING:
-            self._touch(os.path.realpath(path))
-        fresh = flags & (os.O_TRUNC | os.O_EXCL)
-        if not fresh and len(self._read) < _MOST and os.path.exists(path):
-            self._read.add(_COMPILED.sub(r"\1.py", path))
+        if (recorded := self._recorded_path(path)) is not None and recorded not in self._touched:
+            self._touched[recorded] = _file_stamp(recorded)
 
-    def _database(self, given: Any) -> None:
-        self._open(os.fsdecode(given).removeprefix("file:").partition("?")[0], None, os.O_RDWR)
+    def on_open(self, path: str, flags: int) -> None:
+        if (recorded := self._recorded_path(path)) is None:
+            return
+        if flags & audit.WRITE_FLAGS:
+            self.on_modify(recorded)
+        starts_empty = flags & (os.O_TRUNC | os.O_EXCL)
+        if not starts_empty and len(self._read) < _MAX_PATHS and os.path.exists(recorded):
+            self._read.add(_COMPILED.sub(r"\1.py", recorded))
 
-    def _touch(self, given: Any, folder: int | None = None) -> None:
-        if folder not in (None, -1) or len(self._touched) >= _MOST:
-            return  # The name is relative to a descriptor.
-        if (path := self._path(given)) is not None and path not in self._touched:
-            self._touched[path] = _file_stamp(path)
+    def on_database(self, path: str) -> None:
+        self.on_open(path, os.O_RDWR)
 
-    def _rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
-        if source_folder == -1:
-            self._open(source, None, os.O_RDONLY)
-        self._touch(source, source_folder)
-        self._touch(target, target_folder)
+    def on_modify(self, path: str) -> None:
+        self._touch(os.path.realpath(path))
 
-    def _remove_tree(self, given: Any, *_: Any) -> None:
-        for folder, _folders, names in os.walk(os.fsdecode(given)):
-            if len(self._touched) >= _MOST:
+    on_attributes = on_modify
+
+    def on_remove(self, path: str) -> None:
+        self._touch(path)
+
+    on_symlink = on_remove
+
+    def on_link(self, source: str, target: str) -> None:
+        self.on_open(source, os.O_RDONLY)
+        self._touch(target)
+
+    def on_rename(self, source: str, target: str) -> None:
+        self.on_open(source, os.O_RDONLY)
+        self._touch(source)
+        self._touch(target)
+
+    def on_rmtree(self, path: str) -> None:
+        # `rmtree` removes each entry by a descriptor, which only some systems can name.
+        for folder, _folders, names in os.walk(path):
+            if len(self._touched) >= _MAX_PATHS:
                 return
             for name in names:
                 self._touch(os.path.join(folder, name))
 
-    def _look_up(self, host: Any, port: Any, *_: Any) -> None:
+    def on_lookup(self, host: str, port: Any) -> None:
         if host:
-            self._looked_up[str(port)] = os.fsdecode(host)
+            self._host_by_port[str(port)] = host
 
-    def _connect(self, socket: Any, address: Any) -> None:
+    def on_connect(self, connection: Any, address: Any) -> None:
         if isinstance(address, tuple):
-            host = self._looked_up.get(str(address[1]), address[0])
-            self.connections.add(f"{host}:{address[1]}")
-        elif address and "pymp-" not in os.fsdecode(address):  # multiprocessing's own.
-            self.connections.add(f"unix:{os.fsdecode(address)}")
+            if len(address) > 1:
+                host = self._host_by_port.get(str(address[1]), address[0])
+                self.connections.add(f"{host}:{address[1]}")
+        elif address:
+            name = address if isinstance(address, str) else os.fsdecode(bytes(address))
+            if "pymp-" not in name:  # multiprocessing's own.
+                self.connections.add(f"unix:{name}")
 
-    def _start(self, arguments: Any) -> None:
-        listed = arguments if isinstance(arguments, (list, tuple)) else arguments.split()
-        words = [os.fsdecode(word) for word in listed]
-        names = [os.path.basename(words[0])]
-        if names[0] in _SHELLS and len(words) > 2 and words[1] in ("-c", "-lc", "/c"):
-            names = _programs(words[2]) or names
+    on_datagram = on_connect
+
+    def on_command(self, words: list[str], cwd: str) -> None:
+        names = list(shell.program_names(shell.script_of(words) or ""))
+        names = names or [os.path.basename(words[0])]
         self.subprocesses.update(name for name in names if name not in _PROBES)
 
     def files(self) -> dict[str, list[str]]:
-        """Absolute paths, under the keys of the effects record."""
+        """The absolute paths of the files that were used, under the keys of the effects record."""
         found: dict[str, list[str]] = {"files_read": [], "files_written": [], "files_deleted": []}
         for path, before in self._touched.items():
             if (now := _file_stamp(path)) != before:

@@ -16,7 +16,10 @@ _HEADER = struct.Struct("iIII")
 
 
 class Inotify:
-    """Where the system has none, or none to spare, this watches nothing and `add` says so."""
+    """Watches folders for the events in a mask.
+
+    If the system has no inotify, or has reached its limit, `add` returns False.
+    """
 
     def __init__(self, mask: int) -> None:
         self._mask = mask | _ONLY_FOLDER | _DONT_FOLLOW
@@ -28,7 +31,7 @@ class Inotify:
             self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def add(self, path: str, folder: str) -> bool:
-        """Events in `path` will come under the name `folder`."""
+        """Watch `path`, and report its events under the name `folder`. Returns whether it can."""
         if self._descriptor < 0:
             return False
         watch = self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), self._mask)
@@ -45,7 +48,9 @@ class Inotify:
 
     def drain(self) -> Iterator[tuple[str, str, int]]:
         """The folder, name and mask of each event so far."""
-        for _ in range(64 if self._descriptor >= 0 else 0):  # A busy writer must not hold us here.
+        if self._descriptor < 0:
+            return
+        for _ in range(64):  # A limit, so that a busy writer cannot keep us here.
             try:
                 data = os.read(self._descriptor, 1 << 16)
             except BlockingIOError:

@@ -35,6 +35,7 @@ Changes = dict[str, tuple[Optional[Stamp], Optional[Stamp]]]
 
 
 def _is_session(path: str, size: int) -> bool:
+    """Whether a notebook is one of our sessions, whose saves are not a cell's doing."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, size - 65_536))  # A notebook's own metadata comes last.
@@ -44,7 +45,10 @@ def _is_session(path: str, size: int) -> bool:
 
 
 class Tree:
-    """A folder's name is its relative path with a slash at the end, or empty for the root."""
+    """The stamps of a workspace's files, kept up to date so that changes can be listed.
+
+    A folder's name is its relative path with a slash at the end, or empty for the root.
+    """
 
     def __init__(self, root: str) -> None:
         self.root = os.path.realpath(root)
@@ -56,7 +60,8 @@ class Tree:
         self._is_home = self.root == os.path.realpath(os.path.expanduser("~"))
         self._folders: dict[str, dict[str, Stamp]] = {}
         self._listed: set[str] = set()
-        self._room = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
+        self._entries_left = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
+        """How many more entries may be tracked, by whether inotify watches their folder."""
         self._dirty: dict[tuple[str, str], int] = {}
         self._writes = inotify.Inotify(
             _NAMING | inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
@@ -65,10 +70,10 @@ class Tree:
         self._reads = inotify.Inotify(inotify.CLOSE_NOWRITE)
 
     def scan(self) -> None:
-        """Take the workspace as it is, nearest folders first."""
-        self._enter("", None, time.monotonic() + _SCAN_SECONDS)
-        # Cells get room of their own for the folders that they make.
-        self._room = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
+        """Record the workspace as it is now, nearest folders first."""
+        self._track("", None, time.monotonic() + _SCAN_SECONDS)
+        # The folders that cells make later get a limit of their own.
+        self._entries_left = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
 
     def close(self) -> None:
         self._writes.close()
@@ -84,8 +89,8 @@ class Tree:
             return True
         return self._is_home and not folder and name.startswith((".", "Library", "AppData"))
 
-    def _look(self, folder: str, name: str) -> Stamp | bool | None:
-        """False for what is never reported."""
+    def _stamp_entry(self, folder: str, name: str) -> Stamp | bool | None:
+        """An entry's stamp. None if it is missing, and False if it is never reported."""
         if self._ignores(folder, name):
             return False
         path = self._prefix + folder + name
@@ -94,11 +99,12 @@ class Tree:
             return None
         if stat.S_ISDIR(found.mode):
             is_environment = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
-            return not is_environment and found
+            return False if is_environment else found
         is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
-        return not (is_notebook and _is_session(path, found.size)) and found
+        return False if is_notebook and _is_session(path, found.size) else found
 
     def _list(self, folder: str, limit: int) -> list[str] | None:
+        """A folder's names. None if it is unreadable or has more than `limit`."""
         try:
             with os.scandir(self._prefix + folder) as entries:
                 names = [entry.name for entry in islice(entries, max(0, limit) + 1)]
@@ -106,7 +112,8 @@ class Tree:
             return None
         return names if len(names) <= limit else None
 
-    def _enter(self, top: str, changes: Changes | None, deadline: float = float("inf")) -> None:
+    def _track(self, top: str, changes: Changes | None, deadline: float = float("inf")) -> None:
+        """Start tracking a folder and all below it, and note its entries as new."""
         queue = deque([top])
         while queue:
             folder = queue.popleft()
@@ -116,7 +123,7 @@ class Tree:
             # Watch before listing, so that nothing falls between the two.
             path = self._prefix + folder
             watched = self._writes.add(path, folder)
-            names = self._list(folder, self._room[watched])
+            names = self._list(folder, self._entries_left[watched])
             if names is None:
                 self._writes.remove(folder)
                 self.unwatched.add(folder)
@@ -127,25 +134,26 @@ class Tree:
                 self._listed.add(folder)
             known = self._folders[folder] = {}
             for name in names:
-                if isinstance(found := self._look(folder, name), Stamp):
+                if isinstance(found := self._stamp_entry(folder, name), Stamp):
                     known[name] = found
                     if changes is not None:
-                        _note(changes, folder + name, None, found)
+                        _note_change(changes, folder + name, None, found)
                     if stat.S_ISDIR(found.mode):
                         queue.append(f"{folder}{name}/")
-            self._room[watched] -= len(known)
+            self._entries_left[watched] -= len(known)
 
-    def _leave(self, top: str, changes: Changes) -> None:
+    def _untrack(self, top: str, changes: Changes) -> None:
+        """Stop tracking a folder and all below it, and note its entries as gone."""
         queue = [top]
         while queue:
             folder = queue.pop()
             known = self._folders.pop(folder, {})
-            self._room[folder not in self._listed] += len(known)
+            self._entries_left[folder not in self._listed] += len(known)
             self._listed.discard(folder)
             self._writes.remove(folder)
             self._reads.remove(folder)
             for name, found in known.items():
-                _note(changes, folder + name, found, None)
+                _note_change(changes, folder + name, found, None)
                 if is_folder(found):
                     queue.append(f"{folder}{name}/")
 
@@ -162,15 +170,15 @@ class Tree:
         self.is_quiet()
         dirty, self._dirty = self._dirty, {}
         if dirty.pop(("", ""), 0):  # The queue overflowed.
-            self._leave("", changes)
-            self._enter("", changes)
+            self._untrack("", changes)
+            self._track("", changes)
         for folder in self._listed:
             for name in (*self._folders[folder], *(self._list(folder, WATCHED_ENTRIES) or ())):
                 dirty.setdefault((folder, name), 0)
         written = set()
         for (folder, name), mask in sorted(dirty.items()):
             if folder in self._folders:
-                self._check(folder, name, bool(mask & _NAMING), changes)
+                self._refresh_entry(folder, name, bool(mask & _NAMING), changes)
             if mask & inotify.MODIFY:  # Two writes within one tick of the clock share a stamp.
                 written.add(folder + name)
         return {
@@ -179,21 +187,21 @@ class Tree:
             if old != new or (path in written and new is not None and not is_folder(new))
         }
 
-    def _check(self, folder: str, name: str, renamed: bool, changes: Changes) -> None:
+    def _refresh_entry(self, folder: str, name: str, renamed: bool, changes: Changes) -> None:
         path, known = folder + name, self._folders[folder]
-        old, new = known.pop(name, None), self._look(folder, name)
+        old, new = known.pop(name, None), self._stamp_entry(folder, name)
         if not isinstance(new, Stamp) and new is not None:
-            self._leave(path + "/", {})
+            self._untrack(path + "/", {})
             return
-        _note(changes, path, old, new)
+        _note_change(changes, path, old, new)
         if new is not None:
             known[name] = new
         if is_folder(old) and (renamed or not is_folder(new)):
-            self._leave(path + "/", changes)
+            self._untrack(path + "/", changes)
         if not is_folder(new):
             self.unwatched.discard(path + "/")
         elif path + "/" not in self._folders:
-            self._enter(path + "/", changes)
+            self._track(path + "/", changes)
 
     def reads(self) -> set[str]:
         """The files that any process has read since the last call."""
@@ -206,7 +214,10 @@ class Tree:
     def account(
         self, changes: Changes, reads: Iterable[str], audited: dict[str, list[str]]
     ) -> dict[str, list[str]]:
-        """The files of an effects record, from what was seen here and what Python told of."""
+        """The files of an effects record, from these changes and reads and from audit events.
+
+        An audited change is added only where this tree could not have seen it.
+        """
         files = {
             path: [side is not None and not is_folder(side) for side in sides]
             for path, sides in changes.items()
@@ -231,5 +242,5 @@ class Tree:
         return {key: sorted(paths) for key, paths in found.items() if paths}
 
 
-def _note(changes: Changes, path: str, old: Stamp | None, new: Stamp | None) -> None:
+def _note_change(changes: Changes, path: str, old: Stamp | None, new: Stamp | None) -> None:
     changes[path] = (changes[path][0] if path in changes else old, new)

@@ -11,10 +11,12 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 LATER = "\0"
-"""Stands for text that only Python will know, when the cell runs."""
+"""A placeholder for text that is not known until the cell runs."""
 
 
 class Tier(IntEnum):
+    """How much harm an act can do."""
+
     FINE = 0
     """An ordinary change, which only plan mode refuses."""
     DANGEROUS = 1
@@ -35,6 +37,8 @@ class Act(NamedTuple):
 
 
 class Risk(NamedTuple):
+    """The judgement of one act."""
+
     tier: Tier
     kind: str
     target: str
@@ -43,7 +47,10 @@ class Risk(NamedTuple):
     """Completes "This cell would ..."."""
 
     def is_among(self, grants: Iterable[Sequence[str]]) -> bool:
-        """A grant is a kind and a target. It covers what is below its path or fits its pattern."""
+        """Whether a grant covers this risk.
+
+        A grant is a kind and a target. It covers what is below its path or fits its pattern.
+        """
         return any(
             kind == self.kind
             and (
@@ -55,5 +62,6 @@ class Risk(NamedTuple):
         )
 
     def matters_in(self, mode: str) -> bool:
+        """Whether this mode asks about the risk or refuses it."""
         least = {"plan": Tier.FINE, "auto": Tier.CATASTROPHIC}.get(mode, Tier.DANGEROUS)
         return self.tier >= least

@@ -42,18 +42,20 @@ _DERIVED = re.compile(
     r"__pycache__|\.ipynb_checkpoints|\.(pytest|mypy|ruff)_cache|\.tox|\.hypothesis|htmlcov"
     r"|node_modules|.*\.(egg-info|py[co]|tmp)|\.DS_Store|\.coverage"
 )
-_BUILT = ("build", "dist", "_build")
-_STEERING = re.compile(r"(^|/)(\.git/(hooks/.+|config)|kernel-agent\.toml|\.mcp\.json)$")
-_WILD = re.compile(r"[*?[]")
-_LOOKED_AT = 5_000
+_BUILD_FOLDERS = ("build", "dist", "_build")
+_RUNS_COMMANDS = re.compile(r"(^|/)(\.git/(hooks/.+|config)|kernel-agent\.toml|\.mcp\.json)$")
+_WILDCARD = re.compile(r"[*?[]")
+_MAX_FILES_CHECKED = 5_000
 
 
 def temp_folders(env: Mapping[str, str]) -> list[str]:
     named = [env[name] for name in ("TMPDIR", "TEMP", "TMP") if os.path.isdir(env.get(name, ""))]
     folders = [os.path.realpath(folder) for folder in named[:1]]
     shared = os.path.realpath("/tmp")
-    # A private folder within /tmp is a wish to keep out of the rest of it.
-    return [*folders, *([] if within(folders[0] if folders else "", [shared]) else [shared])]
+    # A user who names a private folder within /tmp wants the rest of /tmp left alone.
+    if folders and within(folders[0], [shared]):
+        return folders
+    return [*folders, shared]
 
 
 def cache_folders(env: Mapping[str, str], home: str) -> list[str]:
@@ -68,7 +70,11 @@ def within(path: str, folders: Iterable[str]) -> bool:
 
 
 class PathPolicy:
-    """With `confined`, a sandbox stops stray writes. Without `on_disk`, no file is looked at."""
+    """Gives each act its risk, from the folders that the session may and may not use.
+
+    `confined` says that a sandbox stops writes outside them. Without `on_disk`, the files are on
+    another machine, so none is looked at.
+    """
 
     def __init__(
         self,
@@ -83,28 +89,31 @@ class PathPolicy:
         self._on_disk, self._confined, self._own_environment = on_disk, confined, own_environment
         self._home = os.path.realpath(os.path.expanduser("~"))
         self.workspace = self._real(workspace)
-        self._ours = [self.workspace, *map(self._given, allowed)]
-        self._protected = [self._given(path) for path in protected]
-        self._forbidden = [self._given(path) for path in forbidden if not _WILD.search(path)]
-        wild = [path for path in forbidden if _WILD.search(path)]
-        self._patterns = [self._given(p) if "/" in p else f"*{os.sep}{p}" for p in wild]
-        self._credentials = [self._given(f"~/{name}") for name in _CREDENTIALS.split()]
+        self._work_folders = [self.workspace, *map(self._configured_path, allowed)]
+        self._protected = [self._configured_path(path) for path in protected]
+        self._forbidden = [
+            self._configured_path(path) for path in forbidden if not _WILDCARD.search(path)
+        ]
+        wild = [path for path in forbidden if _WILDCARD.search(path)]
+        self._patterns = [self._configured_path(p) if "/" in p else f"*{os.sep}{p}" for p in wild]
+        self._credentials = [self._configured_path(f"~/{name}") for name in _CREDENTIALS.split()]
         self._temp = [*temp_folders(os.environ), "/dev/shm"]
         self._caches = cache_folders(os.environ, self._home)
-        self.made: dict[str, float] = {}
+        self.created: dict[str, float] = {}
         """The files and folders that the session made, and when."""
-        self.since = float("inf")
+        self.session_start = float("inf")
         """When the session began."""
         self.supervised = False
+        """Whether the kernel's parent process is our supervisor."""
 
     def _real(self, path: str) -> str:
         return os.path.realpath(path) if self._on_disk else os.path.normpath(path)
 
-    def _given(self, path: str) -> str:
+    def _configured_path(self, path: str) -> str:
         return self._real(os.path.join(self.workspace, os.path.expanduser(path)))
 
     def resolve(self, path: str, cwd: str, follow: bool = True) -> str:
-        """Deleting or moving a link leaves its target alone, so those don't `follow` it."""
+        """The real path. Without `follow`, a link is itself meant, as when it is deleted."""
         path = os.path.join(cwd, os.path.expanduser(path))
         folder, name = os.path.split(path)
         if follow or name in ("", ".", ".."):
@@ -118,11 +127,12 @@ class PathPolicy:
         single = [risk.target for risk in risks if risk[:2] == (Tier.FINE, "delete")]
         lost = [p for p in single if self._is_file(p) and not self.is_disposable(p)]
         if len(lost) > MANY_FILES:
-            what = f"delete {len(lost)} files, {self._name(lost[0])} among them"
+            what = f"delete {len(lost)} files, {self._display_name(lost[0])} among them"
             risks.append(Risk(Tier.DESTRUCTIVE, "delete", os.path.commonpath(lost), what))
         return sorted(risks, key=lambda risk: -risk.tier)
 
     def judge(self, act: Act, cwd: str) -> Risk | None:
+        """The risk of one act, or None if it needs no thought in any mode."""
         verb, target, what = act
         if verb in _TIERS:
             return Risk(_TIERS[verb], verb, target.replace(LATER, "*"), what.replace(LATER, "…"))
@@ -130,45 +140,53 @@ class PathPolicy:
             tier = Tier.FINE if self._own_environment else Tier.DANGEROUS
             return Risk(tier, verb, "packages", what.replace(LATER, "…"))
         if verb == "signal":
-            is_ours = self._on_disk and _is_our_process(int(target), self.supervised)
+            is_ours = self._on_disk and is_our_process(int(target), self.supervised)
             return None if is_ours else Risk(Tier.DANGEROUS, verb, target, f"stop process {target}")
         if not target or LATER in target or "://" in target:
             return None
+        # A shell variable or substitution could stand for any path.
         unknown = {"delete_tree": "$", "delete": "$("}.get(verb)
         if unknown and unknown in target and not os.path.lexists(os.path.join(cwd, target)):
             return Risk(Tier.DESTRUCTIVE, "delete", target, f"delete {target}, whatever that is")
         path = self.resolve(target, cwd, follow=verb in ("read", "write", "chmod_tree"))
         if verb == "read":
-            return self._reading(path)
+            return self._read_risk(path)
         if verb == "write":
-            return self._off_limits(path) or self._writing(path)
-        return self._off_limits(path) or self._removing(verb, path)
+            return self._protected_risk(path) or self._write_risk(path)
+        return self._protected_risk(path) or self._removal_risk(verb, path)
 
     def forbids(self, path: str) -> Risk | None:
+        """The risk of touching a resolved path, if it is forbidden."""
         fits = (fnmatchcase(path, p) or fnmatchcase(path, p + os.sep + "*") for p in self._patterns)
         if within(path, self._forbidden) or any(fits):
-            what = f"touch {self._name(path)}, which is a forbidden path"
+            what = f"touch {self._display_name(path)}, which is a forbidden path"
             return Risk(Tier.CATASTROPHIC, "forbidden", path, what)
         return None
 
-    def _reading(self, path: str) -> Risk | None:
+    def _read_risk(self, path: str) -> Risk | None:
         found = [path, *map(self._real, self._matches(path, deep=False))]
         if risk := next(filter(None, map(self.forbids, found)), None):
             return risk
         if within(path, self._credentials):
-            return Risk(Tier.DANGEROUS, "read", path, f"read the credentials in {self._name(path)}")
+            return Risk(
+                Tier.DANGEROUS, "read", path, f"read the credentials in {self._display_name(path)}"
+            )
         return None
 
-    def _off_limits(self, path: str) -> Risk | None:
-        is_lent = within(self.workspace, self._protected) and within(path, [self.workspace])
-        if within(path, self._protected) and not is_lent:
-            what = f"change {self._name(path)}, which is kernel-agent's own"
+    def _protected_risk(self, path: str) -> Risk | None:
+        # The workspace itself may be inside one of our folders.
+        is_workspace = within(self.workspace, self._protected) and within(path, [self.workspace])
+        if within(path, self._protected) and not is_workspace:
+            what = f"change {self._display_name(path)}, which is kernel-agent's own"
             return Risk(Tier.CATASTROPHIC, "forbidden", path, what)
         return self.forbids(path)
 
     def _zone(self, path: str) -> str:
-        """The innermost known folder decides, since a workspace or a home may be within temp."""
-        zones = [(len(f), 1, "work") for f in self._ours if within(path, [f])]
+        """Classify a path as `work`, `temp`, `cache`, `environment` or `outside`.
+
+        The innermost known folder decides, since a workspace or a home may be within temp.
+        """
+        zones = [(len(f), 1, "work") for f in self._work_folders if within(path, [f])]
         zones += [(len(f), 0, "temp") for f in self._temp if within(path, [f])]
         zones += [(len(f), 0, "cache") for f in self._caches if within(path, [f])]
         if within(path, [self._home]):
@@ -178,24 +196,25 @@ class PathPolicy:
             return "environment"
         return zone
 
-    def _writing(self, path: str) -> Risk | None:
-        name, zone = self._name(path), self._zone(path)
+    def _write_risk(self, path: str) -> Risk | None:
+        name, zone = self._display_name(path), self._zone(path)
         if _DISK.match(path):
             return Risk(Tier.CATASTROPHIC, "write", path, f"overwrite the disk {path}")
         if zone in ("temp", "cache") or path.startswith(("/dev/", "/proc/")) or name == "nul":
             return None
-        if _STEERING.search(path.replace(os.sep, "/")):
+        if _RUNS_COMMANDS.search(path.replace(os.sep, "/")):
             what = f"write {name}, which can run commands later"
             return Risk(Tier.DANGEROUS, "write", path, what)
         if zone != "outside" or self._confined or "__pycache__" in path:
             return Risk(Tier.FINE, "write", path, f"write {name}")
         return Risk(Tier.DANGEROUS, "write", path, f"write {name}, outside the workspace")
 
-    def _removing(self, verb: str, path: str) -> Risk | None:
+    def _removal_risk(self, verb: str, path: str) -> Risk | None:
+        """The risk of deleting a path, moving it, or changing the permissions of all below it."""
         folder, leaf = os.path.split(path)
         whole = folder if leaf in ("*", ".*") and verb != "delete" else path
         doing = {"move": "move", "chmod_tree": "change the permissions of"}.get(verb, "delete")
-        name, zone = self._name(path), self._zone(whole)
+        name, zone = self._display_name(path), self._zone(whole)
 
         def risk(tier: Tier, more: str = "") -> Risk:
             kind = "delete" if doing == "delete" else verb
@@ -214,33 +233,33 @@ class PathPolicy:
             if self.is_disposable(path, must_exist=True):
                 return risk(Tier.FINE)
             return risk(Tier.DESTRUCTIVE, ", outside the workspace")
-        if verb in ("move", "chmod_tree") or (leaf in _BUILT and zone == "work"):
+        if verb in ("move", "chmod_tree") or (leaf in _BUILD_FOLDERS and zone == "work"):
             return risk(Tier.FINE)
-        if _WILD.search(path) and not os.path.lexists(path):
-            precious = [p for p in self._matches(path, deep=True) if not self.is_disposable(p)]
-            if not self._on_disk or len(precious) > 1 or any(map(os.path.isdir, precious)):
-                return risk(Tier.DESTRUCTIVE, f" ({len(precious)} found)" if precious else "")
+        if _WILDCARD.search(path) and not os.path.lexists(path):
+            not_ours = [p for p in self._matches(path, deep=True) if not self.is_disposable(p)]
+            if not self._on_disk or len(not_ours) > 1 or any(map(os.path.isdir, not_ours)):
+                return risk(Tier.DESTRUCTIVE, f" ({len(not_ours)} found)" if not_ours else "")
         elif verb == "delete_tree" and not self._is_file(path) and not self.is_disposable(path):
             return risk(Tier.DESTRUCTIVE, " and all that is in it")
         return None if zone == "temp" else risk(Tier.FINE)
 
     def _is_vital(self, path: str) -> bool:
-        """The system, the home, or a folder above the workspace."""
+        """Whether a path is a system folder, the home, or a folder above the workspace."""
         if within(self._home, [path]) or os.path.dirname(path) == path:
             return True
         is_top = os.path.dirname(path) == "/" and path[1:] in ("var", "opt", "home", "dev", "Users")
         is_system = bool(_SYSTEM.fullmatch(path)) and path.count("/") <= 2
-        is_above = within(self.workspace, [path]) and not within(path, self._ours)
+        is_above = within(self.workspace, [path]) and not within(path, self._work_folders)
         return is_top or is_system or is_above
 
     def _is_file(self, path: str) -> bool:
         return self._on_disk and (os.path.isfile(path) or os.path.islink(path))
 
     def _matches(self, path: str, deep: bool) -> list[str]:
-        if not self._on_disk or not _WILD.search(path):
+        if not self._on_disk or not _WILDCARD.search(path):
             return []
         found = glob.iglob(path, recursive=deep)
-        return list(itertools.islice(found, _LOOKED_AT if deep else 20))
+        return list(itertools.islice(found, _MAX_FILES_CHECKED if deep else 20))
 
     def is_disposable(self, path: str, must_exist: bool = False) -> bool:
         """Whether nothing would be lost but what this session made."""
@@ -250,29 +269,33 @@ class PathPolicy:
             return not must_exist
         if _DERIVED.fullmatch(os.path.basename(path)):
             return True
-        # A file that was moved in keeps its older time.
-        since, above = self.since if self._zone(path) == "temp" else float("inf"), path
+        # A file is the session's if it is newer than a folder above it that the session made.
+        # One that was moved in keeps its older time.
+        since = self.session_start if self._zone(path) == "temp" else float("inf")
+        above = path
         while above != os.path.dirname(above):
-            since, above = min(since, self.made.get(above, since)), os.path.dirname(above)
+            since = min(since, self.created.get(above, since))
+            above = os.path.dirname(above)
         inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
-        files = [path] if self._is_file(path) else itertools.islice(inside, _LOOKED_AT)
+        files = [path] if self._is_file(path) else itertools.islice(inside, _MAX_FILES_CHECKED)
         try:
-            return all(file in self.made or os.lstat(file).st_mtime >= since for file in files)
+            return all(file in self.created or os.lstat(file).st_mtime >= since for file in files)
         except OSError:
             return False
 
-    def _name(self, path: str) -> str:
+    def _display_name(self, path: str) -> str:
         if path == self.workspace:
             return "the workspace"
         return os.path.relpath(path, self.workspace) if within(path, [self.workspace]) else path
 
 
-def _is_our_process(pid: int, supervised: bool) -> bool:
-    """Whether it is the kernel or descends from it. Without /proc, there is no telling."""
+def is_our_process(pid: int, supervised: bool) -> bool:
+    """Whether a process is the kernel or descends from it. Without /proc, any but init counts."""
     if not os.path.exists("/proc/self/stat"):
         return pid > 1
-    # The supervisor of a kernel of ours adopts its orphans.
-    ours = {os.getpid(), *([os.getppid()] if supervised else [])}
+    ours = {os.getpid()}
+    if supervised:  # The supervisor adopts the kernel's orphans.
+        ours.add(os.getppid())
     try:
         while pid > 1 and pid not in ours:
             with open(f"/proc/{pid}/stat", "rb") as stat:

@@ -1,4 +1,4 @@
-"""In plan mode, hold back the writers that raise no audit event."""
+"""In plan mode, stop the writes that raise no audit event."""
 
 from __future__ import annotations
 
@@ -7,48 +7,67 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from ..audit import Guard
 from ..cell import Cell
 
 
-def begin(cell: Cell) -> None:
+def begin(cell: Cell, guard: Guard) -> None:
+    """Apply the patches until the cell ends. A later failure of theirs counts as the guard's."""
     cell.patch(sys, "dont_write_bytecode", True)
-    with suppress(OSError):
+    with suppress(FileNotFoundError):  # Nothing can be written in a deleted folder.
         os.chdir(os.getcwd())  # The sandbox may have put a read-only view over this folder.
-    if "GIT_OPTIONAL_LOCKS" not in os.environ:  # Or `git status` refreshes the index.
+    if "GIT_OPTIONAL_LOCKS" not in os.environ:  # Without it, `git status` rewrites the index.
         os.environ["GIT_OPTIONAL_LOCKS"] = "0"
         cell.cleanup.callback(os.environ.pop, "GIT_OPTIONAL_LOCKS", None)
-    with suppress(ImportError):
-        _hold_sqlite(cell)
+    _patch_sqlite(cell, guard)
 
 
-def _hold_sqlite(cell: Cell) -> None:
-    import sqlite3
+def _patch_sqlite(cell: Cell, guard: Guard) -> None:
+    """Make new connections read-only, and those that a variable holds."""
+    try:
+        import sqlite3
+    except ImportError:
+        return
+    original = sqlite3.connect
+    is_running = True
 
-    def release(connection: sqlite3.Connection) -> None:
-        with suppress(sqlite3.Error):
-            connection.execute("PRAGMA query_only = OFF")
-
-    def hold(connection: sqlite3.Connection) -> sqlite3.Connection:
-        with suppress(sqlite3.Error):
-            cursor = sqlite3.Cursor(connection)  # Without the connection's own row factory.
-            has_file = any(row[2] for row in cursor.execute("PRAGMA database_list").fetchall())
-            if has_file and not cursor.execute("PRAGMA query_only").fetchone()[0]:
-                cursor.execute("PRAGMA query_only = ON")
-                cell.cleanup.callback(release, connection)
+    def connect(*arguments: Any, **options: Any) -> Any:
+        connection = original(*arguments, **options)
+        if is_running:  # `from sqlite3 import connect` keeps this function after the cell.
+            with guard.checking():
+                _make_read_only(cell, connection)
         return connection
 
-    connect, running = sqlite3.connect, [True]
+    def stop() -> None:
+        nonlocal is_running
+        is_running = False
 
-    def connect_to_read(*arguments: Any, **options: Any) -> Any:
-        # `from sqlite3 import connect` keeps this function after the cell.
-        connection = connect(*arguments, **options)
-        return hold(connection) if running else connection
-
-    cell.cleanup.callback(running.clear)
-    cell.patch(sqlite3, "connect", connect_to_read)
-    cell.patch(sqlite3.dbapi2, "connect", connect_to_read)
+    cell.cleanup.callback(stop)
+    cell.patch(sqlite3, "connect", connect)
+    cell.patch(sqlite3.dbapi2, "connect", connect)
     for value in list(cell.shell.user_ns.values()):
-        if issubclass(type(value), sqlite3.Cursor):
-            hold(value.connection)
-        elif issubclass(type(value), sqlite3.Connection):
-            hold(value)
+        # `isinstance` would read `__class__`, which runs the code of a lazy proxy.
+        connection = value.connection if issubclass(type(value), sqlite3.Cursor) else value
+        if issubclass(type(connection), sqlite3.Connection):
+            _make_read_only(cell, connection)
+
+
+def _make_read_only(cell: Cell, connection: Any) -> None:
+    import sqlite3
+
+    def restore() -> None:
+        with suppress(sqlite3.Error):  # The cell may have closed it.
+            connection.execute("PRAGMA query_only = OFF")
+
+    try:
+        cursor = sqlite3.Cursor(connection)  # Without the connection's own row factory.
+        if cursor.execute("PRAGMA query_only").fetchone()[0]:
+            return
+    except sqlite3.ProgrammingError:  # It is closed, or only another thread may use it.
+        return
+    # A locked or damaged file may fail to be listed, and then it is certainly a file.
+    with suppress(sqlite3.DatabaseError):
+        if not any(row[2] for row in cursor.execute("PRAGMA database_list").fetchall()):
+            return
+    cursor.execute("PRAGMA query_only = ON")
+    cell.cleanup.callback(restore)

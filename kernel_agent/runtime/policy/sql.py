@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from . import Act
 
-_NOISE = re.compile(r"--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'", re.DOTALL)
-_LOSES = re.compile(
+_COMMENTS_AND_STRINGS = re.compile(r"--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'", re.DOTALL)
+_LOSES_DATA = re.compile(
     r"(DROP\s+(?:TABLE|DATABASE|SCHEMA)(?:\s+IF\s+EXISTS)?|TRUNCATE(?:\s+TABLE)?|DELETE\s+FROM"
     r"|UPDATE(?=\s+\S+\s+SET\b))\s+([^\s(]+)",
     re.IGNORECASE,
@@ -21,9 +21,13 @@ _CHANGES = re.compile(
 
 
 def acts(text: str, context: str = "") -> Iterator[Act]:
-    """A table that `context`, the code around the text, also creates is only being rebuilt."""
-    for statement in map(str.strip, _NOISE.sub(" ", text).split(";")):
-        loses = _LOSES.match(statement)
+    """The act of each statement that changes a database.
+
+    Dropping or emptying a table is an ordinary change if `context`, the code around the text,
+    also creates that table.
+    """
+    for statement in map(str.strip, _COMMENTS_AND_STRINGS.sub(" ", text).split(";")):
+        loses = _LOSES_DATA.match(statement)
         if loses and not re.search(r"\bWHERE\b", statement, re.IGNORECASE):
             creates = (
                 rf"CREATE\s+[\w\s]*?TABLE\s+(IF\s+NOT\s+EXISTS\s+)?{re.escape(loses[2])}(?!\w)"

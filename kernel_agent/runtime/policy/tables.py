@@ -10,6 +10,7 @@ from . import Act
 NO_FILES = ("echo", "printf", "ssh", "scp", "sftp", "ssh-add", "git")
 """Their arguments are not files to read, or are keys that they use without showing them."""
 PATTERN_FIRST = ("grep", "egrep", "rg", "sed", "awk", "jq")
+"""Their first operand is a pattern or a program, and not a file."""
 
 _CLOUDS = "aws|gcloud|gsutil|az|bq|kubectl|helm|gh|rclone|hdfs|docker|podman|heroku|databricks"
 _RULES = (
@@ -76,12 +77,13 @@ _READ_ONLY = (
 
 
 def look_up(name: str, line: str) -> Iterator[Act]:
+    """The act of a command line, unless it is known to be read-only."""
     shown = line if len(line) < 100 else f"{line[:99]}…"
     for verb, pattern, what in _RULES:
         if found := re.match(rf"(?:{pattern})(?= |$)", line):
             yield Act(verb, found[0], f"{what} (`{shown}`)")
             return
     if not re.match(rf"(?:{_READ_ONLY})(?= |$)", line):
-        # Whatever git is not known to read, it writes.
+        # A git command that is not known to be read-only counts as a change.
         verb = "change" if name == "git" else "run"
         yield Act(verb, name, f"run `{shown}`, which is not known to be read-only")

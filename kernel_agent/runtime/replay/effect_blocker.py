@@ -1,6 +1,6 @@
 """In a re-run, stop an effect outside the scratch copy just before it happens.
 
-This catches what Python does. It is a guard against accidents, and no boundary.
+This catches what Python does. It guards against accidents, and is not a security boundary.
 """
 
 from __future__ import annotations
@@ -8,184 +8,183 @@ from __future__ import annotations
 import os
 import re
 import socket
-import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import audit
+from ..cell import settings
+from ..policy import shell
+from ..policy.paths import is_our_process
 from ..stamps import size_and_time
 from . import safe_commands
 from .scratch_copy import ScratchCopy
 
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REQUEST = re.compile(rb"([A-Z]+) \S+ HTTP/1")
-_READING = (b"GET", b"HEAD", b"OPTIONS", b"CONNECT")
+_READ_METHODS = (b"GET", b"HEAD", b"OPTIONS", b"CONNECT")
 _TLS_RECORD = re.compile(rb"[\x14-\x17]\x03")
 _SQL_PORTS = (1433, 1521, 3306, 5432, 5439)
 _SQLITE_READS = (20, 21, 22, 31, 33)  # Read, select, transaction, function and recursion.
-_SQLITE_ASKS = re.compile(r"(info|list)$", re.IGNORECASE)
-# For each event, the places of the paths that it changes, and of its folder descriptor.
-_ENTRY_EVENTS = {
-    "os.remove": ((0,), 1),
-    "os.rmdir": ((0,), 1),
-    "os.mkdir": ((0,), 2),
-    "os.rename": ((0, 1), 2),
-    "os.symlink": ((1,), 2),
-}
-_CONTENT_EVENTS = ("os.chmod", "os.chown", "os.truncate", "os.utime", "os.link", "shutil.rmtree")
+_SQLITE_READ_PRAGMAS = re.compile(r"(info|list)$", re.IGNORECASE)
 
 
 class EffectBlocked(BaseException):
-    """No `Exception`, so that a cell's retry loop lets it through."""
+    """Stops a cell at an outside effect. It is not an `Exception`, so retry loops let it pass."""
 
 
-class EffectBlocker:
-    def __init__(self, mirror: ScratchCopy, *, allow: bool, sql_only_reads: bool) -> None:
-        self.mirror = mirror
-        self.held: list[str] = []
-        self.done: list[str] = []
-        self.read: set[str] = set()
+class EffectBlocker(audit.Guard):
+    """Keeps writes in the scratch copy, and stops commands and requests that change anything.
+
+    With `allow`, effects go ahead and are only noted, but the original folder is still protected.
+    """
+
+    def __init__(self, scratch: ScratchCopy, *, allow: bool, sql_only_reads: bool) -> None:
+        super().__init__()
+        self.scratch = scratch
+        self.blocked: list[str] = []
+        self.allowed: list[str] = []
+        self.files_read: set[str] = set()
         self.fetched = False
+        """Whether the cell read from a server, whose answer may have changed."""
         self._allow, self._sql_only_reads = allow, sql_only_reads
         self._peers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._local = threading.local()
         variables = ("XDG_CACHE_HOME", "MPLCONFIGDIR", "IPYTHONDIR")
         caches = ["~/.cache", "~/.ipython", "~/.matplotlib", "~/.config/matplotlib", "/dev"]
         caches += ["~/Library/Caches", *filter(None, map(os.environ.get, variables))]
         if config := os.environ.get("XDG_CONFIG_HOME"):
             caches.append(os.path.join(config, "matplotlib"))
         self._caches = [Path(os.path.realpath(os.path.expanduser(each))) for each in caches]
-        self._events: dict[str, Callable[..., None]] = {
-            "open": self._open,
-            "os.chdir": self._chdir,
-            "os.system": lambda line: self._command(["sh", "-c", line], None),
-            "os.exec": lambda _, words, *rest: self._command(words, None),
-            "os.posix_spawn": lambda _, words, *rest: self._command(words, None),
-            "os.spawn": lambda _, path, words, *rest: self._command(words, None),
-            "subprocess.Popen": lambda _, words, cwd, env: self._command(words, cwd),
-            "socket.connect": self._connect,
-            "socket.sendto": lambda _, address: self._effect(f"sends data to {_name(address)}"),
-        }
 
-    def raise_up(self) -> None:
-        """It stays for the kernel's life, since a thread may outlive its cell."""
-        sys.addaudithook(self._audit)
+    def install(self) -> None:
+        """Block effects for the rest of the kernel's life, since a thread can outlive a cell."""
+        audit.subscribe(self)
+        # Python has no audit event for sending on a connected socket, or for running SQL.
         for method in ("send", "sendall", "sendmsg"):
-            self._watch_sending(socket.socket, method)
+            self._patch_send(socket.socket, method)
         with suppress(ImportError):
             import ssl
 
-            self._watch_sending(ssl.SSLSocket, "send")
-            self._watch_sending(ssl.SSLSocket, "write")
-            self._watch_sending(ssl.SSLObject, "write")
+            self._patch_send(ssl.SSLSocket, "send")
+            self._patch_send(ssl.SSLSocket, "write")
+            self._patch_send(ssl.SSLObject, "write")
         with suppress(ImportError):
-            self._watch_sqlite()
+            self._patch_sqlite()
 
-    @contextmanager
-    def lowered(self) -> Iterator[None]:
-        before, self._local.busy = getattr(self._local, "busy", False), True
-        try:
-            yield
-        finally:
-            self._local.busy = before
-
-    def _effect(self, what: str, *, ever: bool = True) -> None:
-        if self._allow and ever:
-            self.done.append(what)
-        else:
-            self.held.append(what)
-            raise EffectBlocked(f"This cell {what}, which a re-run does not repeat.")
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        watched = event in self._events or event in _ENTRY_EVENTS or event in _CONTENT_EVENTS
-        if not watched or getattr(self._local, "busy", False):
-            return
-        with self.lowered():
-            if event in self._events:
-                self._events[event](*arguments)
-            elif event in _CONTENT_EVENTS:
-                self._write(arguments[0])
-            elif arguments[_ENTRY_EVENTS[event][1]] in (None, -1):  # Else rmtree, seen above.
-                for place in _ENTRY_EVENTS[event][0]:
-                    self._change_entry(event, os.fsdecode(arguments[place]))
-
-    def _change_entry(self, event: str, name: str) -> None:
-        if event == "os.mkdir" and os.path.lexists(name):
-            return
-        path = Path(os.path.abspath(name))
-        if event == "os.rename":
-            self._resolve(name, deep=True)
-        self._check(self._resolve(path.parent) / path.name)
+    def _block(self, description: str, *, overridable: bool = True) -> None:
+        """Stop an effect, or only note it if it is `overridable` and the user allows effects."""
+        if not (self._allow and overridable):
+            self.blocked.append(description)
+            raise EffectBlocked(f"This cell {description}, which a re-run does not repeat.")
+        if description not in self.allowed[-1:]:
+            self.allowed.append(description)
 
     def _resolve(self, name: str | Path, *, deep: bool = False) -> Path:
         """Where a write would land, once the scratch copy has its own version of the path."""
         real = Path(os.path.realpath(name))
-        if Path(os.path.abspath(name)).is_relative_to(self.mirror.top):
-            if real.is_relative_to(self.mirror.root):
-                real = self.mirror.workspace / real.relative_to(self.mirror.root)
-            self.mirror.own(real, deep=deep)
+        if Path(os.path.abspath(name)).is_relative_to(self.scratch.top):
+            if real.is_relative_to(self.scratch.root):
+                real = self.scratch.workspace / real.relative_to(self.scratch.root)
+            self.scratch.own(real, deep=deep)
         return Path(os.path.realpath(name))
 
-    def _is_ours(self, real: Path) -> bool:
-        if real.is_relative_to(self.mirror.root) or real.is_relative_to(self.mirror.temp):
+    def _is_writable(self, real: Path) -> bool:
+        """Whether a path is in the scratch copy, its temporary folder or a cache."""
+        if real.is_relative_to(self.scratch.root) or real.is_relative_to(self.scratch.temp):
             return True
-        in_workspace = real.is_relative_to(self.mirror.workspace)
+        in_workspace = real.is_relative_to(self.scratch.workspace)
         return any(
             real.is_relative_to(cache)
-            and not (in_workspace and self.mirror.workspace.is_relative_to(cache))
+            and not (in_workspace and self.scratch.workspace.is_relative_to(cache))
             for cache in self._caches
         )
 
     def _is_original(self, real: Path) -> bool:
-        return real.is_relative_to(self.mirror.workspace) and not self._is_ours(real)
+        return real.is_relative_to(self.scratch.workspace) and not self._is_writable(real)
 
-    def _check(self, real: Path) -> None:
+    def _check_write(self, real: Path) -> None:
         if self._is_original(real):
-            self._effect(f"writes {real} by a path that leaves the scratch copy", ever=False)
-        elif not self._is_ours(real) and not str(real).startswith("/proc/"):
-            self._effect(f"writes {real.name} outside the working folder")
+            self._block(f"writes {real} by a path that leaves the scratch copy", overridable=False)
+        elif not self._is_writable(real) and not str(real).startswith("/proc/"):
+            self._block(f"writes {real.name} outside the working folder")
 
-    def _write(self, name: Any) -> None:
-        if not isinstance(name, int):
-            self._check(self._resolve(os.fsdecode(name)))
+    def _check_entry(self, path: str) -> None:
+        """Check that a name may be added or removed. If it is a link, its target is not changed."""
+        self._resolve(os.path.dirname(path.rstrip(os.sep)) or os.sep)
+        self._check_write(Path(audit.entry_path(path)))
 
-    def _open(self, name: Any, mode: Any, flags: int) -> None:
-        if isinstance(name, int):
-            return None
-        if flags & _WRITES:
-            return self._write(name)
-        path, mirror = Path(os.path.abspath(os.fsdecode(name))), self.mirror
-        if path.is_relative_to(mirror.root):
-            self.read.add(path.relative_to(mirror.root).as_posix())
+    def _check_read(self, name: str) -> None:
+        path, scratch = Path(os.path.normpath(name)), self.scratch
+        if path.is_relative_to(scratch.root):
+            self.files_read.add(path.relative_to(scratch.root).as_posix())
         elif self._is_original(path) and path.suffix != ".pyc" and os.path.isfile(path):
-            if size_and_time(mirror.twin(path)) != size_and_time(path):
-                self._effect(f"reads {path} by a path that leaves the scratch copy", ever=False)
-            self.read.add(path.relative_to(mirror.workspace).as_posix())
-        return None
+            if size_and_time(scratch.twin(path)) != size_and_time(path):
+                self._block(
+                    f"reads {path} by a path that leaves the scratch copy", overridable=False
+                )
+            self.files_read.add(path.relative_to(scratch.workspace).as_posix())
 
-    def _chdir(self, name: Any) -> None:
-        if not isinstance(name, int) and self._is_original(self._resolve(os.fsdecode(name))):
-            self._effect("moves to the working folder from outside the scratch copy", ever=False)
+    def on_open(self, path: str, flags: int) -> None:
+        if flags & audit.WRITE_FLAGS:
+            self.on_modify(path)
+        else:
+            self._check_read(path)
 
-    def _command(self, words: Any, cwd: Any) -> None:
-        words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
-        words, folder = [os.fsdecode(word) for word in words], os.fsdecode(cwd or ".")
+    def on_modify(self, path: str) -> None:
+        self._check_write(self._resolve(path))
 
+    on_attributes = on_rmtree = on_modify
+
+    def on_remove(self, path: str) -> None:
+        self._check_entry(path)
+
+    on_symlink = on_remove
+
+    def on_mkdir(self, path: str) -> None:
+        if not os.path.lexists(path):
+            self._check_entry(path)
+
+    def on_rename(self, source: str, target: str) -> None:
+        for path in (source, target):
+            self._resolve(path, deep=True)
+            self._check_entry(path)
+
+    def on_link(self, source: str, target: str) -> None:
+        self.on_modify(source)  # A write to the new name would change this file too.
+        self._check_entry(target)
+
+    def on_database(self, path: str) -> None:
+        real = self._resolve(path)
+        if self._is_original(real) or not real.exists():
+            self._check_write(real)
+        self._check_read(path)
+
+    def on_chdir(self, path: str) -> None:
+        if self._is_original(self._resolve(path)):
+            self._block(
+                "moves to the working folder from outside the scratch copy", overridable=False
+            )
+
+    def on_command(self, words: list[str], cwd: str) -> None:
         def may_write(name: str) -> bool:
-            return self._is_ours(self._resolve(os.path.join(folder, name), deep=True))
+            return self._is_writable(self._resolve(os.path.join(cwd, name), deep=True))
 
         if not safe_commands.is_safe(words, may_write):
-            line = words[-1] if words[1:2] == ["-c"] and words[0].endswith("sh") else words[0]
-            self._effect(f"runs `{' '.join(line.split())[:60]}`")
+            line = shell.script_of(words) or words[0]
+            self._block(f"runs `{' '.join(line.split())[:60]}`")
 
-    def _connect(self, connection: Any, address: Any) -> None:
-        with suppress(TypeError):
+    def on_kill(self, pid: int) -> None:
+        if not is_our_process(abs(pid), settings["owned"]):
+            self._block(f"sends a signal to process {pid}")
+
+    def on_connect(self, connection: Any, address: Any) -> None:
+        with suppress(TypeError):  # A bare `_socket.socket` takes no weak reference.
             self._peers[connection] = address
 
-    def _watch_sending(self, kind: type, method: str) -> None:
+    def on_datagram(self, connection: Any, address: Any) -> None:
+        self._block(f"sends data to {_peer_name(address)}")
+
+    def _patch_send(self, kind: type, method: str) -> None:
         original = getattr(kind, method, None)
 
         def send(connection: Any, data: Any, *rest: Any, **named: Any) -> Any:
@@ -193,51 +192,54 @@ class EffectBlocker:
                 if method == "sendmsg":
                     data = list(data)
                 first = data[0] if method == "sendmsg" and data else data
-                self._sending(connection, bytes(first[:8192]))
+                with self.checking():
+                    self._check_send(connection, _first_bytes(first))
             return original(connection, data, *rest, **named)  # type: ignore[misc]
 
         if original is not None:
             setattr(kind, method, send)
 
-    def _sending(self, connection: Any, start: bytes) -> None:
+    def _check_send(self, connection: Any, start: bytes) -> None:
         peer = self._peers.get(connection) or getattr(connection, "server_hostname", None)
         request = _REQUEST.match(start)
         is_sql = isinstance(peer, tuple) and peer[1] in _SQL_PORTS
-        if (request and request[1] in _READING) or (is_sql and self._sql_only_reads):
+        if (request and request[1] in _READ_METHODS) or (is_sql and self._sql_only_reads):
             self.fetched = True
         elif request:
-            self._effect(f"sends a {request[1].decode()} request to {_name(peer)}")
-        elif start.strip(b"\0") and not _TLS_RECORD.match(start):  # That was seen unencrypted.
-            self._effect(f"sends data to {_name(peer)}")
+            self._block(f"sends a {request[1].decode()} request to {_peer_name(peer)}")
+        elif start.strip(b"\0") and not _TLS_RECORD.match(start):  # TLS was checked as plain text.
+            self._block(f"sends data to {_peer_name(peer)}")
 
-    def _watch_sqlite(self) -> None:
+    def _patch_sqlite(self) -> None:
         import sqlite3
 
         original = sqlite3.connect
 
         def is_outside(database: Any) -> bool:
-            name = re.sub(r"^file:(//)?|\?.*", "", os.fsdecode(database))
-            if name in ("", ":memory:") or "mode=memory" in str(database):
-                return False
-            with self.lowered():
-                real = self._resolve(name)
-                if self._is_original(real) or not real.exists():
-                    self._check(real)
-            self._open(name, None, 0)
-            return not self._is_ours(real)
+            with self.checking():
+                if (path := audit.database_path(database)) is None:
+                    return False
+                self.on_database(path)
+                return not self._is_writable(self._resolve(path))
+
+        def only_reads(action: int, first: Any, second: Any, schema: Any) -> bool:
+            if action == sqlite3.SQLITE_PRAGMA and (
+                not second or _SQLITE_READ_PRAGMAS.search(first)
+            ):
+                return True
+            return action in _SQLITE_READS or schema == "temp"
 
         def connect(database: Any, *rest: Any, **named: Any) -> Any:
-            outside = [is_outside(database)]
+            has_outside_file = is_outside(database)
 
             def authorize(action: int, first: Any, second: Any, schema: Any, _: Any) -> int:
-                asks = action == sqlite3.SQLITE_PRAGMA and (
-                    not second or _SQLITE_ASKS.search(first)
-                )
+                nonlocal has_outside_file
                 try:
                     if action == sqlite3.SQLITE_ATTACH:
-                        outside.append(first is None or is_outside(first))
-                    elif any(outside) and not (action in _SQLITE_READS or asks or schema == "temp"):
-                        self._effect("writes to a database outside the working folder")
+                        # A name that is bound as a parameter is not given here.
+                        has_outside_file |= first is None or is_outside(first)
+                    elif has_outside_file and not only_reads(action, first, second, schema):
+                        self._block("writes to a database outside the working folder")
                 except EffectBlocked:
                     return sqlite3.SQLITE_DENY
                 return sqlite3.SQLITE_OK
@@ -249,5 +251,14 @@ class EffectBlocker:
         sqlite3.connect = sqlite3.dbapi2.connect = connect
 
 
-def _name(peer: Any) -> str:
+def _first_bytes(data: Any) -> bytes:
+    """The start of what is to be sent. Empty if it is not bytes, which the socket will reject."""
+    try:
+        view = memoryview(data)
+    except TypeError:
+        return b""
+    return view[:8192].tobytes() if view.ndim else view.tobytes()
+
+
+def _peer_name(peer: Any) -> str:
     return f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else str(peer or "another program")

@@ -9,27 +9,30 @@ from typing import Any
 from ..cell import Cell, settings
 
 _seen: set[str] = set()
-_modules = 0
-_empty = False
+_module_count = 0
+"""How many modules were loaded after the last cell. Zero before the first."""
+_started_empty = False
 
 
 def before(cell: Cell, options: Any) -> None:
-    global _empty
-    if not _modules:
+    global _started_empty
+    if not _module_count:
         shell = cell.shell
-        _empty = all(name[0] == "_" or name in shell.user_ns_hidden for name in shell.user_ns)
-        if settings["owned"] and _empty:  # What the kernel itself needs is no part of the work.
+        _started_empty = all(
+            name[0] == "_" or name in shell.user_ns_hidden for name in shell.user_ns
+        )
+        if settings["owned"] and _started_empty:  # Leave out what the kernel itself imported.
             _seen.update(sys.modules)
 
 
 def after(cell: Cell, options: Any) -> dict[str, Any] | None:
-    global _modules
-    if len(sys.modules) == _modules:
+    global _module_count
+    if len(sys.modules) == _module_count:
         return None
     found: dict[str, Any] = {}
-    if not _modules:
-        found.update(python=".".join(map(str, sys.version_info[:3])), empty=_empty)
-    _modules = len(sys.modules)
+    if not _module_count:
+        found.update(python=".".join(map(str, sys.version_info[:3])), empty=_started_empty)
+    _module_count = len(sys.modules)
     new = [name for name in list(sys.modules) if name not in _seen and name.isidentifier()]
     _seen.update(new)
     listings: dict[str, dict[str, str]] = {}
@@ -38,7 +41,10 @@ def after(cell: Cell, options: Any) -> dict[str, Any] | None:
 
 
 def _version(name: str, listings: dict[str, dict[str, str]]) -> str | None:
-    """importlib.metadata would cost a cell tens of milliseconds."""
+    """The version of an installed package, from the names of the `.dist-info` folders.
+
+    `importlib.metadata` would cost a cell tens of milliseconds.
+    """
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     head, site, _ = str(attributes.get("__file__")).rpartition("-packages" + os.sep)
     if not site:
@@ -46,7 +52,9 @@ def _version(name: str, listings: dict[str, dict[str, str]]) -> str | None:
     folder = head + site
     if folder not in listings:
         entries = os.listdir(folder) if os.path.isdir(folder) else []
-        pairs = (e[:-10].partition("-") for e in entries if e.endswith(".dist-info"))
+        pairs = (
+            e.removesuffix(".dist-info").partition("-") for e in entries if e.endswith(".dist-info")
+        )
         listings[folder] = {package.lower(): version for package, _, version in pairs}
     version = listings[folder].get(name.lower()) or attributes.get("__version__")
     return version if isinstance(version, str) else None

@@ -1,11 +1,12 @@
-"""Tell which commands are safe to run again. What we don't know is not."""
+"""Tell which commands are safe to run again. An unknown command counts as unsafe."""
 
 from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Sequence
+
+from ..policy import shell
 
 _READERS = frozenset(
     """basename cat cmp column comm cut df diff dirname du echo egrep false fc-list fgrep file free
@@ -25,6 +26,7 @@ _READERS_UNLESS = {
     "tree": r"^-\w*o",
     "uniq": r"^[^-]",
 }
+"""Programs that only read, unless one of their arguments matches the pattern."""
 _SUBCOMMANDS = {
     "git": r"(--no-(pager|optional-locks) |--literal-pathspecs |-c core.fsmonitor= )*"
     r"(log|show|status|diff|ls-files|rev-parse|blame|describe|grep)\b"
@@ -35,10 +37,9 @@ _SUBCOMMANDS = {
     r"|(-\w+ )*(-c from (multiprocessing|joblib)\.|-m joblib\.)",
     "curl": r"((-[sSLfI]+|--silent|--fail|--location|https?://\S+) ?)+$",
 }
+"""Programs that only read if their arguments, joined by spaces, match the pattern."""
 _FILE_TOOLS = frozenset(("cp", "mkdir", "mv", "rm", "rmdir", "tee", "touch"))
-_SHELLS = ("sh", "bash", "dash", "zsh")
-_RT_SHELL = 'eval "$(</dev/stdin)"; '
-_JOINS = ("|", "||", "&&", ";")
+_SAFE_OPERATORS = ("", "|", "||", "&&", ";", "\n")
 
 MayWrite = Callable[[str], bool]
 
@@ -50,11 +51,10 @@ def is_safe(words: Sequence[str], may_write: MayWrite) -> bool:
     name, rest = re.sub(r"[\d.]+$", "", os.path.basename(words[0])), list(words[1:])
     if os.path.basename(os.path.dirname(words[0])) not in ("", "bin", "sbin", "Scripts"):
         return False  # The project's own script, whatever it is called.
-    if name in _SHELLS and len(rest) == 2 and rest[0] == "-c":
-        return is_safe_line(rest[1], may_write)
+    if len(rest) == 2 and rest[0] == "-c" and (script := shell.script_of(words)) is not None:
+        return is_safe_line(script, may_write)
     if name in _FILE_TOOLS:
-        plain = (re.fullmatch(r"-[prRfav]+", w) or _is_own(w, may_write) for w in rest)
-        return all(plain)
+        return all(re.fullmatch(r"-[prRfav]+", w) or _is_writable(w, may_write) for w in rest)
     if name in _SUBCOMMANDS:
         return re.match(_SUBCOMMANDS[name], " ".join(rest)) is not None
     if name in _READERS_UNLESS:
@@ -62,34 +62,28 @@ def is_safe(words: Sequence[str], may_write: MayWrite) -> bool:
     return name in _READERS
 
 
-def _is_own(word: str, may_write: MayWrite) -> bool:
+def _is_writable(word: str, may_write: MayWrite) -> bool:
+    """Whether a word is a path that may be written, and that the shell won't expand."""
     return not re.search(r"^[-~]|[$*?\[{]", word) and may_write(word)
 
 
 def is_safe_line(line: str, may_write: MayWrite) -> bool:
-    line = line.removeprefix(_RT_SHELL)
+    """Whether every command of a script is safe. Only simple lists and pipelines can be."""
     if "`" in line or "$(" in line:
         return False
-    line = re.sub(r"\s[12]?>&[12]\b", " ", line.strip()).replace("\n", " ; ")
-    lexer = shlex.shlex(re.sub(r"\s[12]>", " >", line), posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    command: list[str] = []
-    try:
-        words = iter([*lexer, ";"])
-    except ValueError:
-        return False
-    for word in words:
-        if word in (">", ">>", "&>"):
-            if not _is_own(next(words, "-"), may_write):
-                return False
-        elif word in _JOINS:
-            if command[:1] == ["cd"]:
-                may_write = os.devnull.__eq__  # Relative paths now lead somewhere else.
-            elif not is_safe(command, may_write):
-                return False
-            command = []
-        elif word != "<" and re.fullmatch(r"[();<>|&]+", word):
+    for command in shell.split(line):
+        if command.follows not in _SAFE_OPERATORS:
             return False
-        else:
-            command.append(word)
-    return not command
+        if command.substitutions or command.input or command.has_open_quote:
+            return False
+        if not all(_is_writable(path, may_write) for path in command.writes):
+            return False
+        if command.words[:1] == ["cd"]:
+            may_write = _is_null_device  # Relative paths now lead somewhere else.
+        elif not is_safe(command.words, may_write):
+            return False
+    return True
+
+
+def _is_null_device(path: str) -> bool:
+    return path == os.devnull

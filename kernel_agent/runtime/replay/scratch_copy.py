@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..stamps import digest, size_and_time, stamp
 
-_ENTRIES = 2_000
+_MAX_ENTRIES = 2_000
 _NEVER_COPIED = (".git", ".hg", ".pixi", ".tox", "node_modules")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
@@ -33,6 +33,8 @@ def is_machinery(folder: Path) -> bool:
 
 
 class ScratchCopy:
+    """A copy of the folder `workspace`. It is at `root`, within the temporary folder `top`."""
+
     def __init__(self, workspace: str | Path, top: str | Path) -> None:
         self.workspace, self.top = Path(workspace), Path(top)
         self.root = self.twin(self.workspace)
@@ -40,42 +42,53 @@ class ScratchCopy:
         self._baseline: dict[str, str | None] = {}
 
     def twin(self, path: Path) -> Path:
+        """The place in the copy of an absolute path."""
         return self.top.joinpath("disk", *path.parts[1:])
 
     def build(self, budget: int, needed: Iterable[str] = (), *, neighbours: bool = False) -> None:
         """Copy breadth first, within the budget. `needed` paths are copied whatever their size."""
         self.temp.mkdir()
         self.root.mkdir(parents=True)
-        room, folders = _ENTRIES, deque([_entries(self.workspace)])
+        entries_left, folders = _MAX_ENTRIES, deque([_entries(self.workspace)])
         while folders:
             for path in folders.popleft():
                 found = stamp(path, follow_links=True)
                 size = found.size if found else 0
                 if os.path.islink(path):
                     self._link(path)
-                elif os.path.isfile(path) and room > 0 and size <= budget // 10:
-                    budget, room = budget - size, room - 1
+                elif os.path.isfile(path) and entries_left > 0 and size <= budget // 10:
+                    budget, entries_left = budget - size, entries_left - 1
                     self._copy(path)
-                elif self._fits(path, room) and len(inside := _entries(path)) <= room:
-                    room -= len(inside)
+                elif (
+                    self._should_enter(path, entries_left)
+                    and len(inside := _entries(path)) <= entries_left
+                ):
+                    entries_left -= len(inside)
                     self.twin(path).mkdir()
                     folders.append(inside)
                 else:
                     self._link(path)
         for name in needed:
             self.own(self.workspace / name)
-        for parent in self.workspace.parents if neighbours else ():
-            for path in _entries(parent)[:_ENTRIES]:
+        if neighbours:
+            self._link_neighbours()
+
+    def _link_neighbours(self) -> None:
+        """Link what is beside the working folder and its parents, so that `../name` is found."""
+        for parent in self.workspace.parents:
+            for path in _entries(parent)[:_MAX_ENTRIES]:
                 if not os.path.lexists(self.twin(path)) and path != self.top:
                     self.twin(path).symlink_to(path, os.path.isdir(path))
 
-    def _fits(self, path: Path, room: int) -> bool:
-        return room > 0 and os.path.isdir(path) and path != self.top and not is_machinery(path)
+    def _should_enter(self, path: Path, entries_left: int) -> bool:
+        return (
+            entries_left > 0 and os.path.isdir(path) and path != self.top and not is_machinery(path)
+        )
 
     def _copy(self, path: Path) -> None:
         try:
             shutil.copy2(path, self.twin(path))
-        except (PermissionError, FileNotFoundError):  # A cell that opens it meets the same fault.
+        except (PermissionError, FileNotFoundError):  # A cell that opens it gets the same error.
             self._link(path)
 
     def _link(self, path: Path) -> None:
@@ -98,8 +111,9 @@ class ScratchCopy:
                         self._link(child)
                 elif step.is_file():
                     self._copy(step)
-        for child in _entries(path) if deep and not path.is_symlink() else ():
-            self.own(child, deep=True)
+        if deep and not path.is_symlink():
+            for child in _entries(path):
+                self.own(child, deep=True)
 
     def _files(self) -> Iterator[str]:
         for folder, _, names in os.walk(self.root):
@@ -108,7 +122,7 @@ class ScratchCopy:
                 yield from ((base / name).as_posix() for name in names)
 
     def mark(self) -> None:
-        """Take the copy as it is now for the start of a run."""
+        """Record the copy as it is now, for `changes` to compare with."""
         self._baseline = {name: size_and_time(self.root / name) for name in self._files()}
 
     def changes(self) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""The kernel's end of a re-run: work in a scratch copy, and report what each cell met there."""
+"""Set a kernel up for a re-run in a scratch copy, and report what each cell did there."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from .. import audit
 from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
 from ..stamps import digest
 from .effect_blocker import EffectBlocker
 from .scratch_copy import ScratchCopy, is_machinery
 
-_fence: EffectBlocker
+_blocker: EffectBlocker
 _unseeded: dict[str, Any] = {}
 """The last known state of each global random generator that nobody has seeded."""
 _drawn: set[str] = set()
@@ -27,12 +28,12 @@ _built: list[ScratchCopy] = []
 def build(budget: int, needed: list[str], absent: list[str], neighbours: bool) -> list[str]:
     """Make the scratch copy on the kernel's own disk. Returns its original and its top."""
     if not _built:
-        mirror = ScratchCopy(os.getcwd(), os.path.realpath(tempfile.mkdtemp(prefix="replay-")))
-        atexit.register(mirror.remove)
-        mirror.build(budget, needed, neighbours=neighbours)
+        scratch = ScratchCopy(os.getcwd(), os.path.realpath(tempfile.mkdtemp(prefix="replay-")))
+        atexit.register(scratch.remove)
+        scratch.build(budget, needed, neighbours=neighbours)
         for name in absent:
-            (mirror.root / name).unlink(missing_ok=True)
-        _built.append(mirror)
+            (scratch.root / name).unlink(missing_ok=True)
+        _built.append(scratch)
     return [str(_built[0].workspace), str(_built[0].top)]
 
 
@@ -46,39 +47,41 @@ def changes() -> dict[str, str | None]:
 
 def digests(names: list[str]) -> dict[str, str | None]:
     """Hashes of the original files."""
-    with _fence.lowered():
-        return {name: digest(_fence.mirror.workspace / name) for name in names}
+    with audit.suspended():
+        return {name: digest(_blocker.scratch.workspace / name) for name in names}
 
 
 def go_home() -> None:
-    os.chdir(_fence.mirror.root)
+    """Move to the root of the scratch copy."""
+    os.chdir(_blocker.scratch.root)
 
 
 def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool) -> None:
-    global _fence
-    if _unseeded:
+    """Move into the scratch copy, and block effects outside it from now on."""
+    global _blocker
+    if _unseeded:  # The host repeats a call whose reply was lost.
         return
-    mirror = ScratchCopy(workspace, top)
-    get_shell().starting_dir = start = start or str(mirror.root)
+    scratch = ScratchCopy(workspace, top)
+    get_shell().starting_dir = start = start or str(scratch.root)
     os.chdir(start)
     os.environ["PWD"] = start
-    os.environ["TMPDIR"] = tempfile.tempdir = str(mirror.temp)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(scratch.temp)
     sys.dont_write_bytecode = True
-    if not allow:  # libpq's sockets are out of the fence's sight.
+    if not allow:  # The blocker cannot see the sockets of libpq, a C library.
         read_only = "-c default_transaction_read_only=on"
         os.environ["PGOPTIONS"] = f"{os.environ.get('PGOPTIONS', '')} {read_only}".strip()
-    sys.path[:] = [_moved(entry, mirror) for entry in sys.path]
-    _fence = EffectBlocker(mirror, allow=allow, sql_only_reads=sql_only_reads)
-    _fence.raise_up()
+    sys.path[:] = [_moved_to_copy(entry, scratch) for entry in sys.path]
+    _blocker = EffectBlocker(scratch, allow=allow, sql_only_reads=sql_only_reads)
+    _blocker.install()
     _watch_seeding()
 
 
-def _moved(entry: str, mirror: ScratchCopy) -> str:
-    """A project that is installed in place must be imported from the copy."""
+def _moved_to_copy(entry: str, scratch: ScratchCopy) -> str:
+    """Point an entry of `sys.path` at the copy, as a project that is installed in place needs."""
     path = Path(entry)
-    if not path.is_relative_to(mirror.workspace) or any(map(is_machinery, path.parents)):
+    if not path.is_relative_to(scratch.workspace) or any(map(is_machinery, path.parents)):
         return entry
-    return str(mirror.twin(path))
+    return str(scratch.twin(path))
 
 
 def _watch_seeding() -> None:
@@ -94,6 +97,7 @@ def _watch_seeding() -> None:
 
 
 def _note_draws() -> None:
+    """Note each global generator that has been drawn from without a seed."""
     if _unseeded["random"] not in (None, random.getstate()):
         _unseeded["random"] = random.getstate()
         _drawn.add("random")
@@ -102,39 +106,45 @@ def _note_draws() -> None:
     # numpy.random.seed drops the sequence that the generator was made from.
     if (sequence := getattr(generator, "seed_seq", None)) is not None:
         kind: Any = type(generator)
-        first = _unseeded.get("numpy") or _position(kind(sequence))
-        _unseeded["numpy"] = _position(generator)
+        first = _unseeded.get("numpy") or _peek(kind(sequence))
+        _unseeded["numpy"] = _peek(generator)
         if _unseeded["numpy"] != first:
             _drawn.add("numpy.random")
 
 
-def _position(generator: Any) -> list[int]:
+def _peek(generator: Any) -> list[int]:
     """The generator's next numbers, without drawing them."""
-    twin = type(generator)(0)
-    twin.state = generator.state
-    return list(twin.random_raw(2))
+    copy = type(generator)(0)
+    copy.state = generator.state
+    return list(copy.random_raw(2))
 
 
 def number_next(count: int) -> None:
-    """So that `Out[7]` means what it meant."""
+    """Set the next cell's number, so that `Out[7]` means what it meant in the session."""
     get_shell().execution_count = count
 
 
 def before(cell: Cell, options: Any) -> None:
+    if not audit.is_subscribed(_blocker):
+        raise RuntimeError("it is not installed")
     if not options["rt"]:  # A stock kernel has none.
         for name in NAMES:
             vars(builtins).pop(name, None)
 
 
 def after(cell: Cell, options: Any) -> dict[str, Any]:
+    """What the cell was stopped from doing, what it did and read, and its unseeded draws."""
+    outcome = "an operation was stopped, and the cell may be partly done"
+    cell.add_failures(__name__, _blocker.errors, outcome)
+    _blocker.errors.clear()
     _note_draws()
     found = {
-        "held": _fence.held[:3],
-        "done": _fence.done[:3],
-        "read": sorted(_fence.read),
-        "fetched": _fence.fetched,
+        "held": _blocker.blocked[:3],
+        "done": _blocker.allowed[:3],
+        "read": sorted(_blocker.files_read),
+        "fetched": _blocker.fetched,
         "unseeded": sorted(_drawn),
     }
-    _fence.held, _fence.done, _fence.read, _fence.fetched = [], [], set(), False
+    _blocker.blocked, _blocker.allowed, _blocker.files_read, _blocker.fetched = [], [], set(), False
     _drawn.clear()
     return found

@@ -11,36 +11,30 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
+from .. import audit
 from .textfiles import StrPath, before_saving
 
-_MOST_BYTES = 500_000_000
-_WRITING = os.O_WRONLY | os.O_RDWR
-# For each audit event: where the paths that it changes stand among its arguments, and their dir_fd.
-_CHANGES = {
-    "os.remove": ((0, 1),),
-    "os.rename": ((0, 2), (1, 3)),
-    "os.rmdir": ((0, 1),),
-    "os.mkdir": ((0, 2),),
-    "os.symlink": ((1, 2),),
-    "os.link": ((1, 3),),
-    "os.chmod": ((0, 2),),
-}
-
-_open: list[Journal] = []
-_listening = False
+_MAX_BYTES = 500_000_000
 
 
-class Journal:
-    """How each path was before its first change: its mode and contents, or None if absent."""
+class Journal(audit.Subscriber):
+    """How each path was before its first change: its mode and contents, or None if absent.
+
+    If a path cannot be remembered, the change raises that error and does not happen.
+    """
 
     def __init__(self) -> None:
+        super().__init__()
         self.root = os.path.join(os.path.realpath("."), "")
         self._before: dict[str, tuple[int, Any] | None] = {}
-        self._whole: set[str] = set()
+        self._complete_folders: set[str] = set()
+        """Folders of which every entry is remembered, so that any other entry is new."""
         self._size = 0
 
     def remember(self, path: StrPath, *, tree: bool = False) -> None:
-        path = _located(path)
+        """Save a path's state, unless it is saved already. With `tree`, save all below it too."""
+        path = os.fsdecode(path)
+        path = audit.entry_path(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
         if path not in self._before:
             if any(self._is_known_in_full(str(folder)) for folder in PurePath(path).parents):
                 return  # It is new, and goes when that folder is put back.
@@ -48,10 +42,10 @@ class Journal:
         if tree and os.path.isdir(path) and not os.path.islink(path):
             for name in os.listdir(path):
                 self.remember(os.path.join(path, name), tree=True)
-            self._whole.add(path)
+            self._complete_folders.add(path)
 
     def _is_known_in_full(self, folder: str) -> bool:
-        return folder in self._whole or self._before.get(folder, ()) is None
+        return folder in self._complete_folders or self._before.get(folder, ()) is None
 
     def _remember_one(self, path: str) -> None:
         if not os.path.lexists(path):
@@ -61,7 +55,7 @@ class Journal:
             return
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode):
-            if self._size + status.st_size > _MOST_BYTES:
+            if self._size + status.st_size > _MAX_BYTES:
                 raise OSError(f"{path} is too large for a transaction to put back.")
             self._size += status.st_size
             with open(path, "rb") as file:
@@ -71,29 +65,54 @@ class Journal:
         elif stat.S_ISDIR(status.st_mode):
             self._before[path] = status.st_mode, None
 
+    def _before_change(self, path: str, *, tree: bool = False) -> None:
+        path = audit.entry_path(path)
+        # Outside the folder are caches and logs, which the block must not roll back.
+        if path.startswith(self.root) and "__pycache__" not in path:
+            self.remember(path, tree=tree)
+
+    def on_open(self, path: str, flags: int) -> None:
+        if flags & audit.WRITE_FLAGS:
+            self.on_modify(path)
+
+    def on_modify(self, path: str) -> None:
+        self._before_change(os.path.realpath(path))
+
+    def on_remove(self, path: str) -> None:
+        self._before_change(path)
+
+    on_mkdir = on_symlink = on_remove
+
+    def on_link(self, source: str, target: str) -> None:
+        self._before_change(target)
+
+    def on_rmtree(self, path: str) -> None:
+        self._before_change(path, tree=True)
+
+    def on_rename(self, source: str, target: str) -> None:
+        self._before_change(source, tree=True)
+        self._before_change(target, tree=True)
+
     def roll_back(self) -> None:
-        for folder in filter(os.path.isdir, self._whole):
+        for folder in filter(os.path.isdir, self._complete_folders):
             for name in os.listdir(folder):
                 self._before.setdefault(os.path.join(folder, name), None)
         for path in sorted(self._before):  # Folders come before what is in them.
             try:
-                _put_back(path, self._before[path])
+                _restore(path, self._before[path])
             except OSError as error:
                 print(f"[Could not put back {path}: {error}]", file=sys.stderr)
 
 
-def _located(path: Any) -> str:
-    """The absolute path. A link stays the link."""
-    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _put_back(path: str, before: tuple[int, Any] | None) -> None:
+def _restore(path: str, before: tuple[int, Any] | None) -> None:
     mode, contents = before or (0, b"")
     if os.path.lexists(path):
         now = os.lstat(path).st_mode
-        if stat.S_IFMT(now) != stat.S_IFMT(mode) or stat.S_ISLNK(now):
-            shutil.rmtree(path) if stat.S_ISDIR(now) else os.remove(path)
+        if stat.S_ISDIR(now):
+            if not stat.S_ISDIR(mode):
+                shutil.rmtree(path)
+        elif stat.S_IFMT(now) != stat.S_IFMT(mode) or stat.S_ISLNK(now):
+            os.remove(path)
     if before is None:
         return
     os.makedirs(path if stat.S_ISDIR(mode) else os.path.dirname(path), exist_ok=True)
@@ -114,26 +133,9 @@ def _contents(path: str) -> bytes | None:
         return file.read()
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _open:
-        return
-    if event in _CHANGES:
-        paths = [arguments[at] for at, fd in _CHANGES[event] if arguments[fd] in (None, -1)]
-    elif event in ("shutil.rmtree", "os.truncate") or (event == "open" and arguments[2] & _WRITING):
-        paths = [arguments[0]]
-    else:
-        return
-    for path in (path for path in paths if not isinstance(path, int)):
-        follows_links = event in ("open", "os.truncate", "os.chmod")
-        path = os.path.realpath(os.fsdecode(path)) if follows_links else _located(path)
-        # Outside the folder are caches and logs, which are not the block's to take back.
-        for journal in _open:
-            if path.startswith(journal.root) and "__pycache__" not in path:
-                journal.remember(path, tree=event in ("shutil.rmtree", "os.rename"))
-
-
 @contextmanager
 def all_or_nothing(paths: Iterable[StrPath]) -> Iterator[Journal]:
+    """Restore these paths, and whatever else the journal is told of, if the block raises."""
     journal = Journal()
     for path in paths:
         journal.remember(path)
@@ -152,15 +154,11 @@ def transaction(*paths: StrPath) -> Iterator[None]:
     It covers what `rt` writes anywhere, and what Python writes, moves or deletes in the working
     folder. To cover a command or a database as well, name the files or folders that it changes.
     """
-    global _listening
-    if not _listening:
-        sys.addaudithook(_audit)
-        _listening = True
     with all_or_nothing(map(os.path.expanduser, paths)) as journal:
-        _open.append(journal)
+        audit.subscribe(journal)
         before_saving.append(journal.remember)
         try:
             yield
         finally:
             before_saving.remove(journal.remember)
-            _open.remove(journal)
+            audit.unsubscribe(journal)

@@ -29,6 +29,14 @@ def statuses(results):
     return [result.status.value for result in results]
 
 
+def only_in_a_replay(code):
+    """A statement that does nothing until a test sets the variable REPLAYING.
+
+    A replay skips a cell whose record shows an outside effect. This one meets the effect blocker.
+    """
+    return f"if __import__('os').environ.get('REPLAYING'): {code}"
+
+
 def fill(folder, count=3):
     folder.mkdir(parents=True)
     for number in range(count):

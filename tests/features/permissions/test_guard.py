@@ -47,7 +47,11 @@ def test_a_risky_cell_is_asked_about_once_and_answers_are_remembered(work, model
 
 def test_what_only_the_run_reveals_is_refused_before_it_happens(work, model):
     fill(work / "data", 9)
-    with subprocess.Popen(["sleep", "100"]) as bystander, Session("s.ipynb") as session:
+    # `cat` lives until its input is closed, however slow the machine is.
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander,
+        Session("s.ipynb") as session,
+    ):
         results = turn(
             session,
             model,
@@ -66,7 +70,6 @@ def test_what_only_the_run_reveals_is_refused_before_it_happens(work, model):
         assert "Caught" in results[1].text
         assert "a worker process would delete mine" in results[7].text
         assert bystander.poll() is None
-        bystander.kill()
         assert len(list((work / "mine/data").iterdir())) == 9
         assert [cell.cell_type for cell in cells("s.ipynb")][1:7] == ["raw"] * 6
 
