@@ -10,7 +10,7 @@ import pytest
 from kernel_agent import Session
 from kernel_agent.api.reproduce import replay
 from tests.export.sessions import record, write_files
-from tests.features.permissions.driving import only_in_a_replay, statuses, turn
+from tests.features.permissions.driving import replay_unrecorded, statuses, turn
 from tests.gateways import live_kernel
 from tests.support import cells, ours
 
@@ -69,11 +69,9 @@ def test_the_record_has_each_change(work, model, tmp_path):
 
 def test_a_replay_blocks_each_change(work, model, tmp_path, monkeypatch):
     there = tmp_path / "there"
-    codes = [prepare(work, there), *map(only_in_a_replay, CHANGES.values())]
-    session = record(model, codes, sandbox="off")
-    monkeypatch.setenv("REPLAYING", "1")
+    start = prepare(work, there)
     before = state(there)
-    result = replay(session, sandbox="off")
+    result = replay_unrecorded(model, monkeypatch, start, *CHANGES.values())
     assert state(there) == before
     held = [finding.text for finding in result.findings if finding.kind == "held"]
     for name, text in zip(CHANGES, held, strict=True):
@@ -121,11 +119,9 @@ def test_a_replay_protects_a_database_that_is_named_by_a_uri(work, model, tmp_pa
     with closing(sqlite3.connect(path)) as database:
         database.execute("CREATE TABLE t (x)")
     connect = f"import sqlite3; db = sqlite3.connect({path.as_uri()!r}, uri=True)"
-    insert = only_in_a_replay("db.execute('TRESNI'[::-1] + ' INTO t VALUES (1)'); db.commit()")
-    session = record(model, [connect, insert], sandbox="off")
-    monkeypatch.setenv("REPLAYING", "1")
+    insert = "db.execute('INSERT INTO t VALUES (1)'); db.commit()"
     before = path.read_bytes()
-    (held,) = replay(session, sandbox="off").findings
+    (held,) = replay_unrecorded(model, monkeypatch, connect, insert).findings
     assert "writes to a database outside" in held.text
     assert path.read_bytes() == before
 

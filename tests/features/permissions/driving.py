@@ -1,6 +1,8 @@
 """Drive a session cell by cell, as the model and as the person."""
 
+from kernel_agent.api.reproduce import replay
 from kernel_agent.events import CellFinished
+from tests.export.sessions import record
 from tests.scripted import run, say
 
 
@@ -29,12 +31,17 @@ def statuses(results):
     return [result.status.value for result in results]
 
 
-def only_in_a_replay(code):
-    """A statement that does nothing until a test sets the variable REPLAYING.
+def replay_unrecorded(model, monkeypatch, *codes):
+    """Replay a session whose cells run these codes, which they did not when it was recorded.
 
-    A replay skips a cell whose record shows an outside effect. This one meets the effect blocker.
+    A replay skips a cell whose text or record shows an outside effect. These meet the blocker.
     """
-    return f"if __import__('os').environ.get('REPLAYING'): {code}"
+    names = [f"CODE_{number}" for number in range(len(codes))]
+    cells = [f"import os; exec(os.environ.get('{name}', ''))" for name in names]
+    session = record(model, cells, sandbox="off")
+    for name, code in zip(names, codes, strict=True):
+        monkeypatch.setenv(name, code)
+    return replay(session, sandbox="off")
 
 
 def fill(folder, count=3):

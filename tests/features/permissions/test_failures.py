@@ -11,8 +11,7 @@ from kernel_agent.events import Notice
 from kernel_agent.features.permissions import inspection
 from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime import cell
-from tests.export.sessions import record
-from tests.features.permissions.driving import only_in_a_replay, statuses, turn
+from tests.features.permissions.driving import replay_unrecorded, statuses, turn
 from tests.gateways import live_kernel
 from tests.support import cells, ours
 
@@ -253,11 +252,8 @@ def test_a_failed_effect_record_is_reported_and_counts_as_unknown(
 )
 def test_a_replay_whose_blocker_fails_repeats_nothing(work, model, monkeypatch, module, attribute):
     log = work.parent / "outside.log"
-    create = only_in_a_replay(f"open({str(log)!r}, 'w')")
-    caught = f"try:\n    {create}\nexcept Exception: pass"
-    session = record(model, [breaking(module, attribute), caught], sandbox="off")
-    monkeypatch.setenv("REPLAYING", "1")
-    result = replay(session, sandbox="off")
+    caught = f"try:\n    open({str(log)!r}, 'w')\nexcept Exception: pass"
+    result = replay_unrecorded(model, monkeypatch, breaking(module, attribute), caught)
     assert not log.exists()
     assert not result.ok
     assert "The replay's effect blocker failed (TypeError: broken)" in result.summary
