@@ -20,15 +20,18 @@ from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.state import SessionState
 
-_ROUNDS = 3
-_LATER = 6_000
+_MAX_ROUNDS = 3
+_LATER_CELLS_LENGTH = 6_000
 
 
 async def run_repairing(
-    bench: ReplayConfig, loaded: Loaded, destination: Destination
+    config: ReplayConfig, loaded: Loaded, destination: Destination
 ) -> ReplayResult:
-    """Effects outside the folder are held back until the notebook runs, so none happens twice."""
-    trial, original = replace(bench, allow_effects=False), bench.record
+    """Run a notebook, and ask the agent to fix each cell that fails.
+
+    Effects outside the folder are blocked until the whole notebook runs, so none happens twice.
+    """
+    trial, original = replace(config, allow_effects=False), config.record
     notes: list[str] = []
     fixes: dict[str, Fix] = {}
     rounds = 0
@@ -37,17 +40,19 @@ async def run_repairing(
         destination = replace(destination, meta=meta)
         result = await replay.run(trial, destination, compare=False)
         failed = next((finding for finding in result.findings if finding.kind == "failed"), None)
-        if failed is None or rounds == _ROUNDS:
+        if failed is None or rounds == _MAX_ROUNDS:
             break
         rounds += 1
-        bench.emit(Notice(f"{failed.text} Asking the agent to repair a copy."))
-        source, said = await _ask_for_fix(trial, loaded, destination, failed)
+        config.emit(Notice(f"{failed.text} Asking the agent to repair a copy."))
+        source, explanation = await _ask_for_fix(trial, loaded, destination, failed)
         if source is None:
-            notes.append(f"The agent found no repair. {said}".strip())
+            notes.append(f"The agent found no repair. {explanation}".strip())
             break
         trial = replace(trial, record=_with_source(trial.record, failed.cell_id, source))
-        fixes[failed.cell_id] = Fix(failed.cell_id, _diff(original, failed.cell_id, source), said)
-    if failed is None and result.findings and bench.allow_effects:
+        fixes[failed.cell_id] = Fix(
+            failed.cell_id, _diff(original, failed.cell_id, source), explanation
+        )
+    if failed is None and result.findings and config.allow_effects:
         result = await replay.run(replace(trial, allow_effects=True), destination, compare=False)
     verdict = "repaired" if fixes and result.verdict == "ran" else result.verdict
     return replace(
@@ -68,54 +73,58 @@ def _diff(record: RecordedSession, cell_id: str, source: str) -> str:
 
 
 async def _ask_for_fix(
-    bench: ReplayConfig, loaded: Loaded, destination: Destination, failed: Finding
+    config: ReplayConfig, loaded: Loaded, destination: Destination, failed: Finding
 ) -> tuple[str | None, str]:
     """The failed cell's new source, if the agent found one, and what it said."""
-    cells = bench.record.code
-    place = next(number for number, cell in enumerate(cells) if cell.id == failed.cell_id)
-    later = "\n\n".join(f"```python\n{cell.source}\n```" for cell in cells[place + 1 :])
+    cells = config.record.code
+    index = next(number for number, cell in enumerate(cells) if cell.id == failed.cell_id)
+    later = "\n\n".join(f"```python\n{cell.source}\n```" for cell in cells[index + 1 :])
     template = Path(__file__).with_suffix(".md").read_text(encoding="utf-8")
-    prompt = template.format(error=failed.text, later=clip(later, _LATER) or "(none)")
+    prompt = template.format(error=failed.text, later=clip(later, _LATER_CELLS_LENGTH) or "(none)")
     async with ReplayRunner(
-        bench, await asyncio.to_thread(destination.starting_files, bench)
-    ) as stage:
-        notebook = Notebook(stage.mirror.top / "repair.ipynb", missing_ok=True)
-        state = _session(bench, loaded, stage, notebook)
+        config, await asyncio.to_thread(destination.starting_files, config)
+    ) as runner:
+        notebook = Notebook(runner.scratch.top / "repair.ipynb", missing_ok=True)
+        state = _session(config, loaded, runner, notebook)
         try:
-            await stage.use(state.kernel)
-            await stage.play(cells[: place + 1])
-            for ran in stage.ran.values():
-                if ran.cell.role is not Role.SETUP:
-                    shown = Cell.code(ran.cell.source)
-                    shown.data.update(id=ran.cell.id, outputs=ran.outputs)
+            await runner.attach(state.kernel)
+            await runner.run_cells(cells[: index + 1])
+            for outcome in runner.outcomes.values():
+                if outcome.cell.role is not Role.SETUP:
+                    shown = Cell.code(outcome.cell.source)
+                    shown.data.update(id=outcome.cell.id, outputs=outcome.outputs)
                     notebook.append(shown)
             result = await Turn(state, prompt).run()
         finally:
             await state.close()
     if result.exit_reason is ExitReason.INTERRUPTED:
         raise asyncio.CancelledError
-    said = result.output.strip()
+    explanation = result.output.strip()
     calls = [cell for cell in notebook.cells if cell.role is Role.CALL]
     worked = [cell for cell in calls if cell.status is CellStatus.OK]
-    if not worked or said.startswith("CANNOT") or result.exit_reason is not ExitReason.ANSWERED:
-        return None, said.removeprefix("CANNOT").lstrip(":. ")
-    behind = Dataflow(RecordedSession(notebook)).behind([_replacement(cells[place], worked).id])
+    if (
+        not worked
+        or explanation.startswith("CANNOT")
+        or result.exit_reason is not ExitReason.ANSWERED
+    ):
+        return None, explanation.removeprefix("CANNOT").lstrip(":. ")
+    behind = Dataflow(RecordedSession(notebook)).behind([_replacement(cells[index], worked).id])
     source = "\n\n".join(cell.source for cell in behind if cell in worked)
-    return source.replace(stage.prefix, ""), said
+    return source.replace(runner.prefix, ""), explanation
 
 
 def _replacement(failed: Cell, worked: list[Cell]) -> Cell:
-    """The last cell, unless that only checks on an earlier one that is plainly the fix."""
-    alike = (
+    """The cell that replaces the failed one: the last that resembles it, or else the last."""
+    similar = (
         c for c in worked if difflib.SequenceMatcher(None, failed.source, c.source).ratio() > 0.6
     )
-    return [worked[-1], *alike][-1]
+    return [worked[-1], *similar][-1]
 
 
 def _session(
-    bench: ReplayConfig, loaded: Loaded, stage: ReplayRunner, notebook: Notebook
+    config: ReplayConfig, loaded: Loaded, runner: ReplayRunner, notebook: Notebook
 ) -> SessionState:
-    settings = bench.kernel_settings()
+    settings = config.kernel_settings()
     off = {"enabled": False}
     settings = settings.model_copy(
         update={
@@ -124,7 +133,8 @@ def _session(
             "checkpoint": settings.checkpoint.model_copy(update=off),
         }
     )
-    loaded = replace(loaded, settings=settings, warnings=())  # They are not the repair's to give.
-    state = assemble(loaded, stage.mirror.root, notebook, named=True)
-    state.listen(bench.emit)
+    # The replay has already shown the warnings about the settings.
+    loaded = replace(loaded, settings=settings, warnings=())
+    state = assemble(loaded, runner.scratch.root, notebook, named=True)
+    state.listen(config.emit)
     return state

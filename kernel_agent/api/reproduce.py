@@ -63,17 +63,17 @@ async def replay_async(
     With `parameters` or `repair` the run is not compared, and is saved as a new notebook. The
     files that it writes go to the folder `files`, by default one beside `output`.
     """
-    bench, loaded = _open(path, cwd, config, on_event, options)
-    record, source = bench.record, bench.record.notebook
+    run_config, loaded = _open(path, cwd, config, on_event, options)
+    record, source = run_config.record, run_config.record.notebook
     record.check()
     uploads = [Path(each).expanduser() for each in upload]
-    if uploads and not bench.settings.gateway.url:
+    if uploads and not run_config.settings.gateway.url:
         raise ConfigError("--upload is for a kernel on a gateway. A local one sees your files.")
     if parameters:
         cells = [cell.copy() for cell in source.cells]
         inject(cells, parameters)
         record = RecordedSession(saving.variant(source, cells), record.workspace)
-    bench = replace(bench, record=record, allow_effects=allow_effects, uploads=uploads)
+    run_config = replace(run_config, record=record, allow_effects=allow_effects, uploads=uploads)
     compare = compare and not parameters and not repair
     if output is None and not compare:
         output = free_name(source.path.with_name(f"{source.path.stem}-run.ipynb"))
@@ -88,8 +88,8 @@ async def replay_async(
     if repair:
         from kernel_agent.api.repair import run_repairing
 
-        return await run_repairing(bench, loaded, destination)
-    return await replaying.run(bench, destination, compare=compare)
+        return await run_repairing(run_config, loaded, destination)
+    return await replaying.run(run_config, destination, compare=compare)
 
 
 async def export_async(
@@ -104,8 +104,8 @@ async def export_async(
     **options: Unpack[Options],
 ) -> ExportResult:
     """Export as `clean`, `html`, `markdown` or `script`. Only the first runs anything."""
-    bench, _ = _open(path, cwd, config, on_event, options)
-    return await export_from(replace(bench, allow_effects=allow_effects), to, output)
+    run_config, _ = _open(path, cwd, config, on_event, options)
+    return await export_from(replace(run_config, allow_effects=allow_effects), to, output)
 
 
 def replay(path: StrPath, **keywords: Any) -> ReplayResult:
@@ -119,7 +119,7 @@ def export_notebook(path: StrPath, **keywords: Any) -> ExportResult:
 
 
 def _wait(work: Coroutine[Any, Any, T]) -> T:
-    """On a thread of its own, so that it also works inside a running loop."""
+    """Run a coroutine on its own thread, so that this also works inside a running loop."""
     with ThreadPoolExecutor(1) as pool, closing(asyncio.new_event_loop()) as loop:
         task = loop.create_task(work)
         try:

@@ -16,11 +16,13 @@ from kernel_agent.export.runner import ReplayConfig
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
-_NAMED = 6
+_MAX_NAMED = 6
 
 
 @dataclass(frozen=True)
 class ExportResult:
+    """Where an export was saved and, for a clean notebook, whether it was verified."""
+
     output: str
     verdict: Literal["verified", "unverified"] | None = None
     """None for the formats that run nothing."""
@@ -56,25 +58,26 @@ class ExportResult:
         return {"ok": self.ok, **asdict(self)}
 
 
-async def export(bench: ReplayConfig, path: Path) -> ExportResult:
-    recorded, proof = bench.record, Proof(bench, path)
+async def export(config: ReplayConfig, path: Path) -> ExportResult:
+    """Select, run and save the clean notebook, with a last cell that gives the verdict."""
+    recorded, proof = config.record, Proof(config, path)
     if not proof.needed:
         raise ConfigError(
             f"No cell of {recorded.notebook.path} succeeded, so there is nothing to keep."
         )
     attempt, reason = await proof.search()
-    stage, cells = attempt.stage, attempt.cells
+    runner, cells = attempt.runner, attempt.cells
     inputs = await asyncio.to_thread(_inputs, attempt)
-    caveats = list(causes.caveats(stage, attempt.kept))
+    caveats = list(causes.caveats(runner, attempt.kept))
     if composing.uses_rt(attempt.kept):
         caveats.append("It uses `rt`, so its kernel needs the kernel-agent package.")
     for number, cell in enumerate(cells, 1):
         if not reason:
-            cell.data.update(outputs=stage.ran[cell.id].outputs)
-        _number(cell, number if not reason or record.has_outputs(cell) else None)
+            cell.data.update(outputs=runner.outcomes[cell.id].outputs)
+        _set_execution_count(cell, number if not reason or record.has_outputs(cell) else None)
     verdict: Literal["verified", "unverified"] = "unverified" if reason else "verified"
     # An unverified notebook shows the session's outputs, so it names the session's packages.
-    packages = stage.packages | (recorded.packages if reason else {})
+    packages = runner.packages | (recorded.packages if reason else {})
     about = {
         "verdict": verdict,
         **({"reason": reason} if reason else {}),
@@ -82,8 +85,8 @@ async def export(bench: ReplayConfig, path: Path) -> ExportResult:
         "date": date.today().isoformat(),
         "packages": packages,
         "inputs": inputs,
-        "written": {name: found for name, found in stage.changes.items() if found},
-        "tolerance": replay.tolerance(bench),
+        "written": {name: found for name, found in runner.changes.items() if found},
+        "tolerance": replay.tolerance(config),
     }
     footer = composing.markdown(composing.PROVENANCE, _footer(about, caveats, cells))
     meta = {"cwd": setup.relative(recorded.workspace, path), "clean": about}
@@ -91,14 +94,14 @@ async def export(bench: ReplayConfig, path: Path) -> ExportResult:
 
     kept = [cell.id for cell in attempt.kept]
     dropped = [c.id for c in proof.flow.cells if c.id not in kept and c.role != "setup"]
-    notes = [*replay.how_to_allow(stage), *caveats, *proof.left_out(attempt)]
+    notes = [*replay.allow_effects_hint(runner), *caveats, *proof.left_out(attempt)]
     found = attempt.findings
     return ExportResult(
         str(path), verdict, reason, kept, dropped, found, notes, proof.runs, inputs, packages
     )
 
 
-def _number(cell: Cell, count: int | None) -> None:
+def _set_execution_count(cell: Cell, count: int | None) -> None:
     cell.data["execution_count"] = count
     for output in cell.outputs:
         if output["output_type"] == "execute_result":
@@ -107,13 +110,13 @@ def _number(cell: Cell, count: int | None) -> None:
 
 def _inputs(attempt: ProofAttempt) -> dict[str, str]:
     """The hash of each file that the proof read and had not made."""
-    stage, found = attempt.stage, {}
-    recorded, earlier = stage.bench.record, stage.beginning.files
+    runner, found = attempt.runner, {}
+    recorded, earlier = runner.config.record, runner.initial_files.files
     read = {name for cell in attempt.kept for name in record.effects(cell, "files_read")}
-    for name in sorted(stage.read() | (read & set(recorded.inputs))):
+    for name in sorted(runner.files_read() | (read & set(recorded.inputs))):
         if name not in earlier:
-            is_made = name in stage.changes and name not in recorded.inputs
-            found[name] = None if is_made else stage.original_hash(name)
+            is_made = name in runner.changes and name not in recorded.inputs
+            found[name] = None if is_made else runner.original_hash(name)
         elif (content := earlier[name]) is not None:
             found[name] = hashlib.sha256(content).hexdigest()
     return {name: value for name, value in found.items() if value}
@@ -121,17 +124,21 @@ def _inputs(attempt: ProofAttempt) -> dict[str, str]:
 
 def _listed(items: Iterable[str]) -> str:
     names = [composing.as_text(item) for item in items]
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    text = ", ".join(names[:_MAX_NAMED])
+    if len(names) > _MAX_NAMED:
+        text += f" and {len(names) - _MAX_NAMED} more"
+    return text
 
 
 def _footer(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) -> str:
     words = {word for cell in cells for word in cell.source.replace(".", " ").split()}
     used = [f"{name} {version}" for name, version in about["packages"].items() if name in words]
-    python = [f"Python {version}" for version in filter(None, [about["packages"].get("python")])]
+    if python := about["packages"].get("python"):
+        used.insert(0, f"Python {python}")
     if about["verdict"] == "verified":
         lines = [
             f"Verified on {about['date']}: run from the top in a fresh kernel "
-            f"({_listed(python + used)}), this notebook gave the results of the original analysis."
+            f"({_listed(used)}), this notebook gave the results of the original analysis."
         ]
     else:
         lines = [
@@ -139,6 +146,8 @@ def _footer(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) ->
             composing.as_text(about["reason"]),
             f"Cell numbers are those of {composing.as_text(about['source'])}.",
         ]
-    lines += [f"It reads {_listed(about['inputs'])}."] * bool(about["inputs"])
-    lines += [f"It writes {_listed(sorted(about['written']))}."] * bool(about["written"])
+    if about["inputs"]:
+        lines.append(f"It reads {_listed(about['inputs'])}.")
+    if about["written"]:
+        lines.append(f"It writes {_listed(sorted(about['written']))}.")
     return "---\n\n" + " ".join([*lines, *(composing.as_text(c.replace("`", "")) for c in caveats)])

@@ -19,16 +19,16 @@ START = "start"
 PROVENANCE = "provenance"
 """The id of the last cell, which says whether the notebook is verified."""
 _IMPORTS_RT = re.compile(r"^\s*(import|from) rt\b|\bagent_rt\b", re.MULTILINE)
-_ABOUT_A_SLIP = re.compile(
+_ABOUT_A_MISTAKE = re.compile(
     r"\b(oops|sorry|apolog\w+|my mistake|error|failed|typo|fix\w*|retry|again|instead)\b", re.I
 )
 _LOOKS_AHEAD = re.compile(r"(I['’]ll|I will|Let me|Let['’]s|Now|Next|Then|Finally)\b")
 _LOOKS_BACK = re.compile(r"\b(th(at|is|ese|ose|em)|it|above|also|too|other|another)\b", re.I)
 _CONCLUSION = re.compile(r"(## Conclusion|\*\*Conclusion\*\*)\n")
-_EARLIER = "*This was written for the first run, and not for the outputs above.*"
-_CARRIED: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds")
-_HEADING, _PROSE = 100, 400
-_MOVE = """\
+_OUTDATED_NOTE = "*This was written for the first run, and not for the outputs above.*"
+_KEPT_METADATA: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds")
+_MAX_HEADING, _MAX_REMARK = 100, 400
+_CHDIR_CELL = """\
 # The data is in this folder, seen from the notebook's own.
 import os
 
@@ -40,12 +40,12 @@ def markdown(cell_id: str, source: str) -> Cell:
 
 
 def as_text(text: str) -> str:
-    """One line that Markdown shows as it is."""
+    """Escape text as one line that Markdown shows as it is."""
     return re.sub(r"([\\`*\[\]<>$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
 
 
 def uses_rt(cells: Sequence[Cell]) -> bool:
-    """`rt` may also be the name of someone's own variable."""
+    """Whether the cells use our `rt`, and not a variable of their own with that name."""
     sources = [cell.source for cell in cells if cell.role is not Role.SETUP]
     nodes = (node for source in sources for node in ast.walk(syntax.tree(source)))
     uses = {type(node.ctx) for node in nodes if isinstance(node, ast.Name) and node.id == "rt"}
@@ -54,7 +54,7 @@ def uses_rt(cells: Sequence[Cell]) -> bool:
 
 def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Cell]:
     """The code cells, exactly as they will be saved at `path`. They keep their ids."""
-    cells = list(_start(recorded, kept, path))
+    cells = list(_start_cell(recorded, kept, path))
     counts: dict[str, int] = {}
 
     def renumbered(match: re.Match[str]) -> str:
@@ -63,7 +63,9 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
 
     for original in kept:
         cell, meta = original.copy(), original.meta.stored
-        cell.data["source"] = OUT.sub(renumbered, recorded.seen_from(cell.source, path.parent))
+        cell.data["source"] = OUT.sub(
+            renumbered, recorded.source_for_folder(cell.source, path.parent)
+        )
         counts[str(cell.data.get("execution_count"))] = len(cells) + 1
         cell.data["metadata"] = {}
         for tag in (parameters.TAG, parameters.INJECTED_TAG):
@@ -71,8 +73,8 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
                 cell.tag(tag)
         if record.has_failed(original):
             cell.tag(FAILS_TAG)
-        # Enough for `replay` to check this notebook in its turn.
-        ours = {key: meta[key] for key in _CARRIED if key in meta}
+        # Keep the metadata that `replay` needs to check the exported notebook later.
+        ours = {key: meta[key] for key in _KEPT_METADATA if key in meta}
         noted = record.table(record.provenance(original), "files")
         if hashes := {name: recorded.hash_after(original, name) for name in noted}:
             ours["provenance"] = {"files": hashes}
@@ -84,10 +86,10 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
     return cells
 
 
-def _start(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
+def _start_cell(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> Iterator[Cell]:
+    """The first cell, if one is needed to provide `rt` or to change to the data's folder."""
     folder = setup.relative(recorded.workspace, path)
-    listed = (cell.meta.replies for cell in kept)
-    replies = [r for each in listed if isinstance(each, list) for r in each if _is_reply(r)]
+    replies = [r for cell in kept for r in record.replies(cell) if "call" in r and "key" in r]
     main = setup.main_setup(recorded.notebook)
     if main and (uses_rt(kept) or replies):
         name = "agent_rt" if main.meta.binds == "agent_rt" else "rt"
@@ -96,39 +98,38 @@ def _start(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> Itera
         )
         cell.data["metadata"]["jupyter"] = {"source_hidden": True}
     elif folder != "." and not any(record.folders(cell.source) for cell in kept[:1]):
-        cell = Cell.code(_MOVE.format(folder=folder))
+        cell = Cell.code(_CHDIR_CELL.format(folder=folder))
     else:
         return
     cell.data["id"] = START if recorded.notebook.get(START) not in kept else cell.id
     yield cell
 
 
-def _is_reply(reply: object) -> bool:
-    return isinstance(reply, dict) and "call" in reply and "key" in reply
-
-
 def document(recorded: RecordedSession, cells: Sequence[Cell]) -> list[Cell]:
-    """`cells` come from `code`, and the prose goes around them."""
+    """The whole notebook: the cells that `code` returned, with the prose around them."""
     by_id = {cell.id: cell for cell in cells}
     opening, *turns = selection.turns(recorded.notebook.cells)
     has_code = [any(cell.id in by_id for cell in turn.cells) for turn in turns]
-    told = [t for t, code in zip(turns, has_code, strict=True) if code or t.answer]
+    shown_turns = [t for t, code in zip(turns, has_code, strict=True) if code or t.answer]
     title = recorded.notebook.meta.title
-    if not isinstance(title, str) or not title.strip():
+    if not title or not title.strip():
         title = re.sub(r"[-_]+", " ", recorded.notebook.path.stem.removesuffix("-session"))
         title = title[:1].upper() + title[1:]
     found = [markdown("title", f"# {as_text(title)}")] if turns else []
     found += [cell for cell in cells if recorded.notebook.get(cell.id) is None]
     found += _body(recorded, opening, by_id)
-    for turn in told:
+    for turn in shown_turns:
         assert turn.prompt is not None
-        found += [_question(turn.prompt), *_body(recorded, turn, by_id, is_only=len(told) == 1)]
+        found += [
+            _question(turn.prompt),
+            *_body(recorded, turn, by_id, is_only=len(shown_turns) == 1),
+        ]
     return found
 
 
 def _question(prompt: Cell) -> Cell:
     text = prompt.text.strip()
-    is_short = len(text) <= _HEADING and "\n" not in text
+    is_short = len(text) <= _MAX_HEADING and "\n" not in text
     quoted = "\n".join(f"> {line}".rstrip() for line in text.splitlines())
     cell = markdown(prompt.id, f"## {as_text(text)}" if is_short else f"## Question\n\n{quoted}")
     if attachments := prompt.data.get("attachments"):
@@ -140,10 +141,10 @@ def _question(prompt: Cell) -> Cell:
 def _conclusion(
     answer: Cell, label: str, recorded: RecordedSession, by_id: Mapping[str, Cell]
 ) -> Cell:
-    """Its figures link to cells that stay. A re-run proves nothing about one that none printed."""
+    """An answer, with its figures linked to the kept cells and the others flagged."""
     before = recorded.notebook.cells[: recorded.notebook.place(answer)]
     staying = [cell for cell in before if cell.id in by_id or cell.role is Role.USER]
-    sources = linking.Printed().sources(answer.text, staying)
+    sources = linking.PrintedNumbers().sources(answer.text, staying)
     return _answer(answer.id, label, answer.text, sources, by_id.values())
 
 
@@ -162,30 +163,36 @@ def _answer(
 
 
 def outdated(cell: Cell) -> Cell:
-    """An answer as a run on other data shows it: marked, and with no link to the new outputs."""
+    """Mark an answer as written for an earlier run, and remove its links to the outputs."""
     is_answer = _CONCLUSION.match(cell.source) or cell.meta.sources is not None
-    if cell.kind != "markdown" or not is_answer or _EARLIER in cell.source:
+    if cell.kind != "markdown" or not is_answer or _OUTDATED_NOTE in cell.source:
         return cell
     unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
     footer = linking.footer(unsourced, ())
-    cell.data["source"] = f"{cell.body}\n\n{_EARLIER}{footer}"
+    cell.data["source"] = f"{cell.body}\n\n{_OUTDATED_NOTE}{footer}"
     cell.note(sources=unsourced or None, footer=footer or None)
     return cell
 
 
 def _remark(text: str, *, follows_a_gap: bool) -> str:
-    """After a cell that is dropped, only a sentence that looks ahead still makes sense."""
+    """The part of the model's remark that is worth keeping before a cell.
+
+    After a dropped cell, only a sentence that looks ahead still makes sense.
+    """
     first = text.strip().partition("\n\n")[0].partition("```")[0].strip()
-    if len(first) > _PROSE or _ABOUT_A_SLIP.search(first):
+    if len(first) > _MAX_REMARK or _ABOUT_A_MISTAKE.search(first):
         return ""
+    if not follows_a_gap:
+        return first
     last = re.split(r"(?<=[.!?])\s+", first)[-1]
     stands_alone = _LOOKS_AHEAD.match(last) and not _LOOKS_BACK.search(last)
-    return first if not follows_a_gap else last if stands_alone else ""
+    return last if stands_alone else ""
 
 
 def _body(
     recorded: RecordedSession, turn: RecordedTurn, by_id: Mapping[str, Cell], is_only: bool = False
 ) -> Iterator[Cell]:
+    """The kept cells of a turn, with its remarks and its answer."""
     answer, follows_a_gap = turn.answer, False
     replies = {cell.meta.reply for cell in turn.calls if cell.id in by_id}
     for cell in turn.cells:

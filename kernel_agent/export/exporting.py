@@ -11,17 +11,17 @@ from kernel_agent.notebook.files import free_name
 
 
 async def export_from(
-    bench: ReplayConfig, to: str, output: str | os.PathLike[str] | None
+    config: ReplayConfig, to: str, output: str | os.PathLike[str] | None
 ) -> ExportResult:
-    record, source = bench.record, bench.record.notebook
+    record, source = config.record, config.record.notebook
     if to not in FORMATS:
         raise ConfigError(f"There is no format `{to}`. The formats are: {', '.join(FORMATS)}.")
     if to == "clean":
         record.check()
-        # In the working folder it finds its data with no help.
+        # A notebook in the working folder finds its data without changing folder.
         usual = record.workspace / f"{source.path.stem.removesuffix('-session')}-clean.ipynb"
         return await clean.export(
-            bench, saving.target(output or free_name(usual), source, ".ipynb")
+            config, saving.target(output or free_name(usual), source, ".ipynb")
         )
     path = saving.target(output or free_name(source.path.with_suffix(formats.SUFFIXES[to])), source)
     try:

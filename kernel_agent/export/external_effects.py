@@ -1,6 +1,7 @@
 """Find the cells whose effects outside the working folder a re-run could not stop in time.
 
-The kernel stops what Python itself does (`runtime.fence`). Compiled clients get past that.
+The kernel blocks what Python itself does (`runtime.replay.effect_blocker`). Compiled clients, such
+as database drivers, raise no audit events, so their writes must be found in the code.
 """
 
 import re
@@ -57,8 +58,8 @@ def may_send(source: str) -> bool:
     return False
 
 
-def held(cells: Sequence[Cell], history: Sequence[Cell]) -> dict[str, str]:
-    """For each cell that must not start, what it does, as a clause."""
+def blocked_cells(cells: Sequence[Cell], history: Sequence[Cell]) -> dict[str, str]:
+    """The cells that a re-run must not start, each with a clause that says what it does."""
     code = "\n".join(cell.source for cell in history)
     is_embedded = _EMBEDDED.search(code) and not _SERVERS.search(code)
     # A sentence such as `Delete from the list` is no SQL in a notebook that runs none.
@@ -81,7 +82,7 @@ def held(cells: Sequence[Cell], history: Sequence[Cell]) -> dict[str, str]:
 
 
 def _may_write_rows(source: str) -> bool:
-    """The statement may have been put together in another cell."""
+    """Whether code may write to a database, even by SQL that another cell put together."""
     runs = (c for name, c in syntax.calls(source) if re.search(r"(execute|sql)\w*$", name))
     unclear = (not any(map(_SQL.search, syntax.strings(call))) for call in runs)
     return writes_rows(source) or any(unclear)

@@ -21,6 +21,8 @@ _NAME = re.compile(r"""['"]([^'"\n\0]{1,200}\.\w{1,10})['"]""")
 
 @dataclass
 class InitialFiles:
+    """How a scratch copy must differ from today's working folder when a re-run starts."""
+
     needed: list[str] = field(default_factory=list)
     """Paths that may be written, so that a link to the original won't do."""
     files: dict[str, bytes | None] = field(default_factory=dict)
@@ -28,12 +30,12 @@ class InitialFiles:
     lost: list[str] = field(default_factory=list)
     """Files that the session changed, of which no earlier copy is left."""
     folders: set[str] = field(default_factory=set)
-    """Words in the cells that make folders."""
+    """Possible names of folders that the session made: the words in the cells that make any."""
 
-    def apply(self, mirror: ScratchCopy) -> None:
+    def apply(self, scratch: ScratchCopy) -> None:
         for name, content in self.files.items():
-            path = mirror.root / name
-            if not path.parent.resolve().is_relative_to(mirror.root):
+            path = scratch.root / name
+            if not path.parent.resolve().is_relative_to(scratch.root):
                 continue  # It lies behind one of the user's own links.
             with suppress(OSError):  # If a folder has taken its place, the run shows that.
                 path.unlink(missing_ok=True)
@@ -41,32 +43,36 @@ class InitialFiles:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)
                     os.utime(path, (1e9, 1e9))  # So that any write changes its time.
-        for folder, _, _ in os.walk(mirror.root, topdown=False) if self.folders else ():
-            if Path(folder).name in self.folders and Path(folder) != mirror.root:
-                with suppress(OSError):  # Only an empty one goes.
+        if not self.folders:
+            return
+        for folder, _, _ in os.walk(scratch.root, topdown=False):
+            if Path(folder).name in self.folders and Path(folder) != scratch.root:
+                with suppress(OSError):  # Only an empty folder is removed.
                     os.rmdir(folder)
 
 
-def is_as_noted(noted: str, path: Path) -> bool:
-    """`noted` is a hash, or a size and a time."""
+def matches_record(noted: str, path: Path) -> bool:
+    """Whether a file is unchanged. `noted` is its recorded hash, or its size and time."""
     if ":" in noted:
         return noted == size_and_time(path)
     return noted == digest(path)
 
 
-def as_now(
+def for_new_data(
     recorded: RecordedSession, earlier_contents: EarlierContents, *, in_place: bool = False
 ) -> InitialFiles:
-    """For a run on new data: what the session made is gone, and every input is as it stands.
+    """The files for a run on new data: today's inputs, without what the session made.
 
-    A run whose files will replace the user's must see those, or it would cut a log short.
+    A run `in_place` will replace the user's files, so it keeps them all. Otherwise a log that the
+    session appends to would lose its earlier lines.
     """
-    found = as_before(recorded, earlier_contents)
+    found = before_session(recorded, earlier_contents)
     made = [name for name, content in found.files.items() if content is None and not in_place]
     return InitialFiles(found.needed, dict.fromkeys(made), [], set() if in_place else found.folders)
 
 
-def as_before(recorded: RecordedSession, earlier_contents: EarlierContents) -> InitialFiles:
+def before_session(recorded: RecordedSession, earlier_contents: EarlierContents) -> InitialFiles:
+    """The files for a comparing run: as they were before the session changed them."""
     code, workspace = "\n".join(cell.source for cell in recorded.code), recorded.workspace
     named = {str(PurePosixPath(name)) for name in _NAME.findall(code)} - set(recorded.inputs)
     found = InitialFiles(sorted(filter(record.is_inside, {*recorded.writers, *named})))
@@ -77,7 +83,7 @@ def as_before(recorded: RecordedSession, earlier_contents: EarlierContents) -> I
         is_input = name in recorded.inputs or name in record.effects(writers[0], "files_deleted")
         final = recorded.hash_after(writers[-1], name)
         is_replaced = (
-            final and (workspace / name).exists() and not is_as_noted(final, workspace / name)
+            final and (workspace / name).exists() and not matches_record(final, workspace / name)
         )
         if name not in earlier and is_input:
             found.lost.append(name)

@@ -26,16 +26,15 @@ def has_tag(cell: Cell, tag: str) -> bool:
 
 
 def literal(value: Any) -> str:
+    """Python source for a value."""
     if value is None or isinstance(value, bool):
         return repr(value)
     for kind in (str, int, float):
         if isinstance(value, kind):  # A subclass may print as anything.
             text = kind.__repr__(value)
-            return (
-                f'float("{text}")'
-                if isinstance(value, float) and not math.isfinite(value)
-                else text
-            )
+            if isinstance(value, float) and not math.isfinite(value):
+                return f'float("{text}")'
+            return text
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, tuple):
@@ -66,6 +65,7 @@ def _is_literal(node: ast.expr) -> bool:
 
 
 def _value(name: str, given: Any, default: ast.expr) -> str:
+    """Python source for a parameter. Typed text is read as the kind of value its default is."""
     if not isinstance(given, Typed):
         return literal(given)
     usual = ast.literal_eval(default) if _is_literal(default) else None
@@ -84,7 +84,7 @@ def _value(name: str, given: Any, default: ast.expr) -> str:
 
 
 def inject(cells: list[Cell], values: Mapping[str, Any]) -> None:
-    """Change `cells`, which must be copies."""
+    """Set parameters in `cells`, which are changed in place and so must be copies."""
     for name in values:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise ConfigError(f"{name!r} can't be a parameter's name. Pass -p NAME=VALUE.")
@@ -110,7 +110,7 @@ def inject(cells: list[Cell], values: Mapping[str, Any]) -> None:
 
 
 def _replace(cells: list[Cell], name: str, given: Any) -> None:
-    """With no tagged cell, a parameter is a name that is only ever set to one literal."""
+    """Set a parameter where no cell is tagged, by replacing the one literal that it is set to."""
     code = [cell for cell in cells if cell.kind == "code"]
     places = [
         (cell, value)

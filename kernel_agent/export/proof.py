@@ -16,7 +16,7 @@ from kernel_agent.export import (
 )
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.findings import Finding
-from kernel_agent.export.replay import explained
+from kernel_agent.export.replay import with_causes
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.notebook.cells import Cell, Role
 
@@ -26,11 +26,13 @@ _RUNS_WITH_SETS = 3
 
 @dataclass
 class ProofAttempt:
+    """One selection of cells, and what came of running it."""
+
     kept: list[Cell]
     """The session's cells."""
     cells: list[Cell]
-    """The same, as they will be saved."""
-    stage: ReplayRunner
+    """The same cells, as they will be saved."""
+    runner: ReplayRunner
     findings: list[Finding]
 
     @property
@@ -39,23 +41,30 @@ class ProofAttempt:
 
     @property
     def had_effects(self) -> bool:
-        return any(ran.met.get("done") for ran in self.stage.ran.values())
+        return any(outcome.report.get("done") for outcome in self.runner.outcomes.values())
 
 
 class Proof:
-    def __init__(self, bench: ReplayConfig, path: Path) -> None:
-        self._bench, self._path, self._record = bench, path, bench.record
-        self.flow = Dataflow(bench.record)
-        self.runs = 0
-        self._targets = selection.results(bench.record)
-        self.needed = self._closed(wide=False)
-        self._beginning: initial_files.InitialFiles | None = None
+    """The search for a selection of cells that reproduces the session.
 
-    def _closed(self, *, wide: bool) -> set[str]:
+    It first runs the cells that the results depend on. If those differ, it tries wider selections,
+    and then trims the first one that matches.
+    """
+
+    def __init__(self, config: ReplayConfig, path: Path) -> None:
+        self._config, self._path, self._record = config, path, config.record
+        self.flow = Dataflow(config.record)
+        self.runs = 0
+        self._targets = selection.results(config.record)
+        self.needed = self._needed_cells(wide=False)
+        self._initial_files: initial_files.InitialFiles | None = None
+
+    def _needed_cells(self, *, wide: bool) -> set[str]:
+        """The ids of the result cells, and of every cell that they depend on."""
         targets = set(self._targets)
         while True:
             kept = self.flow.behind(targets, wide=wide)
-            if (more := selection.cleaners(self._record, kept)) <= targets:
+            if (more := selection.last_writers(self._record, kept)) <= targets:
                 return {cell.id for cell in kept if record.is_runnable(cell)}
             targets |= more
 
@@ -63,68 +72,72 @@ class Proof:
         """The best attempt, and why it is unverified, if it is."""
         best = await self._attempt(self.needed)
         is_hopeless = any(finding.kind == "held" for finding in best.findings) or any(
-            causes.changed_inputs(best.stage, best.kept)
+            causes.changed_inputs(best.runner, best.kept)
         )
-        # An effect that was allowed happens once, and not once for each attempt.
+        # An allowed effect must happen only once, so no attempt follows one that had effects.
         if best.findings and not is_hopeless and not best.had_effects:
-            best = await self._put_back() or best
+            best = await self._search_wider() or best
         if best.findings:
             return best, _reason(best.findings[0])
-        return best, await self._doubt(best)
+        return best, await self._reason_to_doubt(best)
 
     async def _attempt(
         self, ids: set[str], expected: ReplayRunner | None = None, *, effects: bool = True
     ) -> ProofAttempt:
-        recorded, bench = self._record, self._bench
+        """Run a selection and compare it. `expected` supplies outputs that the session lacks."""
+        recorded, config = self._record, self._config
         kept = [cell for cell in self.flow.cells if cell.id in ids]
         cells = composing.code(recorded, kept, self._path)
-        for cell in cells if expected else ():
-            if expected and not record.has_outputs(cell):
-                cell.data.update(outputs=expected.ran[cell.id].outputs, execution_count=0)
-        if self._beginning is None:
-            self._beginning = await asyncio.to_thread(
-                initial_files.as_before, recorded, bench.earlier_contents
+        if expected:
+            for cell in cells:
+                if not record.has_outputs(cell):
+                    cell.data.update(outputs=expected.outcomes[cell.id].outputs, execution_count=0)
+        if self._initial_files is None:
+            self._initial_files = await asyncio.to_thread(
+                initial_files.before_session, recorded, config.earlier_contents
             )
         self.runs += 1
-        bench = bench if effects else replace(bench, allow_effects=False)
-        async with ReplayRunner(bench, self._beginning, self._path.parent) as stage:
-            await stage.play(cells)
-            await stage.finish()
-            found = await asyncio.to_thread(findings.find, stage, cells, self.flow, compare=True)
-            found = await asyncio.to_thread(explained, stage, self.flow, found)
-        return ProofAttempt(kept, cells, stage, found)
+        if not effects:
+            config = replace(config, allow_effects=False)
+        async with ReplayRunner(config, self._initial_files, self._path.parent) as runner:
+            await runner.run_cells(cells)
+            await runner.finish()
+            found = await asyncio.to_thread(findings.find, runner, cells, self.flow, compare=True)
+            found = await asyncio.to_thread(with_causes, runner, self.flow, found)
+        return ProofAttempt(kept, cells, runner, found)
 
-    def _wider(self) -> Iterator[set[str]]:
+    def _wider_selections(self) -> Iterator[set[str]]:
         cells = [cell for cell in self.flow.cells if record.is_runnable(cell)]
         everything = {cell.id for cell in cells} - set(
-            external_effects.held(cells, self._record.history)
+            external_effects.blocked_cells(cells, self._record.history)
         )
-        yield self._closed(wide=True) & everything
+        yield self._needed_cells(wide=True) & everything
         yield everything
         # A person may have added cells to the notebook without ever running them.
         yield {c.id for c in cells if record.has_outputs(c) or c.meta} & everything
 
-    async def _put_back(self) -> ProofAttempt | None:
+    async def _search_wider(self) -> ProofAttempt | None:
+        """The first wider selection that matches, trimmed. None if none matches."""
         tried = [self.needed]
-        for ids in self._wider():
+        for ids in self._wider_selections():
             if ids in tried or not self._targets <= ids:
                 continue
             tried.append(ids)
             attempt = await self._attempt(ids, effects=False)
-            # A dead end that differs, or that must not run, need not spoil the rest.
-            spoiled = {finding.cell_id for finding in attempt.findings}
-            if spoiled and not spoiled & self.needed and ids - spoiled not in tried:
-                tried.append(ids - spoiled)
-                attempt = await self._attempt(ids - spoiled, effects=False)
+            # If only unneeded cells differ or were blocked, try again without them.
+            differing = {finding.cell_id for finding in attempt.findings}
+            if differing and not differing & self.needed and ids - differing not in tried:
+                tried.append(ids - differing)
+                attempt = await self._attempt(ids - differing, effects=False)
             if not attempt.findings:
                 return await self._trimmed(attempt)
         return None
 
     async def _trimmed(self, best: ProofAttempt) -> ProofAttempt:
-        """Take out again what was put back for nothing, by halves, while runs are left."""
+        """Remove the added cells that prove unneeded, by halves, until the limit on runs."""
         extra = [cell.id for cell in best.kept if cell.id not in self.needed]
         pieces = _halves(extra)
-        while pieces and self.runs < self._bench.settings.replay.max_runs:
+        while pieces and self.runs < self._config.settings.replay.max_runs:
             piece = pieces.pop(0)
             ids = best.ids - set(piece)
             attempt = None if ids == self.needed else await self._attempt(ids, effects=False)
@@ -134,10 +147,10 @@ class Proof:
                 pieces += _halves(piece)
         return best
 
-    async def _doubt(self, attempt: ProofAttempt) -> str:
-        """Why a run that matched is still no proof."""
-        recorded, stage = self._record, attempt.stage
-        if chance := next(causes.unseeded(stage, attempt.kept), None):
+    async def _reason_to_doubt(self, attempt: ProofAttempt) -> str:
+        """Why a run that matched still proves nothing. Empty if there is no such reason."""
+        recorded, runner = self._record, attempt.runner
+        if chance := next(causes.unseeded(runner, attempt.kept), None):
             return f"It matched, but perhaps by chance: {chance}. Seed them."
         unknown = [cell for cell in attempt.kept if not record.has_outputs(cell)]
         if len(unknown) == len(attempt.kept) or any(c.role is Role.CALL for c in unknown):
@@ -146,15 +159,20 @@ class Proof:
             )
         if lost := [c for c in self.flow.cells if c.id in self._targets - attempt.ids]:
             return f"An answer quotes {recorded.label(lost[0].id)}, which was cut short."
-        # What the session did not record, the notebook may show only if it is repeatable.
-        repeats = int(any(stage.ran[cell.id].outputs for cell in unknown))
-        repeats = _RUNS_WITH_SETS if any(map(causes.makes_sets, attempt.kept)) else repeats
-        for _ in range(0 if attempt.had_effects else repeats):
-            if found := (await self._attempt(attempt.ids, stage)).findings:
+        if attempt.had_effects:
+            return ""  # Another run would repeat them.
+        repeats = 0
+        if any(map(causes.makes_sets, attempt.kept)):
+            repeats = _RUNS_WITH_SETS
+        elif any(runner.outcomes[cell.id].outputs for cell in unknown):
+            repeats = 1  # An output that the session did not record is kept only if it repeats.
+        for _ in range(repeats):
+            if found := (await self._attempt(attempt.ids, runner)).findings:
                 return f"It matched once, but not again. {_reason(found[0])}"
         return ""
 
     def left_out(self, attempt: ProofAttempt) -> Iterator[str]:
+        """A note for each dropped cell that has an effect outside the working folder."""
         dropped = [cell for cell in self._record.code if cell.id not in attempt.ids]
         sent = (
             c
@@ -162,7 +180,9 @@ class Proof:
             if record.effects(c, "connections") and external_effects.may_send(c.source)
         )
         found = {cell.id: "sends data to a server" for cell in sent}
-        for cell_id, what in (found | external_effects.held(dropped, self._record.history)).items():
+        for cell_id, what in (
+            found | external_effects.blocked_cells(dropped, self._record.history)
+        ).items():
             yield f"Left out {self._record.label(cell_id)}, which {what}."
 
 

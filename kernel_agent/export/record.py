@@ -1,4 +1,4 @@
-"""What a notebook says of its own run. All of it is checked, since anyone may have written it."""
+"""Read what a notebook records of its own run, checking types since anyone may edit it."""
 
 import ast
 import os
@@ -14,15 +14,15 @@ from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 
 _CUT_SHORT = (CellStatus.TIMEOUT, CellStatus.INTERRUPTED, CellStatus.UNKNOWN, CellStatus.DIED)
-_MOVE = re.compile(
+_CHDIR = re.compile(
     r"""^(os\.chdir\(os\.path\.join\(get_ipython\(\)\.starting_dir, )('.*'|".*")(?=\)\)$)""", re.M
 )
 
 
 def folders(source: str) -> list[str]:
-    """Where a cell moves to, relative to its notebook, in the way that a setup cell does."""
+    """The folders that a setup cell changes to, relative to its notebook."""
     found = []
-    for match in _MOVE.finditer(source):
+    for match in _CHDIR.finditer(source):
         try:
             found.append(str(ast.literal_eval(match[2])))
         except (SyntaxError, ValueError):
@@ -31,13 +31,17 @@ def folders(source: str) -> list[str]:
 
 
 def with_folders(source: str, change: Callable[[str], str]) -> str:
-    def replace(match: re.Match[str]) -> str:
-        return next((match[1] + repr(change(each)) for each in folders(f"{match[0]}))")), match[0])
+    """The source, with `change` applied to each folder that `folders` finds."""
 
-    return _MOVE.sub(replace, source)
+    def replace(match: re.Match[str]) -> str:
+        found = folders(f"{match[0]}))")
+        return match[1] + repr(change(found[0])) if found else match[0]
+
+    return _CHDIR.sub(replace, source)
 
 
 def effects(cell: Cell, key: str) -> list[str]:
+    """One list from the cell's recorded effects, such as `files_read`."""
     found = (cell.meta.effects or {}).get(key)
     return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
 
@@ -50,7 +54,13 @@ def provenance(cell: Cell) -> dict[str, Any]:
     return cell.meta.provenance or {}
 
 
+def replies(cell: Cell) -> list[dict[str, Any]]:
+    """The host's replies to the calls that the cell made."""
+    return [reply for reply in cell.meta.replies or () if isinstance(reply, dict)]
+
+
 def table(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    """The object under a key, or an empty one if the value is anything else."""
     return found if isinstance(found := holder.get(key), dict) else {}
 
 
@@ -67,17 +77,14 @@ def touched(cell: Cell) -> list[str]:
 
 
 def _is_plan(cell: Cell, name: str) -> bool:
-    """The host saves a plan while the cell waits, so no re-run writes it."""
-    replies = cell.meta.replies if name.endswith(".plan.md") else None
-    return isinstance(replies, list) and any(
-        isinstance(reply, dict) and reply.get("call") == "plan" for reply in replies
-    )
+    """Whether a file is a plan that the host saved during the cell. No re-run writes it."""
+    return name.endswith(".plan.md") and any(reply.get("call") == "plan" for reply in replies(cell))
 
 
 def has_outputs(cell: Cell) -> bool:
     """Whether the notebook knows what the cell showed, even if that was nothing."""
-    ran = cell.data.get("execution_count") is not None or bool(cell.outputs)
-    return ran and cell.meta.mirrored is None and cell.role is not Role.SETUP
+    has_run = cell.data.get("execution_count") is not None or bool(cell.outputs)
+    return has_run and cell.meta.mirrored is None and cell.role is not Role.SETUP
 
 
 def has_failed(cell: Cell) -> bool:
@@ -95,17 +102,19 @@ def is_runnable(cell: Cell) -> bool:
 
 
 class RecordedSession:
+    """A notebook, read as the record of a run: its code, folder, files and packages."""
+
     def __init__(self, notebook: Notebook, workspace: Path | None = None) -> None:
         self.notebook = notebook
         self.code = [cell for cell in notebook.cells if is_runnable(cell)]
         self.history = [c for c in notebook.cells if is_runnable(c) or was_cut_short(c)]
-        """Every cell that may have left something behind."""
+        """Every cell that may have changed variables or files."""
         moves = (folder for cell in self.code for folder in folders(cell.source))
-        stated = notebook.meta.cwd
-        self._home = next(moves, stated if isinstance(stated, str) else ".")
-        self.workspace = workspace or (notebook.path.parent / self._home).resolve()
+        self._recorded_cwd = next(moves, notebook.meta.cwd or ".")
+        self.workspace = workspace or (notebook.path.parent / self._recorded_cwd).resolve()
 
     def check(self) -> None:
+        """Raise ConfigError if the notebook cannot be run again."""
         path, metadata = self.notebook.path, self.notebook.document["metadata"]
         language = str(table(metadata, "kernelspec").get("language", "python"))
         if language.lower() not in ("", "python", "python3"):
@@ -118,25 +127,26 @@ class RecordedSession:
                 "folder that holds its data."
             )
 
-    def seen_from(self, source: str, folder: Path) -> str:
+    def source_for_folder(self, source: str, folder: Path) -> str:
         """A cell's source, for a notebook that is kept in `folder`."""
 
         def change(old: str) -> str:
             here = self.notebook.path.parent
-            target = self.workspace / os.path.relpath(here / old, here / self._home)
+            target = self.workspace / os.path.relpath(here / old, here / self._recorded_cwd)
             return Path(os.path.relpath(target, folder)).as_posix()
 
         return with_folders(source, change)
 
     def label(self, cell_id: str) -> str:
+        """How messages name a cell."""
         cell = self.notebook.get(cell_id)
         return f"cell {self.notebook.place(cell) + 1}" if cell else "an added cell"
 
     def hash_after(self, cell: Cell, name: str) -> str | None:
         """The file's hash when the cell ended, or its size and time if it was never hashed."""
         noted = table(provenance(cell), "files").get(name)
-        late = (self.notebook.meta.hashes or {}).get(f"{noted}:{name}", noted)
-        return late if isinstance(late, str) else None
+        hashed_later = (self.notebook.meta.hashes or {}).get(f"{noted}:{name}", noted)
+        return hashed_later if isinstance(hashed_later, str) else None
 
     @cached_property
     def writers(self) -> dict[str, list[Cell]]:
@@ -167,5 +177,6 @@ class RecordedSession:
         for cell in reversed(self.history):
             noted = provenance(cell)
             found |= table(noted, "packages")
-            found |= {"python": noted["python"]} if "python" in noted else {}
+            if "python" in noted:
+                found["python"] = noted["python"]
         return {str(name): str(version) for name, version in found.items()}

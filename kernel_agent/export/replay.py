@@ -15,8 +15,8 @@ from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
 Verdict = Literal["reproduced", "differs", "unverified", "ran", "failed", "repaired"]
-_LISTED, _QUOTED = 8, 80
-_OF_THE_OLD_RUN = (
+_MAX_LISTED, _MAX_CODE_LENGTH = 8, 80
+_STALE_METADATA = (
     "view",
     "digest",
     "images",
@@ -39,11 +39,13 @@ class Fix:
 
 @dataclass(frozen=True)
 class ReplayResult:
+    """The verdict of a replay, with the differences that it found and the files that it saved."""
+
     verdict: Verdict
     """`ran`, `failed` and `repaired` are for runs that are not compared."""
     notebook: str
     cells: int
-    """How many ran."""
+    """How many cells ran."""
     findings: Sequence[Finding] = ()
     """The first cell that differs comes first."""
     notes: Sequence[str] = ()
@@ -59,7 +61,7 @@ class ReplayResult:
 
     @property
     def summary(self) -> str:
-        cells = f"{self.cells} cell{'s' * (self.cells != 1)}"
+        cells = "1 cell" if self.cells == 1 else f"{self.cells} cells"
         within = f"within a relative {self.tolerance.get('relative', 0):g}"
         lines = [
             {
@@ -75,8 +77,9 @@ class ReplayResult:
             lines += filter(None, (fix.explanation, fix.diff))
         lines += describe(self.findings)
         lines += self.notes
-        lines += [f"Saved {path}" for path in (self.output, *self.files[:_LISTED]) if path]
-        lines += [f"And {len(self.files) - _LISTED} more files."] * (len(self.files) > _LISTED)
+        lines += [f"Saved {path}" for path in (self.output, *self.files[:_MAX_LISTED]) if path]
+        if len(self.files) > _MAX_LISTED:
+            lines.append(f"And {len(self.files) - _MAX_LISTED} more files.")
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,33 +87,43 @@ class ReplayResult:
 
 
 def describe(found: Sequence[Finding]) -> list[str]:
-    """The first in full, and a line for each of the next few."""
-    lines = [*found[0].lines(), *(finding.text for finding in found[1:_LISTED])] if found else []
-    return lines + [f"And {len(found) - _LISTED} more."] * (len(found) > _LISTED)
+    """Lines that give the first finding in full, and a summary of each of the next few."""
+    if not found:
+        return []
+    lines = [*found[0].lines(), *(finding.text for finding in found[1:_MAX_LISTED])]
+    if len(found) > _MAX_LISTED:
+        lines.append(f"And {len(found) - _MAX_LISTED} more.")
+    return lines
 
 
-def explained(stage: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
-    """With true differences first, and the causes of the first."""
+def with_causes(runner: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
+    """The findings with real differences first, and with likely causes added to the first."""
     found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
     if found and found[0].kind in ("differs", "failed"):
         first = found[0]
-        cell = None if first.file else stage.bench.record.notebook.get(first.cell_id)
-        code = cell.source.strip().partition("\n")[0][:_QUOTED] if cell else ""
-        found[0] = replace(first, causes=causes.likely(stage, flow, first.cell_id), code=code)
+        cell = None if first.file else runner.config.record.notebook.get(first.cell_id)
+        code = cell.source.strip().partition("\n")[0][:_MAX_CODE_LENGTH] if cell else ""
+        found[0] = replace(first, causes=causes.likely(runner, flow, first.cell_id), code=code)
     return found
 
 
-def tolerance(bench: ReplayConfig) -> dict[str, float]:
-    return {"relative": bench.settings.replay.rel_tol, "absolute": bench.settings.replay.abs_tol}
+def tolerance(config: ReplayConfig) -> dict[str, float]:
+    return {"relative": config.settings.replay.rel_tol, "absolute": config.settings.replay.abs_tol}
 
 
-def how_to_allow(stage: ReplayRunner) -> list[str]:
-    held = any(ran.held and "scratch copy" not in ran.held for ran in stage.ran.values())
-    return ["Pass --allow-effects to repeat effects outside the working folder."] * held
+def allow_effects_hint(runner: ReplayRunner) -> list[str]:
+    if any(
+        outcome.blocked_effect and "scratch copy" not in outcome.blocked_effect
+        for outcome in runner.outcomes.values()
+    ):
+        return ["Pass --allow-effects to repeat effects outside the working folder."]
+    return []
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where a replay saves its notebook and its files, and extra metadata for the notebook."""
+
     notebook: Path | None = None
     files: Path | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
@@ -119,28 +132,31 @@ class Destination:
         return self.files is not None and self.files.resolve() == recorded.workspace
 
     def starting_files(self, config: ReplayConfig) -> initial_files.InitialFiles:
-        return initial_files.as_now(
+        return initial_files.for_new_data(
             config.record, config.earlier_contents, in_place=self.is_in_place(config.record)
         )
 
 
-async def run(bench: ReplayConfig, destination: Destination, *, compare: bool) -> ReplayResult:
-    recorded = bench.record
+async def run(config: ReplayConfig, destination: Destination, *, compare: bool) -> ReplayResult:
+    """Run every cell in a scratch copy, compare if asked, and save the results."""
+    recorded = config.record
     cells, flow = recorded.code, Dataflow(recorded)
     if compare:
-        start = await asyncio.to_thread(initial_files.as_before, recorded, bench.earlier_contents)
+        start = await asyncio.to_thread(
+            initial_files.before_session, recorded, config.earlier_contents
+        )
     else:
-        start = await asyncio.to_thread(destination.starting_files, bench)
-    async with ReplayRunner(bench, start) as stage:
+        start = await asyncio.to_thread(destination.starting_files, config)
+    async with ReplayRunner(config, start) as runner:
         # On new data, what follows a failure would work on stale state.
-        await stage.play(
+        await runner.run_cells(
             cells, as_session=True, stop=lambda r: not compare and findings.is_failure(r)
         )
-        await stage.finish()
-        found = await asyncio.to_thread(findings.find, stage, cells, flow, compare=compare)
-        found = await asyncio.to_thread(explained, stage, flow, found)
-        notes = how_to_allow(stage)
-        unknown = [c for c in cells if not record.has_outputs(c) and not _needs_none(c)]
+        await runner.finish()
+        found = await asyncio.to_thread(findings.find, runner, cells, flow, compare=compare)
+        found = await asyncio.to_thread(with_causes, runner, flow, found)
+        notes = allow_effects_hint(runner)
+        unknown = [c for c in cells if not record.has_outputs(c) and not _needs_no_outputs(c)]
         if compare and unknown:
             notes.append(
                 f"The notebook holds no outputs to compare for {len(unknown)} of its cells."
@@ -150,18 +166,22 @@ async def run(bench: ReplayConfig, destination: Destination, *, compare: bool) -
         )
         folder, kept = destination.files, []
         if folder and not any(finding.kind == "failed" for finding in found):
-            kept = [str(folder / name) for name in await stage.keep_files(folder)]
+            kept = [str(folder / name) for name in await runner.copy_written_files(folder)]
     if destination.notebook:
         meta = {"source": recorded.notebook.path.name, "verdict": verdict, **destination.meta}
-        _save(stage, destination.notebook, meta | {"packages": stage.packages})
+        _save(runner, destination.notebook, meta | {"packages": runner.packages})
     output = str(destination.notebook) if destination.notebook else None
-    counted = (ran for ran in stage.ran.values() if ran.cell.id != composing.START)
-    count = sum(not ran.held and not _needs_none(ran.cell) for ran in counted)
+    counted = (
+        outcome for outcome in runner.outcomes.values() if outcome.cell.id != composing.START
+    )
+    count = sum(
+        not outcome.blocked_effect and not _needs_no_outputs(outcome.cell) for outcome in counted
+    )
     path = str(recorded.notebook.path)
-    return ReplayResult(verdict, path, count, found, notes, output, kept, tolerance(bench))
+    return ReplayResult(verdict, path, count, found, notes, output, kept, tolerance(config))
 
 
-def _needs_none(cell: Cell) -> bool:
+def _needs_no_outputs(cell: Cell) -> bool:
     return cell.role == "setup" or cell.meta.mirrored is not None
 
 
@@ -173,29 +193,31 @@ def _verdict(found: list[Finding], compare: bool, is_known: bool) -> Verdict:
     return "reproduced" if compare else "ran"
 
 
-def _save(stage: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
-    recorded, cells = stage.bench.record, []
+def _save(runner: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
+    """Save a copy of the notebook with the outputs of this run."""
+    recorded, cells = runner.config.record, []
     for original in recorded.notebook.cells:
         cell = original.copy()
         cells.append(cell)
         if cell.kind != "code":
             continue
-        ran = stage.ran.get(cell.id)
-        cell.data["source"] = recorded.seen_from(cell.source, path.parent)
-        cell.data.update(outputs=ran.outputs if ran else [], execution_count=ran and ran.count)
+        outcome = runner.outcomes.get(cell.id)
+        cell.data["source"] = recorded.source_for_folder(cell.source, path.parent)
+        cell.data.update(
+            outputs=outcome.outputs if outcome else [], execution_count=outcome and outcome.count
+        )
         if cell.meta:
-            cell.note(**dict.fromkeys(_OF_THE_OLD_RUN))
-        if ran and ran.count and cell.meta.status is not None:
-            cell.note(status="error" if ran.error else "ok")
-        if isinstance(old := cell.meta.cwd, str):
+            cell.note(**dict.fromkeys(_STALE_METADATA))
+        if outcome and outcome.count and cell.meta.status is not None:
+            cell.note(status="error" if outcome.error else "ok")
+        if (old := cell.meta.cwd) is not None:
             cell.note(cwd=setup.relative(recorded.notebook.path.parent / old, path))
-    if meta["verdict"] != "reproduced" and any(
-        c.role or recorded.notebook.meta.clean is not None for c in cells
-    ):
+    has_answers = recorded.notebook.meta.clean is not None or any(cell.role for cell in cells)
+    if meta["verdict"] != "reproduced" and has_answers:
         source = (
             "> This is a later run. The outputs are new, while the text still describes the first."
         )
-        # What was verified is the first run, so that claim goes.
+        # Only the first run was verified, so the cell that says so is dropped.
         kept = (cell for cell in cells if cell.id not in ("later-run", composing.PROVENANCE))
         cells = [composing.markdown("later-run", source), *map(composing.outdated, kept)]
     cwd = setup.relative(recorded.workspace, path)

@@ -1,7 +1,8 @@
-"""Stand in for the host in a re-run, which has neither model nor person."""
+"""Replay the host's recorded replies, since a re-run has no model or user to ask."""
 
 from typing import Any
 
+from kernel_agent.export import record
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.runtime.bridge import fingerprint
 
@@ -10,8 +11,7 @@ class Replies:
     """Answers a cell's calls to the host with what the host said in the session."""
 
     def __init__(self, cell: Cell) -> None:
-        listed = cell.meta.replies
-        self._left = [r for r in listed if isinstance(r, dict)] if isinstance(listed, list) else []
+        self._left = record.replies(cell)
 
     async def answer(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if name in ("submit", "log", "artifact"):  # These only tell the host something.

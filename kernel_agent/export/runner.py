@@ -28,8 +28,8 @@ from kernel_agent.notebook.outputs import Collector
 from kernel_agent.runtime.replay.scratch_copy import ScratchCopy
 from kernel_agent.runtime.stamps import digest
 
-_GATEWAY_STREAM = 900_000
-_LOOKS_UP = re.compile(r"\.\.[/\\'\"]|\.parents?\b|dirname|pardir|(cd|ls) \.\.")
+_GATEWAY_STREAM_LIMIT = 900_000
+_USES_PARENT_FOLDER = re.compile(r"\.\.[/\\'\"]|\.parents?\b|dirname|pardir|(cd|ls) \.\.")
 
 
 @dataclass(frozen=True)
@@ -62,48 +62,53 @@ class CellOutcome:
     status: CellStatus = CellStatus.SKIPPED
     outputs: list[Output] = field(default_factory=list)
     count: int | None = None
-    held: str = ""
+    blocked_effect: str = ""
     """The effect that was not repeated, as a clause."""
-    met: dict[str, Any] = field(default_factory=dict)
-    """The report of `runtime.rehearsal`."""
+    report: dict[str, Any] = field(default_factory=dict)
+    """What the kernel's replay watcher saw the cell do."""
 
     @property
     def error(self) -> str:
         errors = (o for o in self.outputs if o["output_type"] == "error")
-        told = next((f"{o['ename']}: {o['evalue']}" for o in errors), self.status.value)
-        return "" if self.status is CellStatus.OK else told
+        description = next((f"{o['ename']}: {o['evalue']}" for o in errors), self.status.value)
+        return "" if self.status is CellStatus.OK else description
 
 
 class ReplayRunner:
-    """`folder` is where the notebook will be kept. Unset, the cells start in the working folder."""
+    """Owns the scratch copy and the kernel of one re-run, and collects what the cells did.
+
+    The cells start in `folder`, where the notebook will be kept. Without it, they start in the
+    working folder.
+    """
 
     def __init__(
-        self, bench: ReplayConfig, beginning: InitialFiles, folder: Path | None = None
+        self, config: ReplayConfig, initial_files: InitialFiles, folder: Path | None = None
     ) -> None:
-        self.bench, self.beginning = bench, beginning
-        self.remote = bool(bench.settings.gateway.url)
+        self.config, self.initial_files = config, initial_files
+        self.remote = bool(config.settings.gateway.url)
         self._folder = None if self.remote else folder
-        self.ran: dict[str, CellOutcome] = {}
+        self.outcomes: dict[str, CellOutcome] = {}
         self.packages: dict[str, str] = {}
         self.changes: dict[str, str | None] = {}
         """After `finish`: the hash of each file written, and None for each deleted."""
         self.originals: dict[str, str | None] = {}
-        """After `finish` on a gateway: the hashes of the originals of the files met."""
-        self._secrets = Secrets(bench.settings)
+        """After `finish` on a gateway: the hashes of the originals of the files that were used."""
+        self._secrets = Secrets(config.settings)
         self._displays: dict[str, list[Output]] = {}
         self._kernel: Kernel | None = None
-        self._place: list[str] = []
-        self._code = "\n".join(cell.source for cell in bench.record.code)
+        self._kernel_paths: list[str] = []
+        """The working folder and the top of the scratch copy, as the kernel sees them."""
+        self._code = "\n".join(cell.source for cell in config.record.code)
 
     async def __aenter__(self) -> Self:
         top = Path(tempfile.mkdtemp(prefix="replay-")).resolve()
-        self.mirror = ScratchCopy(self.bench.record.workspace, top)
+        self.scratch = ScratchCopy(self.config.record.workspace, top)
         building = asyncio.ensure_future(asyncio.to_thread(self._build))
         try:
             await asyncio.shield(building)
         except BaseException:
             await asyncio.gather(building, return_exceptions=True)
-            self.mirror.remove()
+            self.scratch.remove()
             raise
         return self
 
@@ -112,111 +117,123 @@ class ReplayRunner:
             if self._kernel is not None:
                 await self._kernel.close()
         finally:
-            self.mirror.remove()
+            self.scratch.remove()
 
     def _build(self) -> None:
-        mirror, folder = self.mirror, self._folder
+        scratch, folder = self.scratch, self._folder
         if self.remote:
-            return mirror.root.mkdir(parents=True)
-        above = bool(_LOOKS_UP.search(self._code))
-        if folder and not folder.is_relative_to(mirror.workspace):
-            mirror.twin(folder).mkdir(parents=True)
-        mirror.build(self.bench.settings.replay.copy_bytes, self.beginning.needed, neighbours=above)
-        self.beginning.apply(mirror)
+            scratch.root.mkdir(parents=True)
+            return
+        uses_parent = bool(_USES_PARENT_FOLDER.search(self._code))
+        if folder and not folder.is_relative_to(scratch.workspace):
+            scratch.twin(folder).mkdir(parents=True)
+        scratch.build(
+            self.config.settings.replay.copy_bytes,
+            self.initial_files.needed,
+            neighbours=uses_parent,
+        )
+        self.initial_files.apply(scratch)
         if folder:
-            mirror.own(folder)
-            mirror.twin(folder).mkdir(parents=True, exist_ok=True)
-        return mirror.mark()
+            scratch.own(folder)
+            scratch.twin(folder).mkdir(parents=True, exist_ok=True)
+        scratch.mark()
 
-    async def use(self, kernel: Kernel) -> None:
-        """Move a kernel into the scratch copy, and fence it in."""
+    async def attach(self, kernel: Kernel) -> None:
+        """Move a kernel into the scratch copy, and block its effects outside it."""
         await kernel.ready()
-        self._kernel, bench = kernel, self.bench
-        self._place = [str(self.mirror.workspace), str(self.mirror.top)]
+        self._kernel, config = kernel, self.config
+        self._kernel_paths = [str(self.scratch.workspace), str(self.scratch.top)]
         if self.remote:
-            self._place = await kernel.call(
+            self._kernel_paths = await kernel.call(
                 calls.build_scratch_copy,
-                budget=bench.settings.replay.copy_bytes,
-                needed=self.beginning.needed,
-                absent=[name for name, was in self.beginning.files.items() if was is None],
-                neighbours=bool(_LOOKS_UP.search(self._code)),
+                budget=config.settings.replay.copy_bytes,
+                needed=self.initial_files.needed,
+                absent=[name for name, was in self.initial_files.files.items() if was is None],
+                neighbours=bool(_USES_PARENT_FOLDER.search(self._code)),
             )
         await kernel.call(
             calls.enter_scratch_copy,
-            workspace=self._place[0],
-            top=self._place[1],
-            start=str(self.mirror.twin(self._folder)) if self._folder else None,
-            allow=bench.allow_effects,
-            sql_only_reads=external_effects.only_reads_rows(bench.record.code),
+            workspace=self._kernel_paths[0],
+            top=self._kernel_paths[1],
+            start=str(self.scratch.twin(self._folder)) if self._folder else None,
+            allow=config.allow_effects,
+            sql_only_reads=external_effects.only_reads_rows(config.record.code),
         )
-        for source in bench.uploads if self.remote else ():
-            await transfer.upload(kernel, source)
         if self.remote:
+            for source in config.uploads:
+                await transfer.upload(kernel, source)
             await kernel.call(calls.mark_scratch_copy)
 
     async def _fresh_kernel(self) -> Kernel:
-        bench, mirror = self.bench, self.mirror
+        config, scratch = self.config, self.scratch
         if self._kernel is not None:
             await self._kernel.close()
         self._kernel = open_kernel(
-            bench.kernel_settings(),
-            mirror.root,
+            config.kernel_settings(),
+            scratch.root,
             self._secrets.kernel_environment(),
-            bench.emit,
-            lambda launch: bench.confine(launch, mirror.top),
+            config.emit,
+            lambda launch: config.confine(launch, scratch.top),
         )
-        await self.use(self._kernel)
+        await self.attach(self._kernel)
         return self._kernel
 
-    async def play(
+    async def run_cells(
         self,
         cells: Sequence[Cell],
         *,
         as_session: bool = False,
-        stop: Callable[[CellOutcome], bool] = lambda ran: False,
+        stop: Callable[[CellOutcome], bool] = lambda outcome: False,
     ) -> None:
-        """`as_session` keeps the session's changes of kernel and its execution counts."""
-        bench = self.bench
+        """Run cells in order, until the kernel dies or `stop` is true of an outcome.
+
+        `as_session` repeats the session's kernel restarts and its execution counts.
+        """
+        config = self.config
         kernel = self._kernel or await self._fresh_kernel()
-        unstoppable = external_effects.held(cells, [*bench.record.history, *cells])
+        blocked = external_effects.blocked_cells(cells, [*config.record.history, *cells])
         numbered = as_session and OUT.search(self._code)
         has_state = False
         for done, cell in enumerate(cells):
-            bench.emit(Progress("Running", done, len(cells)))
+            config.emit(Progress("Running", done, len(cells)))
             began_empty = record.provenance(cell).get("empty") is True
             if as_session and began_empty and has_state and not self.remote:
                 kernel = await self._fresh_kernel()
             has_state |= record.has_outputs(cell)
             if numbered and isinstance(count := cell.data.get("execution_count"), int):
                 await kernel.call(calls.set_execution_count, count=count)
-            ran = self.ran[cell.id] = CellOutcome(cell)
-            if cell.id in unstoppable and not bench.allow_effects:
-                ran.held = unstoppable[cell.id]
+            outcome = self.outcomes[cell.id] = CellOutcome(cell)
+            if cell.id in blocked and not config.allow_effects:
+                outcome.blocked_effect = blocked[cell.id]
                 continue
-            await self._execute(kernel, ran)
-            if cell.id in unstoppable:
-                ran.met["done"] = [unstoppable[cell.id]]
-            if not kernel.alive or stop(ran):
+            await self._execute(kernel, outcome)
+            if cell.id in blocked:
+                outcome.report["done"] = [blocked[cell.id]]
+            if not kernel.alive or stop(outcome):
                 break
-        bench.emit(Progress("Running", len(cells), len(cells)))
+        config.emit(Progress("Running", len(cells), len(cells)))
 
-    async def _execute(self, kernel: Kernel, ran: CellOutcome) -> None:
-        cell, settings = ran.cell, self.bench.settings
-        limits, collector = (
-            settings.limits,
-            Collector(settings.limits, self._secrets, lambda _: None),
+    async def _execute(self, kernel: Kernel, outcome: CellOutcome) -> None:
+        cell, settings = outcome.cell, self.config.settings
+        limits = settings.limits
+        collector = Collector(limits, self._secrets, lambda _: None)
+        stream = (
+            min(limits.stored_text, _GATEWAY_STREAM_LIMIT) if self.remote else limits.stored_text
         )
-        stream = min(limits.stored_text, _GATEWAY_STREAM) if self.remote else limits.stored_text
         clipping = {"stream": stream, "item": limits.stored_item, "display": limits.stored_displays}
-        has_rt = self._folder is None or any(r.cell.role is Role.SETUP for r in self.ran.values())
+        has_rt = self._folder is None or any(
+            r.cell.role is Role.SETUP for r in self.outcomes.values()
+        )
         watch = calls.basic_watchers(clipping)
         watch |= {Watcher.PROVENANCE: None, Watcher.REPLAY: {"rt": has_rt}}
         options = {"id": cell.id, "digest": cell.source_digest, "watch": watch}
         known = (cell.meta.timeout_s, cell.meta.seconds)
-        allowed = [3 * seconds for seconds in known if isinstance(seconds, int | float)]
+        allowed = [3 * seconds for seconds in known if seconds is not None]
         timeout = max([settings.kernel.cell_timeout, *allowed])
         replies = Replies(cell)
-        execution = Execution(self._moved(cell), timeout, options, collector.add, replies.answer)
+        execution = Execution(
+            self._with_scratch_paths(cell), timeout, options, collector.add, replies.answer
+        )
         await kernel.execute(execution)
 
         reply = execution.reply
@@ -225,37 +242,45 @@ class ReplayRunner:
                 collector.add("display_data", page)
         if reply.get("status") == "error" and not collector.has_error and "ename" in reply:
             collector.add("error", reply)
-        ran.status, ran.count = execution.status, reply.get("execution_count")
-        ran.outputs, ran.met = collector.finish(), execution.report.get(Watcher.REPLAY, {})
-        ran.held = self._secrets.mask(next(iter(ran.met.get("held", ())), ""))
-        for output in ran.outputs:
-            output.update(self._moved_back(output))
+        outcome.status, outcome.count = execution.status, reply.get("execution_count")
+        outcome.outputs, outcome.report = (
+            collector.finish(),
+            execution.report.get(Watcher.REPLAY, {}),
+        )
+        outcome.blocked_effect = self._secrets.mask(next(iter(outcome.report.get("held", ())), ""))
+        for output in outcome.outputs:
+            output.update(self._with_original_paths(output))
         for display_id, update in collector.updates.items():
             for output in self._displays.get(display_id, ()):
-                output.update(self._moved_back(update))
+                output.update(self._with_original_paths(update))
         for display_id, output in collector.displays:
             self._displays.setdefault(display_id, []).append(output)
         found = execution.report.get(Watcher.PROVENANCE, {})
         self.packages |= found.get("packages", {})
-        self.packages |= {"python": found["python"]} if "python" in found else {}
+        if "python" in found:
+            self.packages["python"] = found["python"]
 
     @property
     def prefix(self) -> str:
         """What a path in the scratch copy has in front of the original's."""
-        return str(PurePath(self._place[1], "disk"))
+        return str(PurePath(self._kernel_paths[1], "disk"))
 
-    def _moved(self, cell: Cell) -> str:
+    def _with_scratch_paths(self, cell: Cell) -> str:
         """The code, with absolute paths into the working folder leading to the scratch copy."""
-        source, recorded, original = cell.source, self.bench.record, PurePath(self._place[0])
+        source, recorded, original = (
+            cell.source,
+            self.config.record,
+            PurePath(self._kernel_paths[0]),
+        )
         if self._folder is None:
-            source = recorded.seen_from(source, recorded.workspace)
+            source = recorded.source_for_folder(source, recorded.workspace)
         if len(original.parts) < 2:
             return source
         whole = rf"(?<![\w.~-]){re.escape(original.as_posix())}(?![\w.-])"
         copy = PurePath(self.prefix, *original.parts[1:]).as_posix()
         return re.sub(whole, lambda _: copy, source)
 
-    def _moved_back(self, output: Output) -> Output:
+    def _with_original_paths(self, output: Output) -> Output:
         moved: Output = json.loads(json.dumps(output).replace(json.dumps(self.prefix)[1:-1], ""))
         return moved
 
@@ -266,26 +291,28 @@ class ReplayRunner:
         if not self.remote:
             self._kernel = None
             await kernel.close()
-            self.changes = await asyncio.to_thread(self.mirror.changes)
+            self.changes = await asyncio.to_thread(self.scratch.changes)
         elif kernel.alive:
             self.changes = await kernel.call(calls.scratch_changes)
-            met = {*self.changes, *self.bench.record.writers, *self.read()}
-            self.originals = await kernel.call(calls.original_digests, names=sorted(met))
+            used = {*self.changes, *self.config.record.writers, *self.files_read()}
+            self.originals = await kernel.call(calls.original_digests, names=sorted(used))
 
-    def read(self) -> set[str]:
-        return {name for ran in self.ran.values() for name in ran.met.get("read", ())}
+    def files_read(self) -> set[str]:
+        return {
+            name for outcome in self.outcomes.values() for name in outcome.report.get("read", ())
+        }
 
     def original_hash(self, name: str) -> str | None:
-        return self.originals.get(name) if self.remote else digest(self.mirror.workspace / name)
+        return self.originals.get(name) if self.remote else digest(self.scratch.workspace / name)
 
-    async def keep_files(self, folder: Path) -> list[str]:
+    async def copy_written_files(self, folder: Path) -> list[str]:
         """Copy the files that the run wrote into `folder`."""
         names = sorted(n for n, found in self.changes.items() if found and record.is_inside(n))
         if self.remote and self._kernel is not None and names:
             await self._kernel.call(calls.leave_scratch_copy)
             for name in names:
-                await transfer.download(self._kernel, name, self.mirror.root)
+                await transfer.download(self._kernel, name, self.scratch.root)
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            await asyncio.to_thread(shutil.copyfile, self.mirror.root / name, folder / name)
+            await asyncio.to_thread(shutil.copyfile, self.scratch.root / name, folder / name)
         return names

@@ -13,7 +13,10 @@ from kernel_agent.notebook.store import Notebook
 
 
 def target(path: str | os.PathLike[str], source: Notebook, suffix: str = "") -> Path:
-    """Check a path before any work is done. With `suffix`, it must end so."""
+    """Resolve an output path, and check before any work that it can be written.
+
+    If `suffix` is given, the path must end in it.
+    """
     found = Path(path).expanduser().resolve()
     if found == source.path or (found.exists() and found.samefile(source.path)):
         raise ConfigError(
@@ -30,7 +33,7 @@ def target(path: str | os.PathLike[str], source: Notebook, suffix: str = "") -> 
 
 
 def save(path: Path, source: Notebook, cells: Sequence[Cell], meta: dict[str, Any]) -> None:
-    """Of the source's metadata, only what names its kernel is carried over."""
+    """Write cells as a new notebook. Of the source's metadata, only the kernel's is kept."""
     document, theirs = format.empty(), source.document["metadata"]
     document["metadata"] |= {k: theirs[k] for k in ("kernelspec", "language_info") if k in theirs}
     document["metadata"][KEY] = {"format": format.FORMAT, **meta}

@@ -7,7 +7,7 @@ from kernel_agent.events import CellStatus
 from kernel_agent.export import parameters, record
 from kernel_agent.export.dataflow import saves_files
 from kernel_agent.export.record import RecordedSession
-from kernel_agent.export.sources.linking import Printed
+from kernel_agent.export.sources.linking import PrintedNumbers
 from kernel_agent.notebook.cells import Cell, Role
 
 _CHARTS = ("image/", "application/vnd.plotly", "application/vnd.vega", "application/vnd.bokeh")
@@ -15,7 +15,10 @@ _CHARTS = ("image/", "application/vnd.plotly", "application/vnd.vega", "applicat
 
 @dataclass
 class RecordedTurn:
-    """The first has no prompt, and holds whatever comes before one."""
+    """A prompt and the cells that follow it.
+
+    The first turn has no prompt, and holds whatever comes before one.
+    """
 
     prompt: Cell | None
     cells: list[Cell] = field(default_factory=list)
@@ -30,7 +33,7 @@ class RecordedTurn:
 
     @property
     def answer(self) -> Cell | None:
-        """The model's last word, if no call came after it."""
+        """The model's last message, if no call came after it and the turn was not undone."""
         said = [cell for cell in self.cells if cell.role in (Role.ASSISTANT, Role.CALL)]
         is_answer = said and said[-1].role is Role.ASSISTANT and said[-1].text.strip()
         return said[-1] if is_answer and not self.is_undone else None
@@ -56,7 +59,7 @@ def shows_figure(cell: Cell) -> bool:
 
 
 def results(recorded: RecordedSession) -> set[str]:
-    """The ids of the cells that stay for their own sake."""
+    """The ids of the cells that are results: figures, written files and sources of answers."""
     all_turns = turns(recorded.notebook.cells)
     worked = [c for c in recorded.code if not record.has_failed(c) and c.role is not Role.SETUP]
     ours = [cell for cell in worked if cell.meta.mirrored is None]
@@ -76,6 +79,7 @@ def results(recorded: RecordedSession) -> set[str]:
 
 
 def _writers(recorded: RecordedSession) -> Iterator[Cell]:
+    """The cells that left each file in its final state, apart from temporary files."""
     for name, writers in recorded.writers.items():
         is_gone = name in record.effects(writers[-1], "files_deleted")
         was_made_here = name in record.effects(writers[0], "files_written")
@@ -91,7 +95,7 @@ def _quoted(
     recorded: RecordedSession, all_turns: list[RecordedTurn], kept: set[str]
 ) -> Iterator[str]:
     """The cells that printed an answer's numbers, where no cell that stays anyway did."""
-    printed, notebook = Printed(), recorded.notebook
+    printed, notebook = PrintedNumbers(), recorded.notebook
     for answer in filter(None, (turn.answer for turn in all_turns)):
         before = notebook.cells[: notebook.place(answer)]
         staying = [cell for cell in before if cell.id in kept or cell.role is Role.USER]
@@ -101,7 +105,7 @@ def _quoted(
                 yield source["cell_id"]
 
 
-def cleaners(recorded: RecordedSession, kept: Sequence[Cell]) -> set[str]:
+def last_writers(recorded: RecordedSession, kept: Sequence[Cell]) -> set[str]:
     """The cells that delete or replace a file that a kept cell writes."""
     names = {name for cell in kept for name in record.touched(cell) if name in recorded.writers}
     return {recorded.writers[name][-1].id for name in names}

@@ -8,11 +8,13 @@ from kernel_agent.notebook.cells import Role, clean
 from kernel_agent.session.hooks import Hook
 
 if TYPE_CHECKING:
-    from kernel_agent.export.sources.linking import Printed
+    from kernel_agent.export.sources.linking import PrintedNumbers
 
 
 class Citations(Hook):
-    _printed: "Printed | None" = None
+    """Adds the sources of its figures to each answer, and warns of figures that have none."""
+
+    _printed: "PrintedNumbers | None" = None
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
         if not any(map(str.isdigit, result.output)):
@@ -20,7 +22,7 @@ class Citations(Hook):
         from kernel_agent.export.sources import linking
 
         state, cells = self.state, self.state.notebook.cells
-        self._printed = self._printed or linking.Printed()
+        self._printed = self._printed or linking.PrintedNumbers()
         sources = shown = self._printed.sources(result.output, cells)
         text = clean(state.secrets.mask(result.output))
         if text != result.output:  # Masking moves the offsets.
@@ -34,6 +36,9 @@ class Citations(Hook):
             state.notebook.changed(answer)
         if missing := [source["text"] for source in shown if source["cell_id"] is None]:
             state.emit(
-                Notice(f"In the answer, but printed by no cell: {linking.some(missing)}", "warning")
+                Notice(
+                    f"In the answer, but printed by no cell: {linking.format_figures(missing)}",
+                    "warning",
+                )
             )
         return replace(result, sources=sources)

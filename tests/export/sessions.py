@@ -27,9 +27,9 @@ def write_files(folder, files):
 
 def record(model, /, cells, path="session.ipynb", answer="Done.", **options):
     """Let the scripted model run the cells, and return the notebook's path."""
-    for life in "\0".join(cells).split("\0REOPEN\0"):
+    for kernel_cells in "\0".join(cells).split("\0REOPEN\0"):
         with Session(path, **{"mode": "auto", **options}) as session:
-            for turn in life.split("\0TURN\0"):
+            for turn in kernel_cells.split("\0TURN\0"):
                 model.script(*map(run, turn.split("\0")), say(answer))
                 session.ask("What comes out?")
     return Path(path).resolve()
@@ -58,7 +58,7 @@ else:
 texts = []
 for code, may_fail in cells:
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        with contextlib.suppress(*[Exception] * may_fail):
+        with contextlib.suppress(Exception if may_fail else ()):
             execute(code)
     texts.append(text.getvalue())
 print(json.dumps(texts))

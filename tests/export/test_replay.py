@@ -11,6 +11,7 @@ import pytest
 
 from kernel_agent import Session
 from kernel_agent.api.reproduce import export_notebook, replay
+from kernel_agent.events import CellOutput
 from tests.export.sessions import code_cells, record, write_files
 from tests.scripted import run, say
 from tests.support import cli, read_valid
@@ -168,8 +169,15 @@ def test_the_users_files_are_safe_behind_links_and_absolute_paths(work, model, c
 
 def test_a_cell_that_was_cut_short_never_runs_and_is_blamed(work, model):
     with Session("session.ipynb") as session:
-        slow = "n = 2\nimport time\ntime.sleep(60)"
-        model.script(run("n = 1"), run(slow, timeout_s=0.5), run("print(n)"), say("2"))
+        # The cell's output shows that `n` is set, which a time limit could not be sure of.
+        slow = "n = 2\nimport time\nprint('set', end='', flush=True)\ntime.sleep(60)"
+        unsubscribe = session.subscribe(
+            lambda event: session.interrupt() if isinstance(event, CellOutput) else None
+        )
+        model.script(run("n = 1"), run(slow))
+        assert session.ask("Set n.").exit_reason == "interrupted"
+        unsubscribe()
+        model.script(run("print(n)"), say("2"))
         session.ask("What is n?")
 
     result = export_notebook(session.path, output="clean.ipynb")
@@ -198,7 +206,9 @@ def test_an_ordinary_notebook_without_outputs_is_not_called_reproduced(work):
     assert replay("ran.ipynb").verdict == "reproduced"
 
 
-def test_a_large_input_is_hashed_after_its_cell(work, model):
+def test_a_large_input_is_hashed_after_its_cell(work, model, monkeypatch):
+    # A loaded machine may need more than the usual wait. Closing returns once the hash is done.
+    monkeypatch.setattr("kernel_agent.features.export.provenance._WAIT_ON_CLOSE", 120)
     (work / "big.bin").write_bytes(b"1" * 3_000_000)
     session = record(model, ["print(len(open('big.bin', 'rb').read()), open('big.bin').read(1))"])
     (work / "big.bin").write_bytes(b"2" * 3_000_000)

@@ -18,7 +18,10 @@ _OFFICE_DATES = "docProps/core.xml"
 
 
 def mismatch(before: Path, now: Path, comparison: Comparison, prefix: str) -> Mismatch | None:
-    """`prefix` is what a path in the scratch copy has in front of the original's."""
+    """How two files differ, ignoring the dates that their formats embed.
+
+    `prefix` is what a path in the scratch copy has in front of the original's.
+    """
     differs = Mismatch("its contents")
     try:
         if max(before.stat().st_size, now.stat().st_size) > _LARGEST:

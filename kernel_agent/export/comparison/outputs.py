@@ -15,7 +15,7 @@ from typing import Any
 from kernel_agent.config.replay import ReplaySettings
 from kernel_agent.context.views import plain
 from kernel_agent.events import Output
-from kernel_agent.export.comparison.timings import Line
+from kernel_agent.export.comparison.timings import TimingLine
 
 _DECIMAL = re.compile(r"(?<![\w.])(-?(?:\d+\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+))(?!\w|\.\d)")
 _TEMP = rf"(?:{re.escape(tempfile.gettempdir())}|/tmp|(?:/private)?/var/folders/[^/]+/[^/]+/T)"
@@ -47,11 +47,13 @@ _MARKUP_NOISE = re.compile(
 )
 _PIXELS = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NOT_COMPARED = ("application/vnd.jupyter.widget-view+json",)
-_SHOWN = 200
+_MAX_EXCERPT = 200
 
 
 @dataclass(frozen=True)
 class Mismatch:
+    """What differs, with an excerpt from each run."""
+
     what: str
     before: str = ""
     now: str = ""
@@ -75,6 +77,8 @@ def same_pixels(before: bytes, now: bytes) -> bool:
 
 
 class Comparison:
+    """Compares outputs and text within the tolerance. Each method returns None for a match."""
+
     def __init__(self, settings: ReplaySettings) -> None:
         self._settings = settings
 
@@ -82,7 +86,7 @@ class Comparison:
         self,
         before: Sequence[Output],
         now: Sequence[Output],
-        timings: tuple[list[Line], bool] = ([], False),
+        timings: tuple[list[TimingLine], bool] = ([], False),
     ) -> Mismatch | None:
         lines, value_is_time = timings
         if found := self.shown("the error", _error(before), _error(now)):
@@ -96,7 +100,7 @@ class Comparison:
     def _bundle(self, before: dict[str, Any] | None, now: dict[str, Any] | None) -> Mismatch | None:
         if before is None or now is None:
             texts = (str((each or {}).get("text/plain", "(nothing)")) for each in (before, now))
-            return Mismatch("the number of outputs", *(text[:_SHOWN] for text in texts))
+            return Mismatch("the number of outputs", *(text[:_MAX_EXCERPT] for text in texts))
         is_picture = [any(mime.startswith("image/") for mime in each) for each in (before, now)]
         # Front ends add forms of their own to an output, such as a PNG of a chart.
         shared = sorted(before.keys() & now.keys(), key=lambda mime: (mime != "text/plain", mime))
@@ -120,20 +124,25 @@ class Comparison:
         return None
 
     def markup(self, what: str, before: str, now: str) -> Mismatch | None:
-        """For pages and drawings, whose elements have random ids."""
+        """Compare HTML or SVG, ignoring the random ids of its elements."""
         return self.shown(what, _MARKUP_NOISE.sub("", before), _MARKUP_NOISE.sub("", now))
 
     def shown(self, what: str, before: str, now: str) -> Mismatch | None:
-        """For text made for the eye, where padding and the accidents of a run don't count."""
-        return None if before == now else self.text(what, _quiet(before), _quiet(now))
+        """Compare displayed text, ignoring padding, addresses, temporary paths and timings."""
+        return (
+            None if before == now else self.text(what, _without_noise(before), _without_noise(now))
+        )
 
     def text(self, what: str, before: str, now: str) -> Mismatch | None:
+        """Compare text line by line. Only decimals may differ, within the tolerance."""
         for old, new in zip_longest(before.splitlines(), now.splitlines()):
             if old is None or new is None or not self._same_line(old, new):
                 old, new = ("(nothing)" if line is None else line for line in (old, new))
                 at = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
-                start = max(0, at - _SHOWN // 2)
-                return Mismatch(what, old[start : start + _SHOWN], new[start : start + _SHOWN])
+                start = max(0, at - _MAX_EXCERPT // 2)
+                return Mismatch(
+                    what, old[start : start + _MAX_EXCERPT], new[start : start + _MAX_EXCERPT]
+                )
         return None
 
     def _same_line(self, before: str, now: str) -> bool:
@@ -148,7 +157,7 @@ class Comparison:
         return before == now or (close and math.isfinite(old))
 
 
-def _quiet(text: str) -> str:
+def _without_noise(text: str) -> str:
     for pattern, blank in _NOISE:
         text = pattern.sub(blank, text)
     return "\n".join(" ".join(line.split()) for line in text.strip().splitlines())
@@ -171,7 +180,7 @@ def without_warnings(text: str) -> str:
     return _WARNING.sub("", text)
 
 
-def _stream(outputs: Sequence[Output], name: str, timings: list[Line]) -> str:
+def _stream(outputs: Sequence[Output], name: str, timings: list[TimingLine]) -> str:
     text = plain("".join(str(o.get("text", "")) for o in outputs if o.get("name") == name))
     for line in timings:
         text = line.blank(text)

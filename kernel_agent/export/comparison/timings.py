@@ -10,20 +10,22 @@ _CLOCK = re.compile(
     r"(^|\.)((perf_counter|monotonic|process_time)(_ns)?|default_timer|timeit|utcnow)$"
     r"|^(time\.)?time(_ns)?$|(^|\.)(datetime|Timestamp)\.now$"
 )
-_KEEPS = ("round", "int", "float", "str", "format", "abs", "timedelta")
-_SHOWS = ("total_seconds", "isoformat", "timestamp", "seconds", "microseconds")
+_CONVERSIONS = ("round", "int", "float", "str", "format", "abs", "timedelta")
+_TIME_ATTRIBUTES = ("total_seconds", "isoformat", "timestamp", "seconds", "microseconds")
 _TIME = r"(\d[\d.,:/eT+-]*(?: \d\d:[\d:.+]+)?)"
 _FIELD = re.compile(r"%[-+ #\d.]*[sdfgre]|\{[^{}]*\}")
 _ANY = ".*?"
 
 
 @dataclass(frozen=True)
-class Line:
+class TimingLine:
     """A printed line with a timing in each group."""
 
     pattern: re.Pattern[str]
     labelled: bool
+    """Whether the line has words, by which it can be told from other lines."""
     last: bool
+    """Whether the cell's last statement prints it."""
 
     def blank(self, text: str) -> str:
         found = list(self.pattern.finditer(text))
@@ -35,14 +37,14 @@ class Line:
         return text
 
 
-class Clocks:
-    """Give it a notebook's cells in order."""
+class TimingFinder:
+    """Follows the variables that hold times. Give it a notebook's cells in order."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
-        self._in_functions: list[Line] = []
+        self._in_functions: list[TimingLine] = []
 
-    def lines(self, source: str) -> tuple[list[Line], bool]:
+    def lines(self, source: str) -> tuple[list[TimingLine], bool]:
         """The lines of the cell's streams that hold a timing, and whether its value is one."""
         body = syntax.tree(source).body
         found = list(self._in_functions)
@@ -51,16 +53,18 @@ class Clocks:
             for node in sorted(nodes, key=lambda n: (n.lineno, n.col_offset)):
                 if isinstance(node, ast.Assign):
                     names = {target.id for target in node.targets if isinstance(target, ast.Name)}
-                    timed = self._is_time(node.value)
-                    self._names = self._names | names if timed else self._names - names
+                    if self._is_time(node.value):
+                        self._names |= names
+                    else:
+                        self._names -= names
                 elif line := self._printed(node, getattr(body[-1], "value", None) is node):
-                    # A bare number that is printed only at times could be any other.
-                    found += [line] * (line.labelled or isinstance(statement, ast.Expr))
+                    # A bare number that a loop or branch prints can't be told from other numbers.
+                    if line.labelled or isinstance(statement, ast.Expr):
+                        found.append(line)
                     if line.labelled and isinstance(statement, ast.FunctionDef | ast.ClassDef):
                         self._in_functions.append(line)
-        return found, bool(body) and isinstance(body[-1], ast.Expr) and self._is_time(
-            body[-1].value
-        )
+        last = body[-1] if body else None
+        return found, isinstance(last, ast.Expr) and self._is_time(last.value)
 
     def _is_time(self, node: ast.expr) -> bool:
         match node:
@@ -75,23 +79,24 @@ class Clocks:
             case ast.Call(ast.Attribute(value, "strftime"), [ast.Constant(str(form))]):
                 return self._is_time(value) and re.search("%[MSTX]", form) is not None
             case ast.Attribute(value, attr) | ast.Call(ast.Attribute(value, attr)) if (
-                attr in _SHOWS
+                attr in _TIME_ATTRIBUTES
             ):
                 return self._is_time(value)
-            case ast.Call(ast.Name(name), [first, *_]) if name in _KEEPS:
+            case ast.Call(ast.Name(name), [first, *_]) if name in _CONVERSIONS:
                 return self._is_time(first)
             case ast.Call(function):
                 return _CLOCK.search(syntax.dotted(function)) is not None
         return False
 
-    def _printed(self, call: ast.Call, last: bool) -> Line | None:
+    def _printed(self, call: ast.Call, last: bool) -> TimingLine | None:
+        """The line that a `print` call prints, if it holds a timing."""
         if syntax.dotted(call.func) != "print" or any(k.arg == "sep" for k in call.keywords):
             return None
         pattern = " ".join(map(self._pattern, call.args))
         if _TIME not in pattern:
             return None
         labelled = any(letter.isalpha() for letter in pattern.replace(_TIME, ""))
-        return Line(re.compile(f"^{pattern}$", re.MULTILINE), labelled, last)
+        return TimingLine(re.compile(f"^{pattern}$", re.MULTILINE), labelled, last)
 
     def _pattern(self, node: ast.expr) -> str:
         match node:

@@ -14,8 +14,10 @@ from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+HEADINGS = {Role.USER: "### Question\n\n", Role.ASSISTANT: "**Agent**\n\n"}
+"""The Markdown that goes in front of a prompt or an answer."""
 _LARGEST_IMAGE = 20_000_000
-_RETIRED = {
+_INACTIVE_REASONS = {
     "refused": "was refused, and did not run",
     "undone": "was undone",
     "timeout": "timed out",
@@ -27,13 +29,13 @@ _STYLES = {"color", "background-color", "font-weight", "font-style", "text-align
 
 
 def shown(notebook: Notebook) -> list[Cell]:
-    """Without the cells that are there for the kernel or the model alone."""
+    """The cells that a reader sees, without those meant only for the kernel or the model."""
     hidden = (Role.SETUP, Role.NOTICE, Role.SUMMARY)
     return [c for c in notebook.cells if c.role not in hidden and (c.text.strip() or c.outputs)]
 
 
 def title(notebook: Notebook) -> str:
-    return " ".join(str(notebook.meta.title or notebook.path.stem).split())
+    return " ".join((notebook.meta.title or notebook.path.stem).split())
 
 
 def language(notebook: Notebook) -> str:
@@ -44,11 +46,11 @@ def language(notebook: Notebook) -> str:
     return "python"
 
 
-def retirement(cell: Cell) -> str | None:
-    """Why a cell that was code must not run again."""
+def why_inactive(cell: Cell) -> str | None:
+    """Why a code cell became a raw cell that never runs again. None for any other cell."""
     if cell.kind != "raw" or cell.status is None:
         return None
-    return f"This cell {_RETIRED.get(cell.status, 'did not run')}."
+    return f"This cell {_INACTIVE_REASONS.get(cell.status, 'did not run')}."
 
 
 def fenced(text: str, info: str = "") -> str:
@@ -74,11 +76,13 @@ def embed(notebook: Notebook, cell: Cell, address: str) -> str | None:
     if name.startswith("attachment:"):
         return data_uri((cell.data.get("attachments") or {}).get(name.partition(":")[2], {}))
     kind = mimetypes.guess_type(name)[0]
+    if kind not in IMAGE_TYPES:
+        return None
     roots = [notebook.path.parent]
     # The notebook may be a stranger's, so it can't name just any folder to take pictures from.
     if (setup := main_setup(notebook)) and setup.meta.cwd == "..":
         roots.append(notebook.path.parent.parent)
-    for root in roots if kind in IMAGE_TYPES else ():
+    for root in roots:
         with suppress(OSError, ValueError):
             file = (root / name).resolve()
             if file.is_relative_to(roots[-1]) and 0 < file.stat().st_size <= _LARGEST_IMAGE:
@@ -110,7 +114,7 @@ def static_markup(bundle: dict[str, Any], notebook: Notebook, cell: Cell) -> str
     return markup if " src=" in markup or re.sub("<[^>]*>", "", markup).strip() else None
 
 
-def stand_in(output: Output) -> str:
+def fallback_text(output: Output) -> str:
     """An output as text, for one that has no static form."""
     bundle = output.get("data", {})
     if set(bundle) <= {"text/plain", "text/latex", "application/json"}:

@@ -43,12 +43,14 @@ def _markdown(*, html: bool) -> MarkdownIt:
 
 
 class _Page:
+    """Renders one notebook as HTML."""
+
     def __init__(self, notebook: Notebook) -> None:
         self._notebook = notebook
         self._cells = content.shown(notebook)
-        code = (c for c in self._cells if c.kind == "code" or content.retirement(c))
+        code = (c for c in self._cells if c.kind == "code" or content.why_inactive(c))
         self._numbers = {cell.id: number for number, cell in enumerate(code, 1)}
-        self._said, self._written = _markdown(html=False), _markdown(html=True)
+        self._without_html, self._with_html = _markdown(html=False), _markdown(html=True)
         try:
             self._lexer = get_lexer_by_name(content.language(notebook))
         except ClassNotFound:
@@ -78,14 +80,14 @@ class _Page:
         return f'<section class="{kind}" id="cell-id={cell.id}">{body}</section>'
 
     def _code(self, cell: Cell) -> str:
-        retired = content.retirement(cell)
-        hint = retired or cell.source.strip().partition("\n")[0][:120]
+        inactive_reason = content.why_inactive(cell)
+        hint = inactive_reason or cell.source.strip().partition("\n")[0][:120]
         summary = f"<b>Cell {self._numbers[cell.id]}</b> <span>{escape(hint)}</span>"
         code = highlight(cell.source, self._lexer, HtmlFormatter())
         outputs = "".join(
             f'<div class="output">{self._output(cell, o)}</div>' for o in cell.outputs
         )
-        folded, open_ = (code + outputs, "") if retired else (code, outputs)
+        folded, open_ = (code + outputs, "") if inactive_reason else (code, outputs)
         return f"<details><summary>{summary}</summary>{folded}</details>{open_}"
 
     def _output(self, cell: Cell, output: Output) -> str:
@@ -99,8 +101,8 @@ class _Page:
         if image := content.data_uri(bundle):
             return f'<img src="{image}" alt="{escape(str(bundle.get("text/plain", ""))[:200])}">'
         if "text/markdown" in bundle:
-            bundle = {"text/html": self._written.render(str(bundle["text/markdown"]))}
-        plain = f"<pre>{escape(content.stand_in(output))}</pre>"
+            bundle = {"text/html": self._with_html.render(str(bundle["text/markdown"]))}
+        plain = f"<pre>{escape(content.fallback_text(output))}</pre>"
         return content.static_markup(bundle, self._notebook, cell) or plain
 
     def _prose(self, cell: Cell) -> str:
@@ -111,7 +113,7 @@ class _Page:
         if cell.data.get("attachments"):  # `Cell.text` leaves out the links to them.
             text = text + content.attachment_links(cell) if cell.role else cell.source
         # What the person or the model said is text, even where it looks like a tag.
-        markup = (self._said if cell.role in _SPEAKERS else self._written).render(text)
+        markup = (self._without_html if cell.role in _SPEAKERS else self._with_html).render(text)
         markup = _MARKED.sub(lambda match: self._figure(match, sources), markup)
         markup = content.sanitise(markup, self._notebook, cell)
         if missing := dict.fromkeys(s["text"] for s in sources if s["cell_id"] is None):

@@ -16,10 +16,9 @@ from kernel_agent.context import views
 from kernel_agent.events import Output
 from kernel_agent.export.formats import content
 from kernel_agent.export.sources import linking
-from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.store import Notebook
 
-_SPEAKERS = {Role.USER: "### Question\n\n", Role.ASSISTANT: "**Agent**\n\n"}
 _IMAGE = re.compile(r"(!\[[^\]\n]*\]\()([^)\s]+)")
 _INLINE = re.compile(r"(?<=\]\()data:(image/[\w+]+);base64,([A-Za-z0-9+/=]+)")
 
@@ -32,11 +31,12 @@ def render(notebook: Notebook) -> str:
     for cell in cells:
         if cell.id in cited:
             parts.append(f'<a id="cell-{cell.id}"></a>')
-        retired = content.retirement(cell)
+        inactive_reason = content.why_inactive(cell)
         if cell.kind == "markdown":
             parts.append(_prose(notebook, cell, cited))
-        elif cell.kind == "code" or retired:
-            parts += [f"*{retired}*"] if retired else []
+        elif cell.kind == "code" or inactive_reason:
+            if inactive_reason:
+                parts.append(f"*{inactive_reason}*")
             parts.append(content.fenced(cell.source, content.language(notebook)))
             parts += [_output(notebook, cell, output) for output in cell.outputs]
         else:
@@ -75,11 +75,11 @@ def _prose(notebook: Notebook, cell: Cell, cited: set[str]) -> str:
     text = _IMAGE.sub(lambda m: m[1] + (content.embed(notebook, cell, m[2]) or m[2]), text)
     if missing := dict.fromkeys(s["text"] for s in sources if s["cell_id"] is None):
         text += f"\n\n> ⚠️ **Printed by no cell:** {', '.join(f'`{said}`' for said in missing)}"
-    return _SPEAKERS[cell.role] + text if cell.role in _SPEAKERS else text
+    return content.HEADINGS[cell.role] + text if cell.role in content.HEADINGS else text
 
 
 def _closed(text: str) -> str:
-    """A reply that was cut off inside a code fence would swallow the rest of the document."""
+    """Close a code fence that a reply left open, which would swallow the rest of the document."""
     last = MarkdownIt().parse(f"{text}\n\nafter")[-1]
     return f"{text}\n{last.markup}" if last.type == "fence" else text
 
@@ -94,4 +94,4 @@ def _output(notebook: Notebook, cell: Cell, output: Output) -> str:
         return _closed(str(bundle["text/markdown"]))
     if markup := content.static_markup(bundle, notebook, cell):
         return re.sub(r"\n\s*\n", "\n", markup.strip())  # A blank line would end the HTML block.
-    return content.fenced(content.stand_in(output), "text")
+    return content.fenced(content.fallback_text(output), "text")

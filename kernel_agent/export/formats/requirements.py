@@ -66,10 +66,17 @@ def is_local(notebook: Notebook, module: str) -> bool:
     return any(p.with_suffix(".py").is_file() or any(p.glob("*.py")) for p in places)
 
 
-def requirements(notebook: Notebook, code: str, tried: str) -> list[str]:
-    """`tried` is the code of failed cells, whose imports may be just what was missing."""
+def requirements(notebook: Notebook, code: str, failed_code: str) -> list[str]:
+    """The requirements of a script, pinned where a version was recorded.
+
+    An import in `failed_code` counts only if the module is known, since a missing module may be why
+    the cell failed.
+    """
     versions, providers = recorded(notebook), metadata.packages_distributions()
-    modules = {*imports(code), *(m for m in imports(tried) if m in versions or m in providers)}
+    modules = {
+        *imports(code),
+        *(m for m in imports(failed_code) if m in versions or m in providers),
+    }
     if "pandas" in modules:
         modules |= {name for use, name in _ENGINES.items() if re.search(use, code)}
     for line in _INSTALL.findall(code):

@@ -10,17 +10,16 @@ import jupytext
 import nbformat
 
 from kernel_agent.errors import ConfigError
-from kernel_agent.export import composing
+from kernel_agent.export import composing, record
 from kernel_agent.export.formats import content, requirements
 from kernel_agent.export.formats.statements import commented, has_failed, plain_python
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
 
-_SPEAKERS = {Role.USER: "### Question\n\n", Role.ASSISTANT: "**Agent**\n\n"}
 _USES_RT = r"\b(?:agent_)?rt\.\w|\bimport rt\b|\bfrom rt import\b"
 # What a kernel provides, each added only to a script that matches its pattern.
-_STAND_INS = {
+_KERNEL_BUILTINS = {
     r"\b_show\(": "def _show(value):\n    if value is not None:\n        print(value)",
     r"(?<![\w.])display\(": "def display(*values, **options):\n    print(*values, sep='\\n')",
     r"\b_loop\.run": "import asyncio\n\n_loop = asyncio.new_event_loop()\n"
@@ -48,24 +47,29 @@ def render(notebook: Notebook) -> str:
             f"{notebook.path} is in {language}, and a script is Python. Export html or markdown."
         )
     cells, futures = [], set()
-    ran: list[str] = []
-    tried: list[str] = []
+    succeeded: list[str] = []
+    failed: list[str] = []
     shown, setup = set(content.shown(notebook)), main_setup(notebook)
     if notebook.meta.clean is not None:  # Its first cell only moves to where a script is already.
         shown = {cell for cell in shown if cell.id != composing.START}
     for cell in notebook.cells:
         if cell.role is Role.SETUP and setup and cell is not setup and cell.meta.cwd is not None:
-            ran.append(_return_to_start(cell, setup))
-            cells.append(_code(ran[-1]))
+            succeeded.append(_return_to_start(cell, setup))
+            cells.append(_code(succeeded[-1]))
         elif cell in shown and cell.kind == "code":
             code, future = plain_python(cell)
             futures.update(future)
-            (tried if has_failed(cell) else ran).append(code)
+            if has_failed(cell):
+                failed.append(code)
+            else:
+                succeeded.append(code)
             cells.append(_code(code, cell))
         elif cell in shown:
             cells.append(nbformat.v4.new_markdown_cell(_prose(cell)))
-    prelude = "\n\n\n".join([*sorted(futures), *_stand_ins(notebook, "\n".join(ran + tried))])
-    needed = requirements.requirements(notebook, "\n".join([prelude, *ran]), "\n".join(tried))
+    prelude = "\n\n\n".join([*sorted(futures), *_prelude(notebook, "\n".join(succeeded + failed))])
+    needed = requirements.requirements(
+        notebook, "\n".join([prelude, *succeeded]), "\n".join(failed)
+    )
     options = {"notebook_metadata_filter": "-all", "cell_metadata_filter": "tags,-all"}
     document = nbformat.v4.new_notebook(
         cells=[_code(prelude), *cells] if prelude else cells,
@@ -82,31 +86,32 @@ def _code(code: str, cell: Cell | None = None) -> Any:
 
 def _prose(cell: Cell) -> str:
     if cell.kind != "markdown":
-        text = f"{content.retirement(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
+        text = f"{content.why_inactive(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
     else:
-        text = _SPEAKERS[cell.role] + cell.text if cell.role in _SPEAKERS else cell.text
-        text += str(cell.meta.footer or "").partition("\n\n<sub>")[0]
+        text = (
+            content.HEADINGS[cell.role] + cell.text if cell.role in content.HEADINGS else cell.text
+        )
+        text += (cell.meta.footer or "").partition("\n\n<sub>")[0]
     # A stray carriage return would end the comment, and a second metadata block is an error.
     text = "\n".join(text.replace("\0", "").splitlines())
     return re.sub(r"^(?=///|%%)", " ", text, flags=re.MULTILINE)
 
 
 def _return_to_start(cell: Cell, setup: Cell) -> str:
+    # Both are put under a deep folder, so that one which starts with `..` stays below the root.
     start, now = (posixpath.join("/_" * 50, str(c.meta.cwd)) for c in (setup, cell))
     folder = posixpath.relpath(now, start)
     return f"# A new kernel started here.\nos.chdir(os.path.join(_start, {folder!r}))"
 
 
-def _stand_ins(notebook: Notebook, code: str) -> list[str]:
-    parts = [text for use, text in _STAND_INS.items() if re.search(use, code)]
+def _prelude(notebook: Notebook, code: str) -> list[str]:
+    """The definitions that the script needs in place of what a kernel provides."""
+    parts = [text for use, text in _KERNEL_BUILTINS.items() if re.search(use, code)]
     if "os.path.join(_start, " in code:
         parts.append("import os\n\n_start = os.getcwd()")
     if any(requirements.is_local(notebook, module) for module in set(requirements.imports(code))):
         parts.append("import os\nimport sys\n\nsys.path.insert(0, os.getcwd())")
-    recorded = (c.meta.replies for c in notebook.cells if c.kind == "code")
-    replies = [
-        r for some in recorded if isinstance(some, list) for r in some if isinstance(r, dict)
-    ]
+    replies = [r for cell in notebook.cells if cell.kind == "code" for r in record.replies(cell)]
     if (setup := main_setup(notebook)) and re.search(_USES_RT, code):
         name = "agent_rt" if setup.meta.binds == "agent_rt" else "rt"
         parts.append(_RT.format(name=name, replies=pformat(replies)))

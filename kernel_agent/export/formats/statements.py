@@ -66,7 +66,7 @@ def _disabled(match: re.Match[str]) -> str:
 
 
 def _showing_result(code: str, tree: ast.Module, cell: Cell) -> str:
-    """A kernel shows a cell's last expression. A script has to print it."""
+    """Make the code print its last expression, which a kernel would have shown."""
     last = tree.body[-1]
     had_result = any(output["output_type"] == "execute_result" for output in cell.outputs)
     never_ran = cell.data.get("execution_count") is None and not cell.outputs
@@ -83,6 +83,7 @@ def _showing_result(code: str, tree: ast.Module, cell: Cell) -> str:
 
 
 def _awaited(code: str) -> str:
+    """Wrap code that has a top-level `await`, so that a script can run it."""
     try:
         source = f"async def _cell():\n{_indented(code)}"
         names = [s.get_name() for s in _scope(source).get_symbols() if s.is_local()]
@@ -100,7 +101,7 @@ def _scope(function: str) -> symtable.SymbolTable:
 
 
 def _indented(code: str) -> str:
-    """Lines inside a string keep their indentation, which is part of its value."""
+    """Indent code, except for lines inside a string, whose indentation is part of its value."""
     inside: set[int] = set()
     for token in tokenize.generate_tokens(io.StringIO(code).readline):
         inside.update(range(token.start[0] + 1, token.end[0] + 1))

@@ -71,11 +71,13 @@ _PLAIN = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹−", "-0123456789-")
 
 @dataclass(frozen=True)
 class Figure:
+    """A number in prose: its place in the text, its value and its precision."""
+
     start: int
     end: int
     size: float
-    """Without its sign and its scale."""
-    slack: float
+    """The number, without its sign and its scale."""
+    tolerance: float
     """How far from `size` a number may be and still round to it."""
     sign: int = 0
     """0 if none was written: "fell by 5" may stand for -5."""
@@ -86,9 +88,10 @@ class Figure:
 def figures(text: str) -> list[Figure]:
     prose = _NO_FIGURES.sub(lambda match: "\0" * len(match[0]), text)
     matches = list(_FIGURE.finditer(prose))
-    # Only a figure such as 12,5 tells that 1.234 is a thousand and more.
+    # 1.234 is read as 1234 only if another figure, such as 12,5, shows a decimal comma.
     comma = any(re.search(r",\d\d?$|\.\d{3}[.,]", match["digits"]) for match in matches)
     found = [figure for match in matches for figure in _read(match, prose, comma)]
+    # In a range such as "3 to 5 million", the scale or percent sign applies to both ends.
     for n in range(len(found) - 1):
         low, high = found[n], found[n + 1]
         is_range = prose[low.end : high.start] in ("-", "–", " to ", " and ", " – ")
@@ -98,6 +101,7 @@ def figures(text: str) -> list[Figure]:
 
 
 def _read(match: re.Match[str], prose: str, decimal_comma: bool) -> Iterator[Figure]:
+    """The figure for a match, unless the match is an id, a year or out of range."""
     before = prose[max(0, match.start() - 20) : match.start()]
     if re.fullmatch(r"0\d+", match[0]):
         return
@@ -117,12 +121,14 @@ def _read(match: re.Match[str], prose: str, decimal_comma: bool) -> Iterator[Fig
     if kept and not decimals and (hedge or (len(kept) > 1 and len(whole) > 3)):
         # The zeros of 12,000 may be rounding. Those of 100 are only if the text says so.
         unit = max(unit, min(unit * 10 ** (len(whole) - len(kept)), size / 5))
-    slack = unit if hedge and hedge[1] else unit / 2
+    tolerance = unit if hedge and hedge[1] else unit / 2
     sign = match["sign"] or match["inner_sign"]
     word = (match["scale"] or "").strip()
     scale = 1e6 if word == "m" else SCALES.get(word) or SCALES.get(word.lower(), 1.0)
-    direction = 0 if not sign else 1 if sign == "+" else -1
-    yield Figure(*match.span(), size, slack, direction, scale, bool(match["percent"]))
+    direction = 0
+    if sign:
+        direction = 1 if sign == "+" else -1
+    yield Figure(*match.span(), size, tolerance, direction, scale, bool(match["percent"]))
 
 
 def _parts(digits: str, decimal_comma: bool) -> tuple[str, str]:

@@ -20,6 +20,8 @@ _HELP = Text(
 
 
 class ExportCommand(Hook):
+    """Adds `/export` to a session."""
+
     def commands(self) -> Iterable[Command]:
         usage = f"[{'|'.join(FORMATS)}] [PATH] [--allow-effects]"
         return [Command("export", _HELP, self._export, usage)]
@@ -43,7 +45,7 @@ class ExportCommand(Hook):
             raise ConfigError("The session is empty, so there is nothing to export.")
         state.notebook.refresh()
         state.flush()
-        bench = replay_config(
+        config = replay_config(
             RecordedSession(Notebook(state.notebook.path), state.cwd), state.settings, state.emit
         )
         link, settings = state.kernel.link, state.settings
@@ -52,6 +54,6 @@ class ExportCommand(Hook):
             python = await state.kernel.call(calls.interpreter)
             kernel = settings.kernel.model_copy(update={"python": python})
             settings = settings.model_copy(update={"kernel": kernel})
-        bench = replace(bench, settings=settings, allow_effects=allow)
+        config = replace(config, settings=settings, allow_effects=allow)
         output = state.cwd / Path(words[0]).expanduser() if words else None
-        return Outcome((await export_from(bench, to, output)).summary)
+        return Outcome((await export_from(config, to, output)).summary)

@@ -12,17 +12,22 @@ from kernel_agent.runtime.stamps import digest, size_and_time
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
-_AT_ONCE = 2_000_000
+_BYTES_HASHED_AT_ONCE = 2_000_000
 """Bytes that are hashed before a cell ends. The rest is hashed while the session goes on."""
-_LAST_WAIT = 2.0
+_WAIT_ON_CLOSE = 2.0
+"""Seconds that closing a session waits for unfinished hashes."""
 
 
 class Provenance(Hook):
-    """A file that is not hashed in time goes by its size and modification time."""
+    """Records the hashes of each cell's files and the versions of its packages.
+
+    Large files are hashed in the background. Until then, their size and time are recorded.
+    """
 
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
         self._known: dict[str, tuple[str, str]] = {}
+        """For each file: its size and time when last seen, and what was recorded for it."""
         self._hashing: list[Future[dict[str, str]]] = []
 
     async def before_cell(self, run: CellRun) -> None:
@@ -33,17 +38,17 @@ class Provenance(Hook):
         effects = run.cell.meta.effects or {}
         names = [*effects.get("files_written", ()), *effects.get("files_read", ())]
         if names and not self.state.kernel.link.remote:
-            found["files"] = self._note(names)
+            found["files"] = self._hashes_or_stamps(names)
         run.cell.note(provenance={key: value for key, value in found.items() if value} or None)
 
-    def _note(self, names: list[str]) -> dict[str, str]:
-        noted, later, room = {}, {}, _AT_ONCE
+    def _hashes_or_stamps(self, names: list[str]) -> dict[str, str]:
+        noted, later, bytes_left = {}, {}, _BYTES_HASHED_AT_ONCE
         for name in names:
             if not (stamp := size_and_time(self.state.cwd / name)):
                 continue
             size, known = int(stamp.partition(":")[0]), self._known.get(name, ("", ""))
-            if size <= room:  # Again each time, since a quick rewrite may keep size and time.
-                room -= size
+            if size <= bytes_left:  # Always hashed, since a quick rewrite may keep size and time.
+                bytes_left -= size
                 self._known[name] = stamp, digest(self.state.cwd / name) or stamp
             elif known[0] != stamp:
                 later[name] = stamp
@@ -60,8 +65,7 @@ class Provenance(Hook):
         notebook = self.state.notebook
         for future in [future for future in self._hashing if future.done()]:
             self._hashing.remove(future)
-            earlier = notebook.meta.hashes
-            notebook.note(hashes=(earlier if isinstance(earlier, dict) else {}) | future.result())
+            notebook.note(hashes=(notebook.meta.hashes or {}) | future.result())
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
         self._take_hashes()
@@ -69,7 +73,7 @@ class Provenance(Hook):
 
     async def on_close(self) -> None:
         if self._hashing:
-            await asyncio.to_thread(wait, self._hashing, _LAST_WAIT)
+            await asyncio.to_thread(wait, self._hashing, _WAIT_ON_CLOSE)
             self.state.notebook.refresh()
             self._take_hashes()
 

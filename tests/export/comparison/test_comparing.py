@@ -9,7 +9,7 @@ from kernel_agent.config.replay import ReplaySettings
 from kernel_agent.export import external_effects
 from kernel_agent.export.comparison import files
 from kernel_agent.export.comparison.outputs import Comparison
-from kernel_agent.export.comparison.timings import Clocks
+from kernel_agent.export.comparison.timings import TimingFinder
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.outputs import stream
 from kernel_agent.runtime.replay.safe_commands import is_safe_line
@@ -52,7 +52,7 @@ TIMED = "import time\nt = time.time()\ntook = time.time() - t\n"
 def test_printed_text(code, before, now, same):
     outputs = ([stream(text, "stdout")] for text in (before, now))
 
-    assert (COMPARISON.outputs(*outputs, Clocks().lines(code)) is None) == same
+    assert (COMPARISON.outputs(*outputs, TimingFinder().lines(code)) is None) == same
 
 
 def test_a_warning_may_move_but_other_text_on_stderr_counts():
@@ -141,10 +141,10 @@ def test_commands(line, safe):
 def test_a_compiled_clients_write_is_seen_in_the_code(code, is_held):
     cells = [Cell.code(code)]
 
-    assert bool(external_effects.held(cells, cells)) == is_held
+    assert bool(external_effects.blocked_cells(cells, cells)) == is_held
 
 
 def test_a_write_is_held_wherever_its_statement_was_put_together():
     cells = [Cell.code("import psycopg\nsql = 'DELETE FROM t'"), Cell.code("cur.execute(sql)")]
 
-    assert cells[1].id in external_effects.held(cells[1:], cells)
+    assert cells[1].id in external_effects.blocked_cells(cells[1:], cells)

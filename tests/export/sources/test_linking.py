@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_agent.events import CellStatus
-from kernel_agent.export.sources.linking import Printed
+from kernel_agent.export.sources.linking import PrintedNumbers
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
 
@@ -15,7 +15,7 @@ def printing(text):
 
 
 def trace(answer, *cells):
-    found = Printed().sources(answer, cells)
+    found = PrintedNumbers().sources(answer, cells)
     assert all(answer[s["start"] : s["end"]] == s["text"] for s in found)
     return [(s["text"], s["cell_id"]) for s in found]
 
