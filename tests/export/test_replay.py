@@ -11,10 +11,9 @@ import pytest
 
 from kernel_agent import Session
 from kernel_agent.api.reproduce import export_notebook, replay
-from kernel_agent.events import CellOutput
 from tests.export.sessions import code_cells, record, write_files
 from tests.scripted import run, say
-from tests.support import cli, read_valid
+from tests.support import cli, read_valid, wait_for
 
 
 @pytest.fixture
@@ -169,14 +168,15 @@ def test_the_users_files_are_safe_behind_links_and_absolute_paths(work, model, c
 
 def test_a_cell_that_was_cut_short_never_runs_and_is_blamed(work, model):
     with Session("session.ipynb") as session:
-        # The cell's output shows that `n` is set, which a time limit could not be sure of.
-        slow = "n = 2\nimport time\nprint('set', end='', flush=True)\ntime.sleep(60)"
-        unsubscribe = session.subscribe(
-            lambda event: session.interrupt() if isinstance(event, CellOutput) else None
+        # The folder shows that `n` is set, which a time limit could not be sure of.
+        slow = "n = 2\nimport os, time\nos.mkdir('started')\nwhile True:\n    time.sleep(0.01)"
+        interrupter = threading.Thread(
+            target=lambda: (wait_for((work / "started").exists), session.interrupt())
         )
+        interrupter.start()
         model.script(run("n = 1"), run(slow))
         assert session.ask("Set n.").exit_reason == "interrupted"
-        unsubscribe()
+        interrupter.join()
         model.script(run("print(n)"), say("2"))
         session.ask("What is n?")
 
