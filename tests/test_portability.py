@@ -24,6 +24,7 @@ def test_posix_only_calls_stay_where_windows_does_not_meet_them():
         "runtime/system.py",
         "runtime/effects/inotify.py",
         "kernels/launcher.py",
+        "kernels/supervisor.py",
         "features/sandbox/engines.py",
         "features/sandbox/landlock.py",
         "features/sandbox/remount.py",

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_agent.kernels import launcher
+from kernel_agent.kernels import supervisor
 from kernel_agent.kernels.link import Launch
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
@@ -104,7 +104,7 @@ def supervised(argv: list[str]) -> list[str]:
     """A command that runs `argv`, and ends it and its descendants once this process is gone."""
     if sys.platform == "win32":
         return argv
-    return [sys.executable, "-I", "-S", launcher.__file__, str(os.getpid()), "server", *argv]
+    return [sys.executable, "-I", "-S", supervisor.__file__, str(os.getpid()), *argv]
 
 
 def _windows_variables(interrupt_event: Any) -> dict[str, str]:
