@@ -3,7 +3,7 @@
 import csv
 from collections import Counter
 
-from kernel_agent.runtime.service import current_run
+from kernel_agent.runtime import current_run
 
 
 def tally(text):

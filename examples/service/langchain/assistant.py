@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 from langchain.tools import tool
 from langchain_openai import ChatOpenAI
 
-from kernel_agent.runtime.service import current_run
+from kernel_agent.runtime import current_run
 
 
 @tool
