@@ -118,7 +118,7 @@ class Proxy:
         self.seen = self.lost = b""
         self.on_request = lambda data: data
         """Sees what a client sends, and returns what to pass on."""
-        self.deaf = False
+        self.drop_replies = False
         """While true, what the server sends is lost."""
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -127,7 +127,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 server = socket.create_connection(("127.0.0.1", self._target))
-                with self._dropping:  # A client that reconnects must not meet `deaf`.
+                with self._dropping:  # A client that reconnects must not meet `drop_replies`.
                     self._open += [client, server]
                 for ends in ((client, server, True), (server, client, False)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
@@ -138,7 +138,7 @@ class Proxy:
                 if from_client:
                     self.seen = (self.seen + data)[:100_000]
                     sink.sendall(self.on_request(data))
-                elif self.deaf:
+                elif self.drop_replies:
                     self.lost += data
                 else:
                     sink.sendall(data)
@@ -151,7 +151,7 @@ class Proxy:
             for connection in connections:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
-            self.deaf = False
+            self.drop_replies = False
 
     def close(self):
         with suppress(OSError):

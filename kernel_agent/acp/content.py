@@ -10,14 +10,14 @@ from acp import schema
 from kernel_agent.context import views
 from kernel_agent.context.images import from_bundle
 from kernel_agent.events import Output
+from kernel_agent.text import code_block
 
 _MAX_OUTPUT_CHARS = 20_000
 
 
 def fenced(text: str, language: str = "") -> str:
     """Put text in a code fence, so that a client does not render it as Markdown."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return code_block(text.rstrip(), language)
 
 
 def text_block(text: str) -> schema.TextContentBlock:

@@ -20,7 +20,7 @@ from kernel_agent.messages import (
 )
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
-from kernel_agent.session.transcript import _parse
+from kernel_agent.session.transcript import parse_call
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def as_cells(messages: Iterable[Message]) -> Iterator[Cell]:
 
 def _call(call: ToolCall, result: str) -> Cell:
     try:
-        cell, status = Cell.code(_parse(call)[0], Role.CALL), CellStatus.OK
+        cell, status = Cell.code(parse_call(call)[0], Role.CALL), CellStatus.OK
     except ValueError:
         cell, status = Cell.code(call.arguments, Role.CALL, tool=call.name), CellStatus.INVALID
     cell.note(call_id=call.id)

@@ -63,7 +63,7 @@ class ChildSession(AsyncSession):
             state.models.endpoint()  # A wrong level shows before a kernel starts.
         state.parent, state.depth = parent, parent.depth + 1
         state.on_spend = lambda usage: parent_loop.call_soon_threadsafe(parent.spend, usage)
-        state.secrets.take_in(parent.secrets)
+        state.secrets.merge(parent.secrets)
         ours, theirs = state.feature(Guard).approvals, parent.feature(Guard).approvals
         ours.allowed, ours.denied = theirs.allowed, theirs.denied
         state.hooks.append(given := _ParentLink(state))
@@ -114,7 +114,7 @@ class ChildSession(AsyncSession):
         asked = replace(question, text=f"A sub-agent ({slug(self._name)}) asks. {question.text}")
 
         async def ask() -> str | None:
-            async with parent.children_asking:
+            async with parent.question_lock:
                 if parent.responder is None:
                     return None
                 parent.emit(asked)

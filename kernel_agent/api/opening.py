@@ -24,8 +24,8 @@ def open_state(
     path: StrPath | None, cwd: StrPath | None, config: StrPath | None, options: Mapping[str, Any]
 ) -> SessionState:
     """Load the settings and the notebook, and build the state. No kernel is started."""
-    notebook = None if path is None else Notebook(_notebook_path(path), missing_ok=True)
-    recorded = _recorded_folder(notebook) if notebook and cwd is None else None
+    notebook = None if path is None else Notebook(notebook_path(path), missing_ok=True)
+    recorded = recorded_folder(notebook) if notebook and cwd is None else None
     folder = folders.working_folder(cwd or recorded)
     loaded = load(folder, config, options)
     settings = loaded.settings
@@ -66,7 +66,7 @@ def inherited(state: SessionState) -> dict[str, Any]:
     return {"cwd": state.cwd, "config": config, **state.options}
 
 
-def _notebook_path(path: StrPath) -> Path:
+def notebook_path(path: StrPath) -> Path:
     file = Path(path).expanduser()
     if os.path.isdir(file):
         raise ConfigError(f"{file} is a folder. Name a notebook, such as {file / 'work.ipynb'}.")
@@ -75,7 +75,7 @@ def _notebook_path(path: StrPath) -> Path:
     return file.with_name(f"{file.name}.ipynb")
 
 
-def _recorded_folder(notebook: Notebook) -> Path | None:
+def recorded_folder(notebook: Notebook) -> Path | None:
     """The folder that the session worked in, unless a stranger's notebook could abuse that.
 
     The working folder decides which environment runs and what the agent may write.

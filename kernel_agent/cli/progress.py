@@ -17,7 +17,7 @@ from kernel_agent.cli.printing import (
 from kernel_agent.cli.reading import question_prompt
 from kernel_agent.context.views import outputs_text
 from kernel_agent.events import CellStatus, ExitReason
-from kernel_agent.runtime.system import terminal_kept
+from kernel_agent.runtime.system import preserve_terminal
 from kernel_agent.terminal.plain_text import escape_controls, short_path
 
 _OUTPUT_LINES = 20
@@ -48,7 +48,7 @@ class Reporter:
         self._tenths_shown = -1
         self._closing = ExitStack()
         # An interrupted password prompt leaves the echo off.
-        self._closing.enter_context(terminal_kept())
+        self._closing.enter_context(preserve_terminal())
 
     def line(self, text: str, style: str = "") -> None:
         self._clear_status()

@@ -51,7 +51,7 @@ class Secrets:
             self._values.add(value)
             self._compile()
 
-    def take_in(self, other: "Secrets") -> None:
+    def merge(self, other: "Secrets") -> None:
         """Also mask the secrets that `other` knows."""
         self._values |= other._values
         self._compile()

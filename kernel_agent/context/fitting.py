@@ -6,7 +6,6 @@ from dataclasses import asdict
 from kernel_agent.context import views
 from kernel_agent.context.tokens import Size, image_size, text_size
 from kernel_agent.notebook.cells import Cell
-from kernel_agent.text import code_block
 
 _MIN_CHARACTERS = 300
 """Characters: enough for both ends of a text and the note between them."""
@@ -69,8 +68,3 @@ def drop_images(cells: Sequence[Cell], space_left: Size) -> tuple[list[Cell], in
             changed.append(cell)
             dropped += len(images) - len(kept)
     return changed, dropped
-
-
-def fenced(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    return code_block(text)

@@ -33,7 +33,7 @@ class Listing:
     window: int | None = None
     tiers: tuple[tuple[int, Price], ...] = ()
     """Each price, after the number of input tokens above which it applies."""
-    by_the_hour: bool = False
+    varies_by_hour: bool = False
     """Whether the price depends on the time of day, so that this must not be cached."""
 
     def price(self, input_tokens: int) -> Price | None:
@@ -63,7 +63,7 @@ def look_up(endpoint: Endpoint) -> Listing:
         tiers = tuple((int(above), Price(**price)) for above, price in cached["tiers"])
         return Listing(cached["window"] and int(cached["window"]), tiers)
     listing = _from_package(endpoint, now)
-    if not listing.by_the_hour:
+    if not listing.varies_by_hour:
         _store(listing, file, stamp)
     return listing
 

@@ -160,6 +160,6 @@ def _completed(cell: Cell, body: Sequence[ast.stmt]) -> Sequence[ast.stmt]:
     return begun[:-1] if begun and alone and not hasattr(begun[-1], "body") else begun
 
 
-def behind(notebook: Notebook, cell_id: str) -> list[str]:
+def dependencies_of(notebook: Notebook, cell_id: str) -> list[str]:
     """The ids of the cells that one depends on, in order, itself last. Nothing is run."""
     return [cell.id for cell in Dataflow(RecordedSession(notebook)).behind([cell_id])]

@@ -16,7 +16,7 @@ TAG, INJECTED_TAG = "parameters", "injected-parameters"
 _Assignment = ast.Assign | ast.AnnAssign
 
 
-class Typed(str):
+class CommandLineValue(str):
     """A value as typed on a command line. It stays text if the parameter's default is text."""
 
 
@@ -66,7 +66,7 @@ def _is_literal(node: ast.expr) -> bool:
 
 def _value(name: str, given: Any, default: ast.expr) -> str:
     """Python source for a parameter. Typed text is read as the kind of value its default is."""
-    if not isinstance(given, Typed):
+    if not isinstance(given, CommandLineValue):
         return literal(given)
     usual = ast.literal_eval(default) if _is_literal(default) else None
     if not isinstance(usual, str):

@@ -126,7 +126,7 @@ class ReplayRunner:
             return
         uses_parent = bool(_USES_PARENT_FOLDER.search(self._code))
         if folder and not folder.is_relative_to(scratch.workspace):
-            scratch.twin(folder).mkdir(parents=True)
+            scratch.copy_of(folder).mkdir(parents=True)
         scratch.build(
             self.config.settings.replay.copy_bytes,
             self.initial_files.needed,
@@ -134,8 +134,8 @@ class ReplayRunner:
         )
         self.initial_files.apply(scratch)
         if folder:
-            scratch.own(folder)
-            scratch.twin(folder).mkdir(parents=True, exist_ok=True)
+            scratch.materialise(folder)
+            scratch.copy_of(folder).mkdir(parents=True, exist_ok=True)
         scratch.mark()
 
     async def attach(self, kernel: Kernel) -> None:
@@ -155,7 +155,7 @@ class ReplayRunner:
             calls.enter_scratch_copy,
             workspace=self._kernel_paths[0],
             top=self._kernel_paths[1],
-            start=str(self.scratch.twin(self._folder)) if self._folder else None,
+            start=str(self.scratch.copy_of(self._folder)) if self._folder else None,
             allow=config.allow_effects,
             sql_only_reads=external_effects.only_reads_rows(config.record.code),
         )
@@ -309,7 +309,7 @@ class ReplayRunner:
         """Copy the files that the run wrote into `folder`."""
         names = sorted(n for n, found in self.changes.items() if found and record.is_inside(n))
         if self.remote and self._kernel is not None and names:
-            await self._kernel.call(calls.leave_scratch_copy)
+            await self._kernel.call(calls.go_to_scratch_root)
             for name in names:
                 await transfer.download(self._kernel, name, self.scratch.root)
         for name in names:

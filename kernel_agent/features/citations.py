@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kernel_agent.events import Notice, TurnResult
-from kernel_agent.notebook.cells import Role, clean
+from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import Hook
+from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
     from kernel_agent.export.sources.linking import PrintedNumbers
@@ -24,7 +25,7 @@ class Citations(Hook):
         state, cells = self.state, self.state.notebook.cells
         self._printed = self._printed or linking.PrintedNumbers()
         sources = shown = self._printed.sources(result.output, cells)
-        text = clean(state.secrets.mask(result.output))
+        text = well_formed(state.secrets.mask(result.output))
         if text != result.output:  # Masking moves the offsets.
             shown = self._printed.sources(text, cells)
         said = (cell for cell in reversed(cells) if cell.role in (Role.ASSISTANT, Role.USER))

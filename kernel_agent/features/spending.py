@@ -10,7 +10,7 @@ from kernel_agent.session.state import SessionState
 
 def session_cost(state: SessionState) -> float | None:
     """The session's cost, converted to the currency that is configured now. None if unknown."""
-    cost, counted_in = state.usage.cost, state.notebook.meta.stored.get("currency")
+    cost, counted_in = state.usage.cost, state.notebook.meta.currency
     settings = state.settings.context
     if not cost or not isinstance(counted_in, dict) or counted_in.get("name") == settings.currency:
         return cost

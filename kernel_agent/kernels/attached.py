@@ -9,7 +9,7 @@ from typing import Any
 
 from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.kernels import protocol
-from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.link import Channel, DisconnectMode, Listener, Message
 from kernel_agent.kernels.sockets import Sockets
 from kernel_agent.runtime.system import probe_socket
 
@@ -83,7 +83,7 @@ class AttachedLink:
     async def interrupt(self) -> None:
         await self.send("control", protocol.message("interrupt_request", {}))
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         sockets, self._sockets = self._sockets, None
         if sockets is not None:
             await sockets.close()

@@ -229,9 +229,9 @@ def enter_scratch_copy(
     """Work in the scratch copy from now on, with effects outside it blocked unless allowed."""
 
 
-@_in_kernel("replay.setup.go_home")
-def leave_scratch_copy() -> None:
-    """Go back to the folder in which the kernel started."""
+@_in_kernel("replay.setup.go_to_root")
+def go_to_scratch_root() -> None:
+    """Move to the root of the scratch copy."""
 
 
 @_in_kernel("replay.setup.mark")

@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 from kernel_agent.config.settings import GatewaySettings, KernelSettings
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels.gateway_api import GatewayApi, UnreachableError
-from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.link import Channel, DisconnectMode, Listener, Message
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ class GatewayLink:
         with suppress(KernelError):
             await self._api.request("POST", f"{self._path}/interrupt")
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         reader, self._reader = self._reader, None
         if reader is not None:
             reader.cancel()

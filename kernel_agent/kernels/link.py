@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 Channel = Literal["shell", "iopub", "stdin", "control"]
 Message = dict[str, Any]
-Parting = Literal["close", "kill", "detach"]
+DisconnectMode = Literal["close", "kill", "detach"]
 """How to leave our own kernel: shut it down, kill it, or keep it for a later `connect`."""
 
 
@@ -39,7 +39,7 @@ class Link(Protocol):
 
     async def interrupt(self) -> None: ...
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         """Close the connection. A borrowed kernel keeps running, whatever `how` says."""
 
 

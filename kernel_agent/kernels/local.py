@@ -17,7 +17,7 @@ from kernel_agent.config.settings import KernelSettings
 from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.events import Emit, Notice
 from kernel_agent.kernels import environments, launcher, protocol
-from kernel_agent.kernels.link import Channel, Launch, Listener, Message, Parting, Wrap
+from kernel_agent.kernels.link import Channel, DisconnectMode, Launch, Listener, Message, Wrap
 from kernel_agent.kernels.process import Process, connection_info
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ class LocalLink:
         if self._process is not None:
             self._process.interrupt()
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         process, self._process = self._process, None
         if process is None:
             return

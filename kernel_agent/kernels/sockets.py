@@ -30,12 +30,13 @@ class Sockets:
         client.load_connection_info(info)
         self._session = client.session
         self._listener = listener
-        identity = self._session.bsession
+        self.identity: bytes = self._session.bsession
+        """The address to which the kernel sends this client's replies."""
         self._sockets: dict[Channel, Any] = {
             "iopub": client.connect_iopub(),
-            "stdin": client.connect_stdin(identity),
-            "control": client.connect_control(identity),
-            "shell": client.connect_shell(identity),
+            "stdin": client.connect_stdin(self.identity),
+            "control": client.connect_control(self.identity),
+            "shell": client.connect_shell(self.identity),
         }
         self._tasks = [asyncio.create_task(self._read(s)) for s in self._sockets.values()]
         if watch:

@@ -251,10 +251,10 @@ class Chat(LiveSession):
 
     def slice(self, cell_id: str) -> list[str]:
         """The code behind a cell, less what the person ran themselves."""
-        from kernel_agent.export.dataflow import behind
+        from kernel_agent.export.dataflow import dependencies_of
 
         notebook = self.state.notebook
         if notebook.get(cell_id) is None:
             raise ConfigError("That cell is no longer in the session.")
-        cells = filter(None, map(notebook.get, behind(notebook, cell_id)))
+        cells = filter(None, map(notebook.get, dependencies_of(notebook, cell_id)))
         return [c.source for c in cells if c.role is not Role.SETUP and c.meta.mirrored is None]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_agent.kernels import protocol
-from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.link import Channel, DisconnectMode, Listener, Message
 from kernel_agent.kernels.sockets import Sockets
 
 Job = Callable[[], None]
@@ -41,7 +41,7 @@ class InlineLink:
 
         self._loop, self._listener = asyncio.get_running_loop(), listener
         self._sockets = Sockets(json.loads(Path(get_connection_file()).read_bytes()), listener)
-        self._identity = self._sockets._session.bsession
+        self._identity = self._sockets.identity
 
     async def send(self, channel: Channel, message: Message) -> None:
         if channel == "shell":
@@ -100,7 +100,7 @@ class InlineLink:
             else:
                 signal.raise_signal(signal.SIGINT)
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         sockets, self._sockets = self._sockets, None
         if sockets is not None:
             await sockets.close()

@@ -14,7 +14,7 @@ from tornado.web import HTTPError
 from kernel_agent.config.settings import GatewaySettings, KernelSettings
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels.gateway import GatewayLink
-from kernel_agent.kernels.link import Channel, Listener, Message, Parting
+from kernel_agent.kernels.link import Channel, DisconnectMode, Listener, Message
 from kernel_agent.kernels.sockets import Sockets
 
 
@@ -68,7 +68,7 @@ class BorrowedLink:
         with suppress(HTTPError, KeyError):
             await ensure_async(self._kernels.interrupt_kernel(self._id))
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         connection, self._connection = self._connection, None
         if isinstance(connection, Sockets):
             await connection.close()
@@ -107,7 +107,7 @@ class OwnLink(BorrowedLink):
                 ) from None
         await super().connect(listener)
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         await super().disconnect(how)
         if how != "detach" and self._id in self._kernels:
             kernel_id, self._id = self._id, None

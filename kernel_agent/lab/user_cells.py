@@ -55,4 +55,6 @@ class UserCells(Hook):
                 cell.note(quiet=None)
         for cell in new:
             state.notebook.append(cell)
-        state.feature(Updates).held |= {(cell.id, cell.source_digest) for cell in (*copied, *new)}
+        state.feature(Updates).reported_cells |= {
+            (cell.id, cell.source_digest) for cell in (*copied, *new)
+        }

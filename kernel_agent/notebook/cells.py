@@ -44,11 +44,6 @@ def new_id() -> str:
     return os.urandom(4).hex()
 
 
-def clean(text: str) -> str:
-    """Text that UTF-8 can hold: a lone surrogate becomes a replacement character."""
-    return well_formed(text)
-
-
 class Cell:
     """A view of a cell's JSON, in which multi-line text is joined. Unknown keys are kept.
 
@@ -86,7 +81,7 @@ class Cell:
         ours = {"role": role.value, **meta} if role else meta
         metadata = {KEY: ours} if ours else {}
         return cls(
-            {"cell_type": kind, "id": new_id(), "metadata": metadata, "source": clean(source)}
+            {"cell_type": kind, "id": new_id(), "metadata": metadata, "source": well_formed(source)}
         )
 
     def copy(self) -> Self:

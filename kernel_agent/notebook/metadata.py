@@ -90,6 +90,10 @@ class CellMetadata(Metadata):
     reply = _Key(str)
     """The id of the reply's first cell."""
 
+    # The last cell of a turn
+    turn_total = _object()
+    """The turn's steps, usage and exit reason."""
+
     # Answers
     sources = _list()
     """Each figure in the answer, with the cell that it came from."""
@@ -161,8 +165,10 @@ class NotebookMetadata(Metadata):
     attached_to = _Key(str)
     """The notebook in JupyterLab whose kernel the session borrows."""
     usage = _object()
-    currency = _Key(str)
-    """The currency of the cost in `usage`."""
+    currency = _object()
+    """The name and exchange rate of the currency of the cost in `usage`."""
+    forked_from = _object()
+    """The notebook that this one was forked from, and how many of its cells were taken."""
     seen = _object()
     """The number and digest of the cells when the last turn ended, to notice a person's edits."""
     decision = _Key(str)

@@ -96,7 +96,7 @@ class Plugins(Hook):
         if self._registry.write_data():
             self.state.notebook.flush(durable=False)  # The journal can't hold metadata.
 
-    async def standing(self) -> Mapping[str, str]:
+    async def instructions(self) -> Mapping[str, str]:
         parts: dict[str, str] = {}
         index = []
         for running in self._working:

@@ -174,7 +174,7 @@ class Host:
         text = localise(question, language(self._state.settings))
 
         async def ask() -> str | None:
-            async with self._state.children_asking:  # One question at a time.
+            async with self._state.question_lock:  # One question at a time.
                 return await self._state.ask_person("input", text, choices)
 
         answer: str | None = await self._wait(ask)

@@ -119,7 +119,7 @@ class Lease:
                     holder.file.unlink()
                     holder.file.with_name(f"{holder.token}.lock").unlink()
 
-    def beat(self) -> bool:
+    def renew(self) -> bool:
         """Renew the lease. Returns whether this process still owns the project."""
         with suppress(OSError):
             os.utime(self._file(self._number))

@@ -35,7 +35,7 @@ def probe_socket(path: str) -> None:
 
 
 @contextmanager
-def terminal_kept(*, echo: bool = True) -> Iterator[None]:
+def preserve_terminal(*, echo: bool = True) -> Iterator[None]:
     """Restore the terminal's settings afterwards. Windows' console is left alone."""
     if sys.platform == "win32" or sys.stdin is None or not sys.stdin.isatty():
         yield

@@ -105,7 +105,7 @@ class _Daemon:
         """
         while True:
             try:
-                owns = self._lease.beat()
+                owns = self._lease.renew()
             except KernelAgentError:  # The lease is a newer version's.
                 owns = False
             if not owns and not self._shutdown.asked.is_set():

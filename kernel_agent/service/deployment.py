@@ -35,7 +35,7 @@ class Deployment:
     project: Path
 
     @classmethod
-    def settle(cls, project: Path, loaded: Loaded, flags: Mapping[str, Any]) -> "Deployment":
+    def from_settings(cls, project: Path, loaded: Loaded, flags: Mapping[str, Any]) -> "Deployment":
         """Put the variables and flags on top of `[service]`. The variables are then unset."""
         taken = {"token": TOKEN_VARIABLE, "dsn": DSN_VARIABLE}
         given = {key: os.environ.pop(name, "").strip() or None for key, name in taken.items()}

@@ -19,12 +19,13 @@ from kernel_agent.events import (
 from kernel_agent.kernels.calls import basic_watchers
 from kernel_agent.kernels.execution import Execution
 from kernel_agent.notebook import setup
-from kernel_agent.notebook.cells import FAILS_TAG, Cell, clean
+from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.notebook.outputs import Collector, stream
 from kernel_agent.runtime.bridge import fingerprint
 from kernel_agent.session import transcript
 from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ async def run_own_cell(
     """Add a cell outside any turn, and run it. The mode binds it only if it is the agent's."""
     await transcript.begin(state)
     cell = state.notebook.append(Cell.code(state.secrets.mask(code), status="pending"))
-    run = CellRun(cell, clean(code), timeout or state.settings.kernel.cell_timeout, author)
+    run = CellRun(cell, well_formed(code), timeout or state.settings.kernel.cell_timeout, author)
     try:
         await run_cell(state, run)
     except asyncio.CancelledError:

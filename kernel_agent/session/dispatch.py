@@ -27,7 +27,7 @@ def split_line(line: str) -> tuple[str, str]:
     return name, argument
 
 
-def refusal(state: SessionState, text: str) -> ConfigError:
+def command_error(state: SessionState, text: str) -> ConfigError:
     """An error for a command to raise, in the person's language."""
     return ConfigError(localise(text, language(state.settings)))
 
@@ -43,7 +43,7 @@ async def run_command(state: SessionState, line: str) -> Outcome:
         if close := difflib.get_close_matches(name, commands, n=1):
             hint = Text("Did you mean /{0}?", zh="你是想用 /{0} 吗？").format(close[0])
         unknown = Text("There is no command /{name}. {hint}", zh="没有 /{name} 这个命令。{hint}")
-        raise refusal(state, unknown.format(name=name, hint=hint))
+        raise command_error(state, unknown.format(name=name, hint=hint))
     outcome = await commands[name].run(argument)
     code = language(state.settings)
     choices = [replace(choice, label=localise(choice.label, code)) for choice in outcome.choices]

@@ -74,7 +74,7 @@ class Hook:
         """What the model must be told again when its history is replaced by a summary."""
         return ""
 
-    async def standing(self) -> Mapping[str, str]:
+    async def instructions(self) -> Mapping[str, str]:
         """Instructions that the model should have for as long as they apply, by name.
 
         The model is told when one changes or goes.

@@ -44,7 +44,7 @@ class _EndpointState:
     """The words in which the server last found a request too big."""
 
     def listed(self) -> listings.Listing:
-        if self.listing is None or self.listing.by_the_hour:
+        if self.listing is None or self.listing.varies_by_hour:
             self.listing = listings.look_up(self.endpoint)
         return self.listing
 

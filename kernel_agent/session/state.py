@@ -80,7 +80,7 @@ class SessionState:
         self.parent: SessionState | None = None
         self.depth = 0
         self.on_spend: Callable[[Usage], object] | None = None
-        self.children_asking = asyncio.Lock()
+        self.question_lock = asyncio.Lock()
         """Lets sub-agents and plugins ask the person only one question at a time."""
 
         self._kernel_token = ""

@@ -12,9 +12,10 @@ from kernel_agent.context import views
 from kernel_agent.context.history import reply_digest
 from kernel_agent.events import CellStatus
 from kernel_agent.messages import TOOL_NAME, Image, Reply, ToolCall
-from kernel_agent.notebook.cells import Cell, Role, clean
+from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import well_formed
 
 _UNKNOWN = (
     "[The session was cut off while this cell ran, so its outcome is unknown. It may have done "
@@ -55,7 +56,7 @@ def add_reply(state: SessionState, reply: Reply) -> tuple[Cell, list[CellRun]]:
         model=f"{endpoint.provider}/{endpoint.model}".rstrip("/"),
         usage={name: count for name, count in asdict(reply.usage).items() if count},
         estimated=reply.estimated or None,
-        reasoning=clean(mask(message.reasoning)) or None,
+        reasoning=well_formed(mask(message.reasoning)) or None,
         native=state.secrets.mask_json(dict(message.native)) or None,
         reply_digest=reply_digest(cells) if message.native or message.reasoning else None,
     )
@@ -70,20 +71,20 @@ def add_reply(state: SessionState, reply: Reply) -> tuple[Cell, list[CellRun]]:
 def _as_run(state: SessionState, call: ToolCall) -> CellRun:
     """Make a cell for a call. A malformed call gets a cell too, marked as invalid."""
     timeout = state.settings.kernel.cell_timeout
-    meta: dict[str, Any] = {"call_id": clean(call.id), "status": CellStatus.PENDING.value}
+    meta: dict[str, Any] = {"call_id": well_formed(call.id), "status": CellStatus.PENDING.value}
     try:
-        code, asked = _parse(call)
+        code, asked = parse_call(call)
     except ValueError as error:
         cell = Cell.code(
-            state.secrets.mask(call.arguments), Role.CALL, tool=clean(call.name), **meta
+            state.secrets.mask(call.arguments), Role.CALL, tool=well_formed(call.name), **meta
         )
         return CellRun(cell, "", timeout, invalid=str(error))
     cell = Cell.code(state.secrets.mask(code), Role.CALL, **meta)
     cell.note(timeout_s=asked)
-    return CellRun(cell, clean(code), asked or timeout)
+    return CellRun(cell, well_formed(code), asked or timeout)
 
 
-def _parse(call: ToolCall) -> tuple[str, float | None]:
+def parse_call(call: ToolCall) -> tuple[str, float | None]:
     """The call's code and time limit. Raises ValueError with a message for the model."""
     if call.name.removeprefix("functions.") != TOOL_NAME:
         raise ValueError(f"There is no tool `{call.name}`. The only tool is {TOOL_NAME}(code).")

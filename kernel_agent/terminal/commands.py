@@ -8,7 +8,7 @@ from kernel_agent.config.language import Text
 from kernel_agent.context.images import attach
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
-from kernel_agent.session.dispatch import refusal
+from kernel_agent.session.dispatch import command_error
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
 from kernel_agent.terminal import first_run, messages
@@ -89,7 +89,9 @@ class TerminalCommands(Hook):
 
     async def _setup(self, argument: str) -> Outcome:
         if not self._terminal.screen.interactive:
-            raise refusal(self.state, Text("/setup needs a terminal.", zh="/setup 需要终端。"))
+            raise command_error(
+                self.state, Text("/setup needs a terminal.", zh="/setup 需要终端。")
+            )
         return Outcome(await first_run.guide(self.state, self._terminal))
 
     async def _lab(self, argument: str) -> Outcome:
@@ -100,7 +102,7 @@ class TerminalCommands(Hook):
                 "Open the gateway's own JupyterLab, and pick this kernel there.",
                 zh="此内核在网关上，/lab 需要本机内核。请在网关的 JupyterLab 中选择此内核。",
             )
-            raise refusal(state, remote)
+            raise command_error(state, remote)
         await transcript.begin(state)
         state.named = True  # The file must keep its name while JupyterLab has it open.
         state.flush()

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from kernel_agent.api.blocking import in_thread
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
-from kernel_agent.runtime.system import terminal_kept
+from kernel_agent.runtime.system import preserve_terminal
 from kernel_agent.terminal.conversation import Conversation
 from kernel_agent.terminal.rendering.results import INDENT
 from kernel_agent.terminal.screen import APPROVAL_WORDS, Ask
@@ -86,7 +86,7 @@ class LineScreen:
             label = transcript.translate(choice.label) or choice.value
             transcript.show(renderer.text(label, lead=lead), gap=False)
         self._answer = asyncio.get_running_loop().create_future()
-        with terminal_kept(echo=False) if ask.kind == "password" else nullcontext():
+        with preserve_terminal(echo=False) if ask.kind == "password" else nullcontext():
             self.write("? ")
             typed = await self._answer
         if ask.kind == "approval":

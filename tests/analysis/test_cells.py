@@ -192,3 +192,14 @@ def test_any_text_can_be_read(pieces):
     code = " ".join(pieces)
     assert all(name.isidentifier() for name in bindings_of(code).bound)
     assert all(act.verb != "python" for act in acts_of(code))
+
+
+def test_code_of_a_newer_python_may_change_any_variable_that_it_names():
+    assert changes_df("type Rows[T] = lazy import T\ndf = 1")
+    assert not changes_df("# df = 1")
+
+
+def test_a_cell_too_deep_to_inspect_does_not_run(work, model, session):
+    deep = "total = " + " + ".join(["1"] * 900) + "\nopen('made', 'w').close()"
+    results = turn(session, model, deep)
+    assert statuses(results) == ["refused"] and not (work / "made").exists()

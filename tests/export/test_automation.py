@@ -8,7 +8,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 from kernel_agent.api.reproduce import replay
 from kernel_agent.errors import ConfigError
-from kernel_agent.export.parameters import Typed
+from kernel_agent.export.parameters import CommandLineValue
 from tests.export.sessions import code_cells, printed, record, write_files
 from tests.gateways import TOKEN, Gateway
 from tests.scripted import run, say
@@ -62,7 +62,11 @@ def test_without_a_tag_a_name_set_to_one_literal_is_a_parameter(work, model):
     [
         (True, {"tpo": 1}, "no parameter tpo. Its parameters cell sets: top, half"),
         (True, {"a b": 1}, "can't be a parameter's name"),
-        (True, {"top": Typed("ten")}, "is 1 in the notebook, and 'ten' is no such value"),
+        (
+            True,
+            {"top": CommandLineValue("ten")},
+            "is 1 in the notebook, and 'ten' is no such value",
+        ),
         (True, {"top": object()}, "can't be a object"),
         (False, {"half": 1}, "no cell tagged `parameters`, and sets half more than once, or by"),
         (False, {"month": 1}, "sets month nowhere"),

@@ -82,15 +82,15 @@ def test_files_go_up_and_come_down_in_pieces(gateway, proxy, work, model):
 
 
 def test_a_dropped_websocket_neither_loses_a_cell_nor_runs_it_twice(gateway, proxy, work, model):
-    def cut_during(name, *, deaf):
+    def cut_during(name, *, drop_replies):
         def cut():
             wait_for((gateway.disk / name).exists)
-            if deaf:
-                proxy.deaf = True  # What the cell sends from now on is lost on its way.
+            if drop_replies:
+                proxy.drop_replies = True  # What the cell sends from now on is lost on its way.
             else:
                 proxy.drop()
             (gateway.disk / f"{name}-go").touch()
-            if deaf:
+            if drop_replies:
                 wait_for(lambda: b"execute_reply" in proxy.lost)
                 proxy.drop()
 
@@ -120,8 +120,8 @@ def test_a_dropped_websocket_neither_loses_a_cell_nor_runs_it_twice(gateway, pro
     asked = []
     model.script(
         run("import os, time; runs = []"),
-        lambda _: cut_during("a", deaf=False),
-        lambda _: cut_during("b", deaf=True),
+        lambda _: cut_during("a", drop_replies=False),
+        lambda _: cut_during("b", drop_replies=True),
         before_sending,
         run("runs.append(input())"),
         run("runs"),

@@ -127,7 +127,7 @@ def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waite
 
     def lose_the_answer(data):
         if data.startswith(b"POST"):
-            proxy.deaf = True
+            proxy.drop_replies = True
             asked.set()
         return data
 

@@ -8,7 +8,7 @@ from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
-from kernel_agent.features.sandbox.hook import _choose
+from kernel_agent.features.sandbox.hook import choose_engine
 
 
 def describe(agent: Agent | None, settings: Settings) -> dict[str, Any]:
@@ -43,9 +43,9 @@ def describe(agent: Agent | None, settings: Settings) -> dict[str, Any]:
     return dict(Secrets(settings).mask_json(subject))
 
 
-def exposure(settings: Settings) -> str | None:
+def sandbox_warning(settings: Settings) -> str | None:
     """A warning, unless the system keeps the answers from the kernels."""
-    engine, why = _choose(settings.safety, is_ours=not settings.gateway.url)
+    engine, why = choose_engine(settings.safety, is_ours=not settings.gateway.url)
     if engine is not None:
         return None
     if settings.gateway.url:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from kernel_agent.agents.external.adapters import adapter_store
 from kernel_agent.agents.external.report import AgentEvent
-from kernel_agent.agents.external.run import AgentRun, Place
+from kernel_agent.agents.external.run import AgentRun, RunContext
 from kernel_agent.api.children import FOLDER
 from kernel_agent.api.internals import state_of
 from kernel_agent.api.opening import inherited
@@ -61,7 +61,7 @@ async def run(
     state, settings = state_of(host), await asyncio.to_thread(_settings, host)
     state.secrets.learn(settings)
     secrets = Secrets(settings)
-    secrets.take_in(state.secrets)
+    secrets.merge(state.secrets)
     path = _notebook(host, session, secrets.mask(prompt))
 
     def tell(event: AgentEvent) -> None:
@@ -71,7 +71,7 @@ async def run(
     async def ask(question: Question) -> str | None:
         return await state.ask_person(question.kind, question.text)
 
-    context = Place(
+    context = RunContext(
         await asyncio.to_thread(Notebook, path, missing_ok=True),
         host.cwd,
         settings,
@@ -81,7 +81,7 @@ async def run(
         on_event=tell,
         ask=ask if state.responder else None,
     )
-    result = await AgentRun(context, agent, prompt, transport=transport, failover=failover).go()
+    result = await AgentRun(context, agent, prompt, transport=transport, failover=failover).run()
     shown = os.path.relpath(path, host.cwd)
     if result.exit_reason not in (ExitReason.ANSWERED, ExitReason.SUBMITTED):
         why = result.error or f"It stopped early ({result.exit_reason})."

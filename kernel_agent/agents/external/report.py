@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.messages import Usage
-from kernel_agent.notebook.cells import clean
+from kernel_agent.text import well_formed
 
 _LIMIT = re.compile(
     r"(usage|rate|spend(ing)?|session|hour(ly)?|daily|weekly|monthly)[ _-]limit"
@@ -82,7 +82,7 @@ class Report:
 
     def emit(self, kind: Kind, label: Label, text: str = "", **more: Any) -> str:
         self.flush()
-        text = self.secrets.mask(clean(text))
+        text = self.secrets.mask(well_formed(text))
         self._emit(AgentEvent(kind, label, self.agent, text, **more))
         return text
 

@@ -25,8 +25,9 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
 from kernel_agent.events import ExitReason, Question
 from kernel_agent.messages import Usage
-from kernel_agent.notebook.cells import Cell, clean, new_id
+from kernel_agent.notebook.cells import Cell, new_id
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
     from kernel_agent.api.asynchronous import AsyncSession
@@ -35,7 +36,7 @@ _MODULES = {"structured": "structured", "acp": "acp_client", "pty": "pseudo_term
 
 
 @dataclass(frozen=True)
-class Place:
+class RunContext:
     """A run's notebook, folder and settings, and its ways to reach the user."""
 
     notebook: Notebook
@@ -72,7 +73,7 @@ class AgentRun:
 
     def __init__(
         self,
-        context: Place,
+        context: RunContext,
         agent: str,
         prompt: str,
         *,
@@ -85,7 +86,7 @@ class AgentRun:
         if "\0" in prompt:
             raise ConfigError("The prompt holds a NUL character, so it is no text. Remove that.")
         self._context, self._require = context, require
-        self._prompt = context.secrets.mask(clean(prompt.strip()))
+        self._prompt = context.secrets.mask(well_formed(prompt.strip()))
         self._request: Cell | None = None
         self._record = EventRecorder(context.notebook, context.cwd, context.settings.limits)
         self._accounts = failover_order(agent, failover, context.settings.agents)
@@ -104,7 +105,7 @@ class AgentRun:
         known = {"has_prompt": has_prompt, "has_terminal": context.has_terminal}
         return choose_transport(account, transport, self._require, context.mode, **known)
 
-    async def go(self) -> RunResult:
+    async def run(self) -> RunResult:
         account, *others = self._accounts
         try:
             self._record.open()

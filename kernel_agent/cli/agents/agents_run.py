@@ -121,15 +121,15 @@ def main(args: argparse.Namespace) -> int:
 def _prepare(
     args: argparse.Namespace, prompt: str, progress: _Progress, asker: "Reporter | None"
 ) -> "AgentRun":
-    from kernel_agent.agents.external.run import AgentRun, Place
+    from kernel_agent.agents.external.run import AgentRun, RunContext
     from kernel_agent.api.asynchronous import AsyncSession
-    from kernel_agent.api.opening import _notebook_path, _recorded_folder
+    from kernel_agent.api.opening import notebook_path, recorded_folder
     from kernel_agent.features.titles import slug
     from kernel_agent.notebook.files import free_name
     from kernel_agent.notebook.store import Notebook
 
-    notebook = Notebook(_notebook_path(args.session), missing_ok=True) if args.session else None
-    cwd = folders.working_folder(args.cwd or (_recorded_folder(notebook) if notebook else None))
+    notebook = Notebook(notebook_path(args.session), missing_ok=True) if args.session else None
+    cwd = folders.working_folder(args.cwd or (recorded_folder(notebook) if notebook else None))
     options = arguments.options(args)
     loaded = load(cwd, args.config, options)
     for warning in loaded.warnings:
@@ -145,7 +145,7 @@ def _prepare(
         return AsyncSession(path, cwd=cwd, config=args.config, on_question=ask, **options)
 
     mode = settings.safety.mode
-    place = Place(
+    place = RunContext(
         notebook, cwd, settings, secrets, mode, open_session, progress, ask, asker is not None
     )
     routing = {"transport": args.transport, "failover": args.failover, "require": args.require}
@@ -158,7 +158,7 @@ async def _work(run: "AgentRun") -> None:
     numbers = [n for name in ("SIGINT", "SIGTERM", "SIGHUP") if (n := getattr(signal, name, None))]
     before = [signal.signal(n, lambda *_: loop.call_soon_threadsafe(task.cancel)) for n in numbers]
     try:
-        await run.go()
+        await run.run()
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)

@@ -14,7 +14,7 @@ from kernel_agent.agents.config import AgentConfig
 from kernel_agent.agents.evaluation.report import summarise
 from kernel_agent.agents.evaluation.results import Results, TaskAttempt
 from kernel_agent.agents.evaluation.run import DEFAULT_FOLDER, EvalRun
-from kernel_agent.agents.evaluation.subject import describe, exposure
+from kernel_agent.agents.evaluation.subject import describe, sandbox_warning
 from kernel_agent.agents.evaluation.tasks import TaskSet
 from kernel_agent.agents.registry import create_agent
 from kernel_agent.cli import arguments
@@ -73,7 +73,7 @@ def main(args: argparse.Namespace) -> int:
     logs.log_to_file(
         logging.getLogger("kernel_agent"), logs.log_file(), settings.log_level, Secrets(settings)
     )
-    if warning := exposure(settings):
+    if warning := sandbox_warning(settings):
         warn(warning)
     subject = describe(agent, loaded.settings)
     digest = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()[:8]

@@ -17,7 +17,7 @@ from kernel_agent.cli.signals import cancel_task_on_signals
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Emit, Event, Progress
 from kernel_agent.export.clean import ExportResult
-from kernel_agent.export.parameters import Typed
+from kernel_agent.export.parameters import CommandLineValue
 from kernel_agent.export.replay import ReplayResult
 
 Result = ReplayResult | ExportResult
@@ -59,7 +59,7 @@ def main(args: argparse.Namespace) -> int:
         name, equals, value = given.partition("=")
         if not equals:
             raise ConfigError(f"-p {given} has no value. Pass -p NAME=VALUE.")
-        parameters[name.strip()] = Typed(value)
+        parameters[name.strip()] = CommandLineValue(value)
     keywords = shared_options(args) | {
         "files": args.files,
         "repair": args.repair,

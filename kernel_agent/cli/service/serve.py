@@ -40,7 +40,7 @@ def deployment(args: argparse.Namespace) -> "Deployment":
     flags = {name: getattr(args, name, None) for name in _SETTINGS}
     if flags["folder"] is not None:
         flags["folder"] = os.path.abspath(os.path.expanduser(args.folder))
-    return Deployment.settle(*arguments.load_settings(args), flags)
+    return Deployment.from_settings(*arguments.load_settings(args), flags)
 
 
 def hide_secret_flags(args: argparse.Namespace) -> None:

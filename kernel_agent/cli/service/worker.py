@@ -45,7 +45,7 @@ async def _check(deployment: "Deployment", *, install: bool) -> int:
             raise KernelAgentError(
                 f"{store.label} lacks this version's tables. Run `kernel-agent worker install`."
             )
-        workers, counts = await store.do(leases.living), await store.do(runs.counts)
+        workers, counts = await store.do(leases.live_workers), await store.do(runs.counts)
     finally:
         await store.close()
     show(f"{store.label} is ready. Workers: {len(workers)}. Queued runs: {counts['queued']}.")

@@ -12,6 +12,7 @@ from kernel_agent.events import Output
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.text import code_block
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
 HEADINGS = {Role.USER: "### Question\n\n", Role.ASSISTANT: "**Agent**\n\n"}
@@ -54,8 +55,7 @@ def why_inactive(cell: Cell) -> str | None:
 
 
 def fenced(text: str, info: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{info}\n{text.rstrip()}\n{fence}"
+    return code_block(text.rstrip(), info)
 
 
 def data_uri(bundle: dict[str, Any]) -> str | None:

@@ -95,7 +95,7 @@ class Checkpoints(Hook):
         else:
             self._restored, self._saved_cells = manifest, manifest.cells
             self._touched, self._has_pickler = set(), True
-            state.feature(Updates).held |= manifest.cells.items()
+            state.feature(Updates).reported_cells |= manifest.cells.items()
             self._message = _describe(manifest, state.kernel_cwd)
             return
         self._message = f"The checkpoint of the variables was not loaded: {why}."

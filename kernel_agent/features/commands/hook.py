@@ -13,7 +13,7 @@ from kernel_agent.kernels import calls
 from kernel_agent.notebook import setup
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Choice, Command, Outcome
-from kernel_agent.session.dispatch import refusal, registry
+from kernel_agent.session.dispatch import command_error, registry
 from kernel_agent.session.hooks import Hook
 
 _MAX_SESSIONS = 50
@@ -112,14 +112,14 @@ class BuiltinCommands(Hook):
         given = Path(os.path.expanduser(_unquoted(name)))
         if not given.name.strip(".") or name.endswith(("/", os.sep)):
             wanted = Text("Give the notebook a name, such as sales.", zh="请提供名称，例如 sales。")
-            raise refusal(self.state, wanted)
+            raise command_error(self.state, wanted)
         folder = (
             self.state.notebook.path.parent if given.name == _unquoted(name) else self.state.cwd
         )
         path = (folder / given.with_name(f"{given.name.removesuffix('.ipynb')}.ipynb")).resolve()
         if os.path.exists(path) and path != self.state.notebook.path:
             taken = Text("{0} exists already. Choose another name.", zh="{0} 已存在，请换个名称。")
-            raise refusal(self.state, taken.format(self._display_path(path)))
+            raise command_error(self.state, taken.format(self._display_path(path)))
         return path
 
     async def _save(self, name: str) -> Outcome:
@@ -162,7 +162,7 @@ class BuiltinCommands(Hook):
         notebook = self.state.notebook
         notebook.refresh()
         if not notebook.cells:
-            raise refusal(self.state, _EMPTY)
+            raise command_error(self.state, _EMPTY)
         copy = catalog.fork(notebook, target=self._new_path(name) if name else None)
         done = Text(
             "Forked into {0}. The original stays as it is.", zh="已分支到 {0}，原会话保持不变。"

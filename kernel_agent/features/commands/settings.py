@@ -18,7 +18,7 @@ from kernel_agent.config.secrets import MASK
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError
 from kernel_agent.session.commands import Choice, Command, Outcome
-from kernel_agent.session.dispatch import refusal
+from kernel_agent.session.dispatch import command_error
 from kernel_agent.session.state import SessionState
 
 _DEFAULT = "default"
@@ -110,7 +110,7 @@ async def _config(state: SessionState, argument: str) -> Outcome:
             unknown = Text(
                 "`{0}` is not set. /config lists all.", zh="没有 `{0}`。/config 可列出全部。"
             )
-            raise refusal(state, unknown.format(key))
+            raise command_error(state, unknown.format(key))
     options = _options(known.get(key))
     text = Text(
         "{key} = {value}\nChange it with /config {key} VALUE. The value `default` resets it.",

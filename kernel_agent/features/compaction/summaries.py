@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_agent.context import digest, views
-from kernel_agent.context.fitting import clip_text, fenced
+from kernel_agent.context.fitting import clip_text
 from kernel_agent.context.gain import Cut
 from kernel_agent.context.tokens import Meter, Size, image_size, text_size
 from kernel_agent.errors import ContextOverflowError, KernelError, ModelError
@@ -16,8 +16,9 @@ from kernel_agent.features.notices import instructions
 from kernel_agent.features.notices.updates import describe_variable
 from kernel_agent.kernels import calls
 from kernel_agent.messages import Image, Purpose, Request, UserMessage
-from kernel_agent.notebook.cells import Cell, Role, clean
+from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import code_block, well_formed
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ class Summaries:
         state, meter = self._state, self._meter
         kept = self._cells(keep_from, len(meter.blocks))
         written = written or digest.earlier_summary(self._cells(0, 1))
-        written = clean(state.secrets.mask(clip_text(written, 2 * self.length / meter.scale)))
+        written = well_formed(state.secrets.mask(clip_text(written, 2 * self.length / meter.scale)))
         lost = [cell for cell in requests if cell not in kept]
         facts = [
             prompt("epoch"),
@@ -144,7 +145,7 @@ class Summaries:
             await self._describe_environment(),
             *self._restate(lost, unread=not kept),
         ]
-        quoted = fenced(state.secrets.mask("\n\n".join(filter(None, facts))))
+        quoted = code_block(state.secrets.mask("\n\n".join(filter(None, facts))))
         text = "\n\n".join(filter(None, (written, quoted)))
         cell = Cell.prose(Role.SUMMARY, text, self._prompt_images(lost, keep_from))
         cell.note(

@@ -9,15 +9,15 @@ from typing import Any
 from kernel_agent.context import views
 from kernel_agent.session.state import SessionState
 
-MOST = 24_000
+MAX_LENGTH = 24_000
 """The most characters that one part may have."""
 
 
 async def _gather(state: SessionState) -> dict[str, str]:
     parts: dict[str, str] = {}
     for hook in state.hooks:
-        parts |= await hook.standing()
-    return {name: views.clip(state.secrets.mask(text), MOST) for name, text in parts.items()}
+        parts |= await hook.instructions()
+    return {name: views.clip(state.secrets.mask(text), MAX_LENGTH) for name, text in parts.items()}
 
 
 def _digests(parts: dict[str, str]) -> dict[str, str]:

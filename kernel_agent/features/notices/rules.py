@@ -68,7 +68,7 @@ class Rules(Hook):
         )
         return found
 
-    async def standing(self) -> Mapping[str, str]:
+    async def instructions(self) -> Mapping[str, str]:
         state, remote = self.state, self.state.kernel.link.remote
         known = (PurePosixPath(name) for name in instructions.told(state))
         self._visited |= {name.parent.as_posix() for name in known if name.name == rules.NAME}
@@ -104,8 +104,10 @@ class Rules(Hook):
         if name in self._warned:
             return
         faults = []
-        if len(text) > instructions.MOST:
-            faults.append(f"is cut to {instructions.MOST:,} characters for the model. Shorten it.")
+        if len(text) > instructions.MAX_LENGTH:
+            faults.append(
+                f"is cut to {instructions.MAX_LENGTH:,} characters for the model. Shorten it."
+            )
         if decoded.guessed:
             faults.append(
                 f"is not UTF-8. It was read as {decoded.encoding}, which is a guess, so the model "

@@ -20,13 +20,13 @@ class Updates(Hook):
 
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self.held: set[tuple[str, str]] = set()
+        self.reported_cells: set[tuple[str, str]] = set()
         """Cells (id and source digest) not to report as missing from this kernel."""
         self._described_token = ""
         self._reported_deleted: set[str] = set()
 
     async def on_kernel(self) -> None:
-        self.held.clear()
+        self.reported_cells.clear()
         self._reported_deleted.clear()
 
     async def before_turn(self, prompt: str) -> None:
@@ -65,15 +65,15 @@ class Updates(Hook):
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
         if result.steps or result.exit_reason is not ExitReason.FAILED:
-            self.seal()
+            self.mark_seen()
         return result
 
-    def seal(self) -> None:
+    def mark_seen(self) -> None:
         """Record that the model knows the cells as they are now, so that a later edit shows."""
         if cells := self.state.notebook.cells:
             self.state.notebook.note(seen={"cells": len(cells), "digest": _digest(cells)})
 
-    def is_sealed(self) -> bool:
+    def is_unedited(self) -> bool:
         """Whether the cells that the model knows are still as it knows them."""
         notebook = self.state.notebook
         seen = notebook.meta.seen
@@ -82,14 +82,14 @@ class Updates(Hook):
     def _accept_edits(self) -> bool:
         """Make the person's edits part of the history. Returns whether there were any."""
         notebook = self.state.notebook
-        if self.is_sealed():
+        if self.is_unedited():
             return False
         for cell in notebook.cells:
             if cell.meta.view is not None and not views.is_fixed(cell):
                 # The view repeats outputs that the person may have cleared on purpose.
                 cell.note(view=None, digest=None, images=None)
                 notebook.changed(cell)
-        self.seal()
+        self.mark_seen()
         return True
 
     async def _kernel_updates(self, *, again: bool = False) -> list[str]:
@@ -102,8 +102,8 @@ class Updates(Hook):
         ran = await kernel.call(calls.cells_run)
         code = [c for c in cells if c.kind == "code" and c.role is not Role.SETUP and c.source]
         absent = [c for c in code if ran.get(c.id) != c.source_digest]
-        absent = [c for c in absent if (c.id, c.source_digest) not in self.held]
-        self.held |= {(cell.id, cell.source_digest) for cell in absent}
+        absent = [c for c in absent if (c.id, c.source_digest) not in self.reported_cells]
+        self.reported_cells |= {(cell.id, cell.source_digest) for cell in absent}
         deleted = set(ran) - {cell.id for cell in cells} - self._reported_deleted
         self._reported_deleted |= deleted
 

@@ -103,7 +103,7 @@ class Guard(Modes):
         # their output, so forbidden files must stay unreadable.
         mode = "auto" if run.author == "person" else self.mode
         grants = [] if mode == "plan" else self.approvals.grants
-        if self.state.feature(Sandboxing).freeze(mode == "plan"):
+        if self.state.feature(Sandboxing).set_read_only(mode == "plan"):
             grants.append(("run", "*"))  # Any program may run where none can write.
         risks = await self._risks(run.code, mode)
         if mode == "plan":

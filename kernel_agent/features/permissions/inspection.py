@@ -4,11 +4,10 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from kernel_agent.analysis import magics, syntax
 from kernel_agent.analysis.magics import Magic
-from kernel_agent.runtime.policy import LATER, Act, programs, sql
+from kernel_agent.runtime.policy import UNKNOWN_TEXT, Act, programs, sql
 
 _VERB_FOR_FIRST_ARGUMENT = {
     "shutil.rmtree": "delete_tree",
@@ -55,8 +54,7 @@ _PYTHON_MAGICS = ("python", "python2", "python3", "pypy")
 def acts_of(code: str) -> list[Act]:
     """What a cell would do to files, programs, servers and databases, in order."""
     finder = _ActFinder(code)
-    with suppress(RecursionError):
-        finder.visit(syntax.parse(code))
+    finder.visit(syntax.parse(code))
     return finder.acts
 
 
@@ -125,12 +123,12 @@ class _ActFinder(ast.NodeVisitor):
         return self._modules.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
     def _text(self, node: ast.expr | None) -> str:
-        """The text or path that an expression gives, with `LATER` for each unknown part."""
+        """The text or path that an expression gives, with `UNKNOWN_TEXT` for each unknown part."""
         match node:
             case ast.Constant(value=str(text)):
                 return text.encode(errors="replace").decode()
             case ast.Name(id=name):
-                return self._values.get(name, LATER)
+                return self._values.get(name, UNKNOWN_TEXT)
             case ast.JoinedStr(values=parts):
                 return "".join(map(self._text, parts))
             case ast.FormattedValue(value=value, format_spec=None):
@@ -142,10 +140,10 @@ class _ActFinder(ast.NodeVisitor):
             case ast.Attribute(value=value, attr="parent") if self._text(value) in (".", "~"):
                 return os.path.join(self._text(value), "..")
             case ast.Subscript(value=value, slice=ast.Constant(value="HOME")):
-                return "~" if self._name(value) == "os.environ" else LATER
+                return "~" if self._name(value) == "os.environ" else UNKNOWN_TEXT
             case ast.Call():
                 return self._returned_text(node)
-        return LATER
+        return UNKNOWN_TEXT
 
     def _returned_text(self, node: ast.Call) -> str:
         name = self._name(node.func)
@@ -153,19 +151,19 @@ class _ActFinder(ast.NodeVisitor):
         if name.endswith(("Path.home", "Path.cwd", "os.getcwd")):
             return "~" if last == "home" else "."
         if name in ("os.getenv", "os.environ.get") and node.args:
-            return "~" if self._text(node.args[0]) == "HOME" else LATER
+            return "~" if self._text(node.args[0]) == "HOME" else UNKNOWN_TEXT
         if node.args and (name == "os.path.join" or last in _RETURN_SAME_PATH):
             return os.path.join(*map(self._text, node.args))
         if last in _RETURN_SAME_PATH and isinstance(node.func, ast.Attribute):
             return self._text(node.func.value)
-        return LATER
+        return UNKNOWN_TEXT
 
     def _pattern(self, node: ast.expr) -> str:
         """A glob pattern for the paths that an expression lists."""
         if isinstance(node, ast.Name):
-            return self._patterns.get(node.id, LATER)
+            return self._patterns.get(node.id, UNKNOWN_TEXT)
         if not isinstance(node, ast.Call):
-            return LATER
+            return UNKNOWN_TEXT
         name, first = self._name(node.func), node.args[0] if node.args else None
         if name in _RETURN_SAME_ITEMS and first:
             return self._pattern(first)
@@ -178,7 +176,7 @@ class _ActFinder(ast.NodeVisitor):
             return os.path.join(
                 self._text(node.func.value), recursive, self._text(first) if first else "*"
             )
-        return LATER
+        return UNKNOWN_TEXT
 
     def _call(self, node: ast.Call) -> Iterator[Act]:
         """The acts of one call."""
@@ -186,11 +184,13 @@ class _ActFinder(ast.NodeVisitor):
         last = name.rpartition(".")[2]
         keywords = {keyword.arg: keyword.value for keyword in node.keywords}
         arguments = [*node.args, *keywords.values()]
-        first, second = (*map(self._text, arguments[:2]), LATER, LATER)[:2]
-        owner = self._text(node.func.value) if isinstance(node.func, ast.Attribute) else LATER
+        first, second = (*map(self._text, arguments[:2]), UNKNOWN_TEXT, UNKNOWN_TEXT)[:2]
+        owner = (
+            self._text(node.func.value) if isinstance(node.func, ast.Attribute) else UNKNOWN_TEXT
+        )
         if magic := magics.called_by(node):
             yield from self._magic(magic)
-        elif name in ("exec", "eval") and LATER not in first:
+        elif name in ("exec", "eval") and UNKNOWN_TEXT not in first:
             yield Act("python", first)
         elif name in ("os.chdir", "rt.cd"):
             self._folder = programs.joined(self._folder, first)
@@ -207,7 +207,7 @@ class _ActFinder(ast.NodeVisitor):
         elif last in _VERB_FOR_PATH_METHOD:
             yield Act(_VERB_FOR_PATH_METHOD[last], owner)
         elif last == "open" or name == "h5py.File":
-            path, mode = (first, second) if owner == LATER else (owner, first)
+            path, mode = (first, second) if owner == UNKNOWN_TEXT else (owner, first)
             mode = self._text(keywords["mode"]) if "mode" in keywords else mode
             yield Act("write" if re.fullmatch(r"[rbt]*[wax+][bt+]*", mode) else "read", path)
         elif last in ("write_table", "write_feather") or name in ("torch.save", "joblib.dump"):
@@ -251,7 +251,7 @@ class _ActFinder(ast.NodeVisitor):
 
         def expand(found: re.Match[str]) -> str:
             variable = found[1] or found[2]
-            return "~" if variable == "HOME" else self._values.get(variable, LATER)
+            return "~" if variable == "HOME" else self._values.get(variable, UNKNOWN_TEXT)
 
         line = re.sub(r"\$?\{(\w[^{}]*)\}|\$(\w+)", expand, magic.line)
         name, body = magic.name, magic.body

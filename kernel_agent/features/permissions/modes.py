@@ -8,10 +8,10 @@ from pathlib import Path
 from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import Notice
-from kernel_agent.notebook.cells import clean
 from kernel_agent.session.commands import Choice, Command, Outcome
 from kernel_agent.session.hooks import CellRun, Hook, HostCall
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import well_formed
 
 MODES = {
     "plan": "reads and plans, and changes no file",
@@ -98,7 +98,7 @@ class Modes(Hook):
         """Save a plan and, in plan mode, ask whether to carry it out. Returns what came of it."""
         if not text.strip():
             raise ValueError("The plan is empty. Pass its text.")
-        text = clean(self.state.secrets.mask(text))
+        text = well_formed(self.state.secrets.mask(text))
         file = self.state.notebook.path.with_suffix(".plan.md")
         # We write outside the sandbox, so a link that a cell left here must not be followed.
         file.unlink(missing_ok=True)

@@ -27,7 +27,7 @@ _OFFLINE = re.compile("Network is unreachable|name resolution|Could not resolve 
 
 def wrap(launch: Launch, settings: SafetySettings, workspace: Path, spared: Path) -> Launch:
     """Sandbox a kernel that has no session. It may write `workspace`, and only read `spared`."""
-    engine, _ = _choose(settings, is_ours=True)
+    engine, _ = choose_engine(settings, is_ours=True)
     if engine is None:
         return launch
     rules = _launch_rules(launch, settings, workspace, [], [folders.config_dir() / "config.toml"])
@@ -37,7 +37,7 @@ def wrap(launch: Launch, settings: SafetySettings, workspace: Path, spared: Path
     return replace(launch, argv=engines.command(engine, rules, launch.argv))
 
 
-def _choose(settings: SafetySettings, *, is_ours: bool) -> tuple[str | None, str]:
+def choose_engine(settings: SafetySettings, *, is_ours: bool) -> tuple[str | None, str]:
     """The engine to use, or why there is none."""
     is_asked_for = settings.sandbox == "workspace"
     if settings.sandbox == "off":
@@ -86,7 +86,9 @@ class Sandboxing(Hook):
         self.allowed = (
             settings.allow_write if link.remote else allowed_paths(state.cwd, settings.allow_write)
         )
-        self.engine, self._why_none = _choose(settings, is_ours=link.owned and not link.remote)
+        self.engine, self._why_none = choose_engine(
+            settings, is_ours=link.owned and not link.remote
+        )
         self.prefix: Path | None = None
         """The environment of our local kernel."""
         self._launched: tuple[SandboxRules, Path] | None = None
@@ -131,7 +133,7 @@ class Sandboxing(Hook):
         files = {self.state.config_file, folders.config_dir() / "config.toml"}
         return sorted(file for file in files if not file.is_char_device())
 
-    def freeze(self, frozen: bool) -> bool:
+    def set_read_only(self, frozen: bool) -> bool:
         """Make the workspace read-only to the running kernel, or not. Returns whether it is."""
         if frozen != self._read_only and self.engine == "bubblewrap" and self._launched:
             failure = engines.remount(*self._launched, read_only=frozen)
@@ -157,5 +159,5 @@ class Sandboxing(Hook):
             run.notes.append("The sandbox has the network switched off (safety.network).")
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
-        self.freeze(False)
+        self.set_read_only(False)
         return result

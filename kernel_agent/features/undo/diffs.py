@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version
-from kernel_agent.notebook.cells import clean
 from kernel_agent.runtime.stamps import is_folder
+from kernel_agent.text import well_formed
 
 _MAX_FILES = 20
 _MAX_FILE_BYTES = 500_000
@@ -71,7 +71,7 @@ def diffs(snapshots: Snapshots, edits: list[Edit], mask: Callable[[str], str]) -
         old, new = _text(snapshots, edit.old), _text(snapshots, edit.new)
         if old is None or new is None or old == new:
             continue
-        path = mask(clean(edit.path))
+        path = mask(well_formed(edit.path))
         names = (f"a/{path}" if edit.old else "/dev/null", f"b/{path}" if edit.new else "/dev/null")
         limit = (
             _CHARS_PER_DATA_FILE

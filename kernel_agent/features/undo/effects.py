@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.calls import Watcher
-from kernel_agent.notebook.cells import Role, clean
+from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
     from kernel_agent.features.undo.workspace import Workspace
@@ -121,7 +122,8 @@ class Effects(Hook):
             run.notes.append("Its effects count as unknown, so undo may not restore all of them.")
         elif found is not None:
             kept = {
-                k: [mask(clean(n)) for n in names[:MOST_ENTRIES]] for k, names in record.items()
+                k: [mask(well_formed(n)) for n in names[:MOST_ENTRIES]]
+                for k, names in record.items()
             }
             run.cell.note(effects=kept)
 

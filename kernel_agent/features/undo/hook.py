@@ -260,7 +260,9 @@ class Undo(Hook):
 
     def _mark(self, turn: _Turn, result: UndoResult) -> None:
         state, news = self.state, self.state.feature(Updates)
-        was_sealed = news.is_sealed()  # Sealing must not hide a person's edit.
+        was_unedited = (
+            news.is_unedited()
+        )  # Marking the cells as seen must not hide a person's edit.
         for cell in turn.cells:
             view = views.fixed_view(cell)
             # The model's history stays as it was sent, so it must still know what had failed.
@@ -274,8 +276,8 @@ class Undo(Hook):
             "The person has taken back a turn, so do not rely on what its cells did.\n"
             + result.summary
         )
-        if was_sealed:
-            news.seal()
+        if was_unedited:
+            news.mark_seen()
         state.flush()
 
 

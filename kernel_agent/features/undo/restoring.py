@@ -22,8 +22,8 @@ from kernel_agent.features.undo.snapshots import (
     home,
     open_content,
 )
-from kernel_agent.notebook.cells import clean
 from kernel_agent.runtime.stamps import Stamp, is_folder, stamp
+from kernel_agent.text import well_formed
 
 CHANGED_SINCE = "changed since"
 NO_COPY = "no copy was kept, by the limits in [undo]"
@@ -88,7 +88,7 @@ def restore(
         try:
             with closing(Snapshots(root)) as snapshots:
                 if edits := snapshots.edits(cells):
-                    done.covered = {mask(clean(edit.path)) for edit in edits}
+                    done.covered = {mask(well_formed(edit.path)) for edit in edits}
                     elsewhere = not done.covered.issuperset(deleted)
                     _Restoration(root.resolve(), snapshots, done).run(_merge(edits), elsewhere)
                     break

@@ -153,7 +153,7 @@ class Workspace:
         """The files of the cell's effects record, and its diffs."""
         await self._credit()
         self._cell, diffs = None, self._diffs
-        files = self._tree.account(self._changes, self._reads, audited)
+        files = self._tree.file_effects(self._changes, self._reads, audited)
         if self._baseline is not None and self._baseline.is_behind:
             self._stop_at = float("inf")
             self._start(self._catch_up)

@@ -76,7 +76,7 @@ def after(cell: Cell, options: dict[str, Any]) -> dict[str, Any]:
         undo_log.record(variables, options)
     files = observer.files()
     if not options["root"]:
-        files = _tree.account(_tree.changes(), _tree.reads(), files)
+        files = _tree.file_effects(_tree.changes(), _tree.reads(), files)
     found = {
         "read": variables.read,
         "bound": variables.bound,

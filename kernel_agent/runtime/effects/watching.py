@@ -211,7 +211,7 @@ class Tree:
             if name in self._folders.get(folder, ()) and not is_folder(self._folders[folder][name])
         }
 
-    def account(
+    def file_effects(
         self, changes: Changes, reads: Iterable[str], audited: dict[str, list[str]]
     ) -> dict[str, list[str]]:
         """The files of an effects record, from these changes and reads and from audit events.

@@ -10,7 +10,7 @@ from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-LATER = "\0"
+UNKNOWN_TEXT = "\0"
 """A placeholder for text that is not known until the cell runs."""
 
 

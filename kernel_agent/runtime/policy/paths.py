@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from . import LATER, Act, Risk, Tier
+from . import UNKNOWN_TEXT, Act, Risk, Tier
 
 MANY_FILES = 5
 """A cell may delete this many of the person's files, one by one, before it is asked about."""
@@ -135,14 +135,19 @@ class PathPolicy:
         """The risk of one act, or None if it needs no thought in any mode."""
         verb, target, what = act
         if verb in _TIERS:
-            return Risk(_TIERS[verb], verb, target.replace(LATER, "*"), what.replace(LATER, "…"))
+            return Risk(
+                _TIERS[verb],
+                verb,
+                target.replace(UNKNOWN_TEXT, "*"),
+                what.replace(UNKNOWN_TEXT, "…"),
+            )
         if verb == "install":
             tier = Tier.FINE if self._own_environment else Tier.DANGEROUS
-            return Risk(tier, verb, "packages", what.replace(LATER, "…"))
+            return Risk(tier, verb, "packages", what.replace(UNKNOWN_TEXT, "…"))
         if verb == "signal":
             is_ours = self._on_disk and is_our_process(int(target), self.supervised)
             return None if is_ours else Risk(Tier.DANGEROUS, verb, target, f"stop process {target}")
-        if not target or LATER in target or "://" in target:
+        if not target or UNKNOWN_TEXT in target or "://" in target:
             return None
         # A shell variable or substitution could stand for any path.
         unknown = {"delete_tree": "$", "delete": "$("}.get(verb)

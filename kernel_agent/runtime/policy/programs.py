@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from . import LATER, Act, shell, sql, tables
+from . import UNKNOWN_TEXT, Act, shell, sql, tables
 
 _PATH_VERBS = ("read", "write", "delete", "delete_tree", "move", "chmod_tree")
 _WRAPPERS = re.compile(
@@ -80,7 +80,11 @@ def of_words(words: Sequence[str], command: shell.Command | None = None) -> Iter
         while arguments and arguments[0].startswith("-") and arguments[0] != "--version":
             del arguments[: 2 if arguments[0] in ("-C", "-c") else 1]
     line = " ".join([name, *arguments])
-    if LATER in name or arguments in (["--version"], ["--help"]) or line.startswith("command -v"):
+    if (
+        UNKNOWN_TEXT in name
+        or arguments in (["--version"], ["--help"])
+        or line.startswith("command -v")
+    ):
         return
     if wrapper := _WRAPPERS.match(line):
         yield from _wrapped_acts(name, list(words[len(wrapper[1].split()) :]), command)
@@ -181,7 +185,7 @@ def _http_acts(name: str, arguments: list[str]) -> Iterator[Act]:
     methods += [word[2:] for word in arguments if re.fullmatch("-X[A-Z]+", word)]
     usual = "POST" if sends and not _has_option(arguments, "G", "--get") else "GET"
     urls = [word for word in arguments if "://" in word or _LOOPBACK.match(word)]
-    yield from request(methods[0] if methods else usual, urls[0] if urls else LATER)
+    yield from request(methods[0] if methods else usual, urls[0] if urls else UNKNOWN_TEXT)
     if name == "curl":
         flags = [word for word in arguments if re.fullmatch(r"-[A-Za-z]*o|--output", word)]
         saved = _option_values(arguments, *flags) + (["."] if _has_option(arguments, "O") else [])
@@ -196,7 +200,7 @@ def request(method: str, url: str) -> Iterator[Act]:
     """The act of an HTTP request, if its method changes anything."""
     method = method.upper()
     host = re.split(r"[/?#]|:\d|:\0", url.split("://", 1)[-1])[0].rpartition("@")[2]
-    what = f"send an HTTP {method} to {'a server' if host == LATER else host}"
+    what = f"send an HTTP {method} to {'a server' if host == UNKNOWN_TEXT else host}"
     if method == "DELETE":
         yield Act("destroy", f"DELETE {host}", what)
     elif method in ("POST", "PUT", "PATCH"):

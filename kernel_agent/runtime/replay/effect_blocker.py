@@ -85,7 +85,7 @@ class EffectBlocker(audit.Guard):
         if Path(os.path.abspath(name)).is_relative_to(self.scratch.top):
             if real.is_relative_to(self.scratch.root):
                 real = self.scratch.workspace / real.relative_to(self.scratch.root)
-            self.scratch.own(real, deep=deep)
+            self.scratch.materialise(real, deep=deep)
         return Path(os.path.realpath(name))
 
     def _is_writable(self, real: Path) -> bool:
@@ -118,7 +118,7 @@ class EffectBlocker(audit.Guard):
         if path.is_relative_to(scratch.root):
             self.files_read.add(path.relative_to(scratch.root).as_posix())
         elif self._is_original(path) and path.suffix != ".pyc" and os.path.isfile(path):
-            if size_and_time(scratch.twin(path)) != size_and_time(path):
+            if size_and_time(scratch.copy_of(path)) != size_and_time(path):
                 self._block(
                     f"reads {path} by a path that leaves the scratch copy", overridable=False
                 )

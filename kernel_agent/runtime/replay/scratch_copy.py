@@ -26,7 +26,7 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def is_machinery(folder: Path) -> bool:
+def is_tool_folder(folder: Path) -> bool:
     """Whether this is an environment, a repository's store or the like, and not the user's work."""
     marks = (os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
     return folder.name in _NEVER_COPIED or any(marks)
@@ -37,11 +37,11 @@ class ScratchCopy:
 
     def __init__(self, workspace: str | Path, top: str | Path) -> None:
         self.workspace, self.top = Path(workspace), Path(top)
-        self.root = self.twin(self.workspace)
+        self.root = self.copy_of(self.workspace)
         self.temp = self.top / "temp"
         self._baseline: dict[str, str | None] = {}
 
-    def twin(self, path: Path) -> Path:
+    def copy_of(self, path: Path) -> Path:
         """The place in the copy of an absolute path."""
         return self.top.joinpath("disk", *path.parts[1:])
 
@@ -64,12 +64,12 @@ class ScratchCopy:
                     and len(inside := _entries(path)) <= entries_left
                 ):
                     entries_left -= len(inside)
-                    self.twin(path).mkdir()
+                    self.copy_of(path).mkdir()
                     folders.append(inside)
                 else:
                     self._link(path)
         for name in needed:
-            self.own(self.workspace / name)
+            self.materialise(self.workspace / name)
         if neighbours:
             self._link_neighbours()
 
@@ -77,17 +77,20 @@ class ScratchCopy:
         """Link what is beside the working folder and its parents, so that `../name` is found."""
         for parent in self.workspace.parents:
             for path in _entries(parent)[:_MAX_ENTRIES]:
-                if not os.path.lexists(self.twin(path)) and path != self.top:
-                    self.twin(path).symlink_to(path, os.path.isdir(path))
+                if not os.path.lexists(self.copy_of(path)) and path != self.top:
+                    self.copy_of(path).symlink_to(path, os.path.isdir(path))
 
     def _should_enter(self, path: Path, entries_left: int) -> bool:
         return (
-            entries_left > 0 and os.path.isdir(path) and path != self.top and not is_machinery(path)
+            entries_left > 0
+            and os.path.isdir(path)
+            and path != self.top
+            and not is_tool_folder(path)
         )
 
     def _copy(self, path: Path) -> None:
         try:
-            shutil.copy2(path, self.twin(path))
+            shutil.copy2(path, self.copy_of(path))
         except (PermissionError, FileNotFoundError):  # A cell that opens it gets the same error.
             self._link(path)
 
@@ -95,25 +98,25 @@ class ScratchCopy:
         target = path
         if os.path.islink(path):
             target = Path(os.path.realpath(path))
-            target = self.twin(target) if target.is_relative_to(self.workspace) else target
-        self.twin(path).symlink_to(target, os.path.isdir(path))
+            target = self.copy_of(target) if target.is_relative_to(self.workspace) else target
+        self.copy_of(path).symlink_to(target, os.path.isdir(path))
 
-    def own(self, path: Path, *, deep: bool = False) -> None:
+    def materialise(self, path: Path, *, deep: bool = False) -> None:
         """Replace each of our links on the way to a path of the working folder by a copy."""
         for step in (*reversed(path.parents), path):
-            twin = self.twin(step)
+            copy = self.copy_of(step)
             inside = step != self.workspace and step.is_relative_to(self.workspace)
-            if inside and twin.is_symlink() and Path(os.readlink(twin)) == step:
-                twin.unlink()
+            if inside and copy.is_symlink() and Path(os.readlink(copy)) == step:
+                copy.unlink()
                 if step.is_dir():
-                    twin.mkdir()
+                    copy.mkdir()
                     for child in _entries(step):
                         self._link(child)
                 elif step.is_file():
                     self._copy(step)
         if deep and not path.is_symlink():
             for child in _entries(path):
-                self.own(child, deep=True)
+                self.materialise(child, deep=True)
 
     def _files(self) -> Iterator[str]:
         for folder, _, names in os.walk(self.root):

@@ -16,7 +16,7 @@ from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
 from ..stamps import digest
 from .effect_blocker import EffectBlocker
-from .scratch_copy import ScratchCopy, is_machinery
+from .scratch_copy import ScratchCopy, is_tool_folder
 
 _blocker: EffectBlocker
 _unseeded: dict[str, Any] = {}
@@ -51,7 +51,7 @@ def digests(names: list[str]) -> dict[str, str | None]:
         return {name: digest(_blocker.scratch.workspace / name) for name in names}
 
 
-def go_home() -> None:
+def go_to_root() -> None:
     """Move to the root of the scratch copy."""
     os.chdir(_blocker.scratch.root)
 
@@ -79,9 +79,9 @@ def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_rea
 def _moved_to_copy(entry: str, scratch: ScratchCopy) -> str:
     """Point an entry of `sys.path` at the copy, as a project that is installed in place needs."""
     path = Path(entry)
-    if not path.is_relative_to(scratch.workspace) or any(map(is_machinery, path.parents)):
+    if not path.is_relative_to(scratch.workspace) or any(map(is_tool_folder, path.parents)):
         return entry
-    return str(scratch.twin(path))
+    return str(scratch.copy_of(path))
 
 
 def _watch_seeding() -> None:

@@ -30,7 +30,7 @@ def create_app(context: Context, token: str) -> FastAPI:
     async def health() -> dict[str, str]:
         """Whether this process can reach the store."""
         try:
-            await context.store.do(leases.living)
+            await context.store.do(leases.live_workers)
         except StoreError:  # Anyone may ask, so it does not say where the store is.
             raise StoreError("The run store is out of reach.") from None
         return {"status": "ok"}

@@ -31,7 +31,7 @@ class Metrics:
     def render(self, tx: Transaction) -> bytes:
         for status, count in runs.counts(tx).items():
             self._runs.labels(status).set(count)
-        self._workers.set(len(leases.living(tx)))
+        self._workers.set(len(leases.live_workers(tx)))
         oldest = runs.queued_since(tx)
         self._queued.set(0 if oldest is None else time.time() - oldest)
         return generate_latest(self._registry)

@@ -39,7 +39,7 @@ def unregister(tx: Transaction, worker: str) -> None:
     tx.run(delete(t.workers).where(t.workers.c.id == worker))
 
 
-def living(tx: Transaction) -> list[str]:
+def live_workers(tx: Transaction) -> list[str]:
     return tx.values(_WORKER_IDS.where(t.workers.c.expires >= tx.clock()))
 
 

@@ -16,7 +16,7 @@ _MAX_LOG_LINE = 20_000
 
 
 class RunCalls(Hook):
-    """Answers a cell's calls about its run. It must come before the session's `Reporting`."""
+    """Answers a cell's calls about its run. It must come before the session's `CoreCalls`."""
 
     def __init__(self, recorder: Recorder, store: RunStore, run: Row) -> None:
         super().__init__(recorder.state)

@@ -16,7 +16,7 @@ from kernel_agent.errors import KernelError
 from kernel_agent.kernels import protocol
 from kernel_agent.kernels.gateway import GatewayLink
 from kernel_agent.kernels.gateway_api import GatewayApi
-from kernel_agent.kernels.link import Parting
+from kernel_agent.kernels.link import DisconnectMode
 from kernel_agent.service.errors import StoreError
 from kernel_agent.service.store import kernels
 from kernel_agent.service.store.base import Row, RunStore
@@ -49,7 +49,7 @@ class RecordedLink(GatewayLink):
                 await self._store.do(kernels.record_id, self._record, self.kernel_id)
                 self._identified = True
 
-    async def disconnect(self, how: Parting) -> None:
+    async def disconnect(self, how: DisconnectMode) -> None:
         await super().disconnect(how)
         if how == "close":
             is_gone = self._identified and self.kernel_id is None

@@ -11,7 +11,6 @@ from kernel_agent import events
 from kernel_agent.errors import KernelError
 from kernel_agent.events import CellStatus, Event
 from kernel_agent.notebook import format
-from kernel_agent.notebook.cells import clean
 from kernel_agent.service.errors import LeaseLostError, StoreError
 from kernel_agent.service.store import artifacts, leases, notebooks, runs
 from kernel_agent.service.store.artifacts import File
@@ -21,6 +20,7 @@ from kernel_agent.service.worker.files import Files
 from kernel_agent.service.worker.run_session import RunSession
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
+from kernel_agent.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def storable(value: Any, mask: Callable[[str], str]) -> Any:
         return {key: storable(item, mask) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [storable(item, mask) for item in value]
-    return clean(mask(value)) if isinstance(value, str) else value
+    return well_formed(mask(value)) if isinstance(value, str) else value
 
 
 async def store_as_running(

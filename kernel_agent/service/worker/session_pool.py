@@ -111,7 +111,7 @@ class SessionPool:
         context, ours = self._context, set(self._folders)
         with suppress(OSError, KernelAgentError):
             found = [f for f in context.deployment.work_folder.iterdir() if f.name not in ours]
-            others = set(await context.store.do(leases.living)) - {context.worker_id}
+            others = set(await context.store.do(leases.live_workers)) - {context.worker_id}
             in_use = await context.store.do(notebooks.folders_in_use)
             for folder in found:
                 if folder.name not in in_use and folder.name.partition("-")[0] not in others:

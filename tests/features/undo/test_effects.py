@@ -214,7 +214,7 @@ def test_a_tree_finds_the_same_changes_however_it_must_look(work, monkeypatch, h
     (work / "a").rename(work / "b")
     (work / "two").write_text("longer")
     (work / "other.ipynb").write_text('{"metadata": {"kernel_agent": {"format": 1}}}')
-    assert tree.account(tree.changes(), (), {}) == {
+    assert tree.file_effects(tree.changes(), (), {}) == {
         "files_written": ["b/one", "two"],
         "files_deleted": ["a/one"],
     }
