@@ -1,0 +1,29 @@
+"""What the tests of undo share."""
+
+import os
+import stat
+from pathlib import Path
+
+from kernel_agent.notebook.cells import Role
+from tests.scripted import run, say
+
+
+def turn(session, model, *codes, prompt="Go."):
+    model.script(run(*codes), say("Done."))
+    session.ask(prompt)
+    ran = [cell for cell in session._session._state.notebook.cells if cell.role is Role.CALL]
+    assert [c.meta.view for c in ran[-len(codes) :] if c.status != "ok"] == []
+
+
+def disk(root):
+    def entry(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        return stat.S_IMODE(path.stat().st_mode), path.is_file() and path.read_bytes()
+
+    paths = (Path(top, name) for top, folders, files in os.walk(root) for name in folders + files)
+    return {str(p.relative_to(root)): entry(p) for p in paths if "session.ipynb" not in p.name}
+
+
+def left(result, kind):
+    return {item.name: item.reason for item in result.not_restored if item.kind == kind}
