@@ -17,8 +17,8 @@ from kernel_agent.cli import COMMANDS, load_command
 from kernel_agent.config import options
 from kernel_agent.config.settings import Settings
 from kernel_agent.export.clean import ExportResult
-from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import Fix, ReplayResult
+from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.features.undo.hook import Left
 from kernel_agent.notebook.metadata import CellMetadata, NotebookMetadata
 from kernel_agent.plugin_host.helpers import _signature

@@ -11,10 +11,10 @@ from kernel_agent.context.views import clip
 from kernel_agent.events import CellStatus, ExitReason, Notice
 from kernel_agent.export import replay, saving
 from kernel_agent.export.dataflow import Dataflow
-from kernel_agent.export.findings import Finding
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, Fix, ReplayResult
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
+from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.loop import Turn

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kernel_agent.errors import ConfigError
-from kernel_agent.export import causes, composing, record, replay, saving
-from kernel_agent.export.findings import Finding
-from kernel_agent.export.proof import Proof, ProofAttempt
+from kernel_agent.export import composing, record, replay, saving
 from kernel_agent.export.runner import ReplayConfig
+from kernel_agent.export.verdict import causes
+from kernel_agent.export.verdict.findings import Finding
+from kernel_agent.export.verdict.proof import Proof, ProofAttempt
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 

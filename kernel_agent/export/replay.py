@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from kernel_agent.export import causes, composing, findings, initial_files, record, saving
+from kernel_agent.export import composing, initial_files, record, saving
 from kernel_agent.export.dataflow import Dataflow
-from kernel_agent.export.findings import Finding
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
+from kernel_agent.export.verdict import causes, findings
+from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 

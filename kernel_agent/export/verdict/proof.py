@@ -5,19 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernel_agent.export import (
-    causes,
-    composing,
-    external_effects,
-    findings,
-    initial_files,
-    record,
-    selection,
-)
+from kernel_agent.export import composing, external_effects, initial_files, record, selection
 from kernel_agent.export.dataflow import Dataflow
-from kernel_agent.export.findings import Finding
 from kernel_agent.export.replay import with_causes
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
+from kernel_agent.export.verdict import causes, findings
+from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.notebook.cells import Cell, Role
 
 _RUNS_WITH_SETS = 3
