@@ -61,7 +61,7 @@ def ask_with_rules(work, model, data):
 )
 def test_rules_in_a_code_page_reach_the_model_with_a_warning(work, model, text, encoding, named):
     sent, [warning] = ask_with_rules(work, model, text.encode(encoding))
-    assert text.strip() in sent
+    assert text.strip() in sent and f"perhaps misread as {named}" in sent
     assert f"read as {named}, which is a guess" in warning
 
 

@@ -17,7 +17,7 @@ from kernel_agent.config.load import Loaded
 from kernel_agent.config.models import LOCAL_PROVIDER
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.context import listings
-from kernel_agent.context.gain import Rates
+from kernel_agent.context.rates import Rates
 from kernel_agent.errors import ConfigError, KernelError
 from kernel_agent.events import ExitReason
 from kernel_agent.messages import Usage

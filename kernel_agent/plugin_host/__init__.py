@@ -1,1 +1,1 @@
-"""The plugin host. `kernel_agent.plugin` is its public face."""
+"""The plugin host. `kernel_agent.plugin` is its public API."""

@@ -173,6 +173,9 @@ def _start_watchers(cell: Cell) -> None:
     cell.shell.ast_transformers.insert(0, rejecter)
     cell.cleanup.callback(rejecter.remove)
     listen()  # In case a cell has cleared the other callback.
+    for name in ("mkfifo", "mknod"):
+        if hasattr(os, name):
+            cell.patch(os, name, _audited(getattr(os, name)))
     for name, options in cell.options["watch"].items():
         outcome = "the cell ran without it" if name in OPTIONAL_WATCHERS else "the cell did not run"
         with _reporting_failure(cell, name, outcome):
@@ -181,6 +184,17 @@ def _start_watchers(cell: Cell) -> None:
             cell.watchers.append((name, module, options))
     if cell.guard_failure() is None:
         rejecter.remove()
+
+
+def _audited(make_file: Any) -> Any:
+    """Wrap a function that makes a special file, for which Python raises no audit event."""
+
+    def make(path: Any, *arguments: Any, dir_fd: int | None = None, **options: Any) -> None:
+        full = path if dir_fd is None else os.path.join(f"/proc/self/fd/{dir_fd}", path)
+        sys.audit("open", full, None, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        make_file(path, *arguments, dir_fd=dir_fd, **options)
+
+    return make
 
 
 class _Rejecter:

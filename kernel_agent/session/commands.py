@@ -1,6 +1,6 @@
 """What a slash command is, and what it returns. `dispatch.py` runs commands.
 
-Help, labels and an outcome's text may each be a `Text`. Faces get them in the person's language.
+Help, labels and an outcome's text may each be a `Text`. They are shown in the person's language.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +18,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a face should do after a command."""
+    """What the user interface should do after a command."""
 
     text: str = ""
     """Plain text to show."""

@@ -9,7 +9,7 @@ from kernel_agent.config.models import LOCAL_PROVIDER, Endpoint, Price
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.context import limits, listings
-from kernel_agent.context.gain import Rates
+from kernel_agent.context.rates import Rates
 from kernel_agent.context.tokens import Size
 from kernel_agent.errors import ConfigError, ContextOverflowError
 from kernel_agent.events import Emit, Event

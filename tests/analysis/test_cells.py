@@ -203,3 +203,19 @@ def test_a_cell_too_deep_to_inspect_does_not_run(work, model, session):
     deep = "total = " + " + ".join(["1"] * 900) + "\nopen('made', 'w').close()"
     results = turn(session, model, deep)
     assert statuses(results) == ["refused"] and not (work / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "changes"),
+    [
+        ("globals()['df'] = 1", True),
+        ("del vars()['df']", True),
+        ("globals().update(df=1)", True),
+        ("locals().update({'df': 1})", True),
+        ("get_ipython().user_ns.pop('df')", True),
+        ("print('df' in globals(), globals()['df'])", False),
+        ("table = {}; table['df'] = globals()", False),
+    ],
+)
+def test_a_name_that_is_bound_through_the_namespace_is_found(code, changes):
+    assert changes_df(code) == changes

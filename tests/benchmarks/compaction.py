@@ -20,7 +20,8 @@ from pathlib import Path
 from kernel_agent import Session
 from kernel_agent.config.models import Endpoint
 from kernel_agent.context import listings, views
-from kernel_agent.context.gain import CALLS, Rates
+from kernel_agent.context.rates import Rates
+from kernel_agent.features.compaction.gain import CALLS
 from kernel_agent.messages import Usage
 from kernel_agent.notebook.store import Notebook
 from tests.scripted import ScriptedModel, run, say

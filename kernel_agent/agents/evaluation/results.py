@@ -23,7 +23,7 @@ class TaskAttempt:
     id: str
     repeat: int
     digest: str
-    """Of the task as it was."""
+    """The digest of the task when it was attempted, so that an edited task is run again."""
     passed: bool = False
     scored: bool = False
     """False if something other than the agent failed. The next run makes the attempt again."""

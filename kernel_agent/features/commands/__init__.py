@@ -1,1 +1,1 @@
-"""The slash commands that every face has."""
+"""The slash commands that every user interface has."""

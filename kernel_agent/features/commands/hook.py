@@ -1,4 +1,4 @@
-"""The slash commands that every face has, apart from those on settings."""
+"""The slash commands that every user interface has, apart from those on settings."""
 
 import os
 from collections.abc import Iterable, Sequence

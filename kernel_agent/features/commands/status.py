@@ -1,4 +1,4 @@
-"""A session's state at a glance, for /status and for a face's status row."""
+"""A session's state at a glance, for /status and for the status row."""
 
 from dataclasses import dataclass
 

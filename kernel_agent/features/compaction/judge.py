@@ -4,9 +4,10 @@ import logging
 from dataclasses import asdict, dataclass
 
 from kernel_agent.config.models import LOCAL_PROVIDER
-from kernel_agent.context.gain import Cut, Outlook, Rates, Verdict
+from kernel_agent.context.rates import Rates
 from kernel_agent.context.tokens import Meter
 from kernel_agent.errors import ModelError
+from kernel_agent.features.compaction.gain import CostForecast, Cut, Verdict
 from kernel_agent.features.compaction.summaries import Summaries, prompt
 from kernel_agent.session.state import SessionState
 
@@ -59,14 +60,14 @@ async def consult(state: SessionState, meter: Meter, summaries: Summaries) -> De
     return Decision(f"{calls} calls expected, need for history {verdict.history_dependency}", cut)
 
 
-def _outlook(state: SessionState, context: float, summaries: Summaries) -> Outlook:
+def _outlook(state: SessionState, context: float, summaries: Summaries) -> CostForecast:
     models, level = state.models, summaries.level()
     rates = Rates.assumed(price := models.price(None, int(context)))
     # Assumed rates are mere proportions, which cannot be set against a real price.
     theirs = models.price(level, int(context)) if price and price.input else None
     writer = Rates.of(theirs) if theirs else rates
     same_model = models.endpoint(level) == models.endpoint()
-    return Outlook(
+    return CostForecast(
         cuts=[cut for cut in summaries.cuts(0.4 * summaries.threshold) if cut.kept < cut.replaced],
         context=context,
         window=models.limit().tokens,

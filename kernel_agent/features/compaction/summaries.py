@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernel_agent.context import digest, views
+from kernel_agent.context import views
 from kernel_agent.context.fitting import clip_text
-from kernel_agent.context.gain import Cut
 from kernel_agent.context.tokens import Meter, Size, image_size, text_size
 from kernel_agent.errors import ContextOverflowError, KernelError, ModelError
 from kernel_agent.events import Notice
+from kernel_agent.features.compaction import digest
+from kernel_agent.features.compaction.gain import Cut
 from kernel_agent.features.compaction.repeats import Repeats
 from kernel_agent.features.notices import instructions
 from kernel_agent.features.notices.updates import describe_variable

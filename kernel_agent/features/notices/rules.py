@@ -83,7 +83,9 @@ class Rules(Hook):
                 continue
             name = PurePosixPath(folder, rules.NAME).as_posix()
             scope = "this project" if folder == "." else f"work in {folder}/"
-            parts[name] = f"The rules for {scope}, from {name}:\n{text}"
+            doubt = f" (not UTF-8, and perhaps misread as {decoded.encoding})"
+            source = name + doubt if decoded.guessed else name
+            parts[name] = f"The rules for {scope}, from {source}:\n{text}"
             self._warn_once(name, parts[name], decoded)
         if self._nested is None:
             self._nested = (
@@ -111,7 +113,7 @@ class Rules(Hook):
         if decoded.guessed:
             faults.append(
                 f"is not UTF-8. It was read as {decoded.encoding}, which is a guess, so the model "
-                "may get some letters wrong. Save it as UTF-8."
+                "may get other text than you wrote. Save it as UTF-8."
             )
         for fault in faults:
             self._warned.add(name)

@@ -33,7 +33,7 @@ class Approvals:
         if mode == "plan" and changes:
             return (
                 f"It would {_listed(changes)}, and plan mode changes nothing. Go on by reading, "
-                "then call rt.plan(text) to ask for leave to carry out your plan."
+                "then call rt.plan(text) to ask for permission to carry out your plan."
             )
         async with self._asking:
             return await self._ask([risk for risk in risks if not risk.is_among(self.grants)], code)

@@ -40,7 +40,7 @@ class TextFile:
     mark: bytes = b""
     """The byte order mark, if the file has one."""
     guessed: bool = False
-    """Whether the real encoding is unknown, so that only the ASCII in `text` is sure."""
+    """Whether the real encoding is unknown, so that `text` may be misread."""
 
     @classmethod
     def load(cls, path: StrPath, encoding: str | None = None) -> TextFile:
@@ -178,6 +178,12 @@ def edit(
     places = [match.start() for match in pattern.finditer(file.text)]
     if not places:
         raise ValueError(f"`old` is not in {path}.{file.nearest(old)}")
+    if file.guessed and any(_may_be_inside_a_character(file.text, at) for at in places):
+        raise ValueError(
+            f"{path} is not UTF-8 and its encoding is unknown, so `old` may match a part of "
+            "another character. Nothing was changed. Pass the file's encoding=, such as 'cp1252', "
+            "'cp932' or 'gbk'."
+        )
     lines = ", ".join(str(len(_LINE_END.findall(file.text, 0, at)) + 1) for at in places[:10])
     if len(places) > 1 and not all:
         raise ValueError(
@@ -187,6 +193,11 @@ def edit(
     replacement = file.with_line_ends(new)
     file.save(pattern.sub(lambda _: replacement, file.text))
     return Text(f"Edited {path} at line{'s' if len(places) > 1 else ''} {lines}")
+
+
+def _may_be_inside_a_character(text: str, at: int) -> bool:
+    """In Shift JIS, GBK and Big5, the byte after a non-ASCII one can belong to its character."""
+    return at > 0 and not text[at - 1].isascii() and text[at] >= "0"
 
 
 def insert(path: StrPath, line: int | None, text: str, encoding: str | None = None) -> Text:

@@ -257,3 +257,15 @@ def test_a_replay_whose_blocker_fails_repeats_nothing(work, model, monkeypatch, 
     assert not log.exists()
     assert not result.ok
     assert "The replay's effect blocker failed (TypeError: broken)" in result.summary
+
+
+@pytest.mark.parametrize("function", ["mkfifo", "mknod"])
+def test_a_special_file_is_judged_like_any_other(work, model, configure, function):
+    configure('[safety]\nsandbox = "off"')
+    code = f"import os\nos.{function}('NEW'.lower())"
+    with Session("plan.ipynb", mode="plan") as session:
+        assert statuses(turn(session, model, code)) != ["ok"]
+    assert not (work / "new").exists()
+    with Session("default.ipynb") as session:
+        assert statuses(turn(session, model, code)) == ["ok"]
+    assert (work / "new").exists()

@@ -107,3 +107,13 @@ def test_a_transaction_puts_everything_back(work):
     with rt.transaction():
         rt.write("a", "stays")
     assert rt.read("a") == "stays"
+
+
+def test_an_edit_never_matches_half_of_a_character_in_an_unknown_encoding(work):
+    file = work / "notes.txt"
+    file.write_bytes(before := "表示 C:\\data".encode("cp932"))
+    with pytest.raises(ValueError, match="part of another character"):
+        rt.edit(file, "\\", "/", all=True)
+    assert file.read_bytes() == before
+    rt.edit(file, "\\", "/", all=True, encoding="cp932")
+    assert file.read_text("cp932") == "表示 C:/data"
