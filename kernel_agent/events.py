@@ -51,7 +51,7 @@ class TurnResult:
     """How a turn ended, with its answer and its cost."""
 
     output: str
-    """The model's last text, unchanged, or the value given to `rt.submit`."""
+    """The model's last text, unchanged, or what a cell gave to `rt.answer` or `rt.submit`."""
     exit_reason: ExitReason
     notebook: str
     steps: int
@@ -59,7 +59,7 @@ class TurnResult:
     error: str | None = None
     """What went wrong, when `exit_reason` is `failed`."""
     sources: Sequence[Mapping[str, Any]] = ()
-    """Each number in `output`, with the cell that printed it, if one did."""
+    """Each number in `output`, with how it is sourced and the cell that it came from."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The features of every session. Each `Hook` method is called on them in this order."""
 
+from kernel_agent.features.answers.hook import Answers
 from kernel_agent.features.checkpoints.hook import Checkpoints
 from kernel_agent.features.citations import Citations
 from kernel_agent.features.commands.hook import BuiltinCommands
@@ -40,5 +41,6 @@ FEATURES: tuple[type[Hook], ...] = (
     Nudges,
     Spending,
     Compaction,
+    Answers,
     Citations,
 )

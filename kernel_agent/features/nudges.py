@@ -98,6 +98,8 @@ class Nudges(Hook):
 
         if self.state.settings.safety.mode == "plan":
             return None
+        if self.state.notebook.cells[-1].meta.answer_of is not None:
+            return None  # The model chose to end the turn, in a cell that ran.
         sources = (cell.source for cell in self.state.notebook.cells if cell.kind == "code")
         unrun = left_code_unrun(reply.message.text, self._prompt, sources, worked=self._worked)
         return _wording("not_run") if unrun else None

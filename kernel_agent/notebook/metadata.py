@@ -97,6 +97,8 @@ class CellMetadata(Metadata):
     # Answers
     sources = _list()
     """Each figure in the answer, with the cell that it came from."""
+    answer_of = _Key(str)
+    """The id of the cell that gave this answer with `rt.answer`."""
     fix = _object()
     """The change that the answer proposes to one of the person's cells in JupyterLab."""
 
@@ -125,7 +127,7 @@ class CellMetadata(Metadata):
     """The hashes of the cell's files, and the versions of its packages."""
     artifacts = _list()
     answer = _Key(str)
-    """What the cell submitted, in a run of the service."""
+    """What the cell submitted in a run of the service, or the exact text of an `rt.answer`."""
     output_digest = _Key(str)
     same_as = _Key(str)
     """The id of an earlier cell with the same output, to which the view refers."""

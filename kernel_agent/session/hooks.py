@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from kernel_agent.session.state import SessionState
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What a cell passed to `rt.answer`."""
+
+    text: str
+    markdown: str
+    """The text for display, in which interpolated data cannot act as markup."""
+
+
 @dataclass
 class CellRun:
     """One cell on its way through the session. Hooks read it and add to it."""
@@ -38,6 +47,8 @@ class CellRun:
     """Lines from the host, which the model reads after the outputs."""
     changes: str = ""
     diffs: dict[str, str] = field(default_factory=dict)
+    answer: Answer | None = None
+    """The answer with which the cell ends the turn."""
     result: CellResult | None = None
     """Set once the cell is recorded, even if its run was cancelled."""
 
@@ -122,7 +133,7 @@ class Hook:
         """The cell ran, or was cut short. Its status and the model's view are not yet recorded."""
 
     async def before_stop(self, reply: Reply) -> str | None:
-        """The model has stopped calling. Return a nudge to keep it going."""
+        """The model has stopped calling, or a cell has answered. Return a nudge to keep it going."""
         return None
 
     async def after_turn(self, result: TurnResult) -> TurnResult:

@@ -16,7 +16,7 @@ from kernel_agent.events import (
     TurnResult,
     TurnStarted,
 )
-from kernel_agent.messages import Image, Reply
+from kernel_agent.messages import AssistantMessage, Image, Reply, Usage
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session import transcript
 from kernel_agent.session.cells import run_cell
@@ -67,8 +67,7 @@ class Turn:
 
     async def _work(self) -> ExitReason:
         while (limit_reached := self._budget.exhausted()) is None:
-            reply = await self._next_reply()
-            await self._act_on(reply)
+            reply = await self._act_on(await self._next_reply())
             if self._state.submitted is not None:
                 self._output = self._state.submitted
                 return ExitReason.SUBMITTED
@@ -93,7 +92,8 @@ class Turn:
                 self._budget.step()
                 return reply
 
-    async def _act_on(self, reply: Reply) -> None:
+    async def _act_on(self, reply: Reply) -> Reply:
+        """Record the reply and run its cells. Returns it, or the answer that a cell gave."""
         state = self._state
         head, runs = transcript.add_reply(state, reply)
         self._output = reply.message.text
@@ -101,10 +101,16 @@ class Turn:
         state.emit(ReplyFinished(reply.message.text, text_cell, reply.usage))
         for run in runs:
             await run_cell(state, run)
+            if run.answer is not None:
+                transcript.close_unfinished(state, "an earlier call gave the answer")
+                transcript.add_answer(state, run.cell, run.answer)
+                self._output = run.answer.text
+                return Reply(AssistantMessage(run.answer.text), Usage(), "stop")
             # The later calls assume that the kernel's state is known and that the turn goes on.
             if run.kernel_lost or run.status is CellStatus.UNKNOWN or state.submitted is not None:
                 transcript.close_unfinished(state, "an earlier call ended the reply")
                 break
+        return reply
 
     async def _should_continue(self, reply: Reply) -> bool:
         """Whether there is more to do, although the model has stopped calling."""

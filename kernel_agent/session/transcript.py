@@ -10,10 +10,10 @@ from typing import Any
 
 from kernel_agent.context import views
 from kernel_agent.context.history import reply_digest
-from kernel_agent.events import CellStatus
-from kernel_agent.messages import TOOL_NAME, Image, Reply, ToolCall
+from kernel_agent.events import CellStatus, ReplyFinished, TextDelta
+from kernel_agent.messages import TOOL_NAME, Image, Reply, ToolCall, Usage
 from kernel_agent.notebook.cells import Cell, Role
-from kernel_agent.session.hooks import CellRun
+from kernel_agent.session.hooks import Answer, CellRun
 from kernel_agent.session.state import SessionState
 from kernel_agent.text import well_formed
 
@@ -66,6 +66,16 @@ def add_reply(state: SessionState, reply: Reply) -> tuple[Cell, list[CellRun]]:
     if not runs:
         state.save()  # Otherwise the first cell's start does.
     return head, runs
+
+
+def add_answer(state: SessionState, call: Cell, answer: Answer) -> None:
+    """Add a cell's answer as a reply of its own, and announce it as if the model had sent it."""
+    cell = Cell.prose(Role.ASSISTANT, answer.markdown, answer=answer.text, answer_of=call.id)
+    cell.note(reply=cell.id)
+    state.notebook.append(cell)
+    state.save()
+    state.emit(TextDelta(answer.markdown))
+    state.emit(ReplyFinished(answer.markdown, cell.id, Usage()))
 
 
 def _as_run(state: SessionState, call: ToolCall) -> CellRun:

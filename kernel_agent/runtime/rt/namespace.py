@@ -31,6 +31,7 @@ HELPERS = {
     "install": "packages",
     "look_at": "pictures",
     "ask": "host",
+    "answer": "answers",
     "submit": "host",
     "log": "host",
     "artifact": "host",
