@@ -22,6 +22,7 @@ def test_posix_only_calls_stay_where_windows_does_not_meet_them():
     }
     assert found == {
         "runtime/system.py",
+        "runtime/forking.py",
         "runtime/effects/inotify.py",
         "kernels/launcher.py",
         "kernels/supervisor.py",

@@ -338,6 +338,23 @@ def suspended() -> Iterator[None]:
         _thread.suspended = before
 
 
+@contextmanager
+def resumed() -> Iterator[None]:
+    """Audit this thread's operations again, within `suspended`."""
+    before = _thread.suspended
+    try:
+        _thread.suspended = False
+        yield
+    finally:
+        _thread.suspended = before
+
+
+def unsubscribe_all() -> None:
+    """Stop auditing in a frozen copy of the kernel, where `_lock` may be held for good."""
+    global _routes
+    _routes = {}
+
+
 def _update_routes() -> None:
     global _routes
     routes = {}
