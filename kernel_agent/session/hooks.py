@@ -133,7 +133,7 @@ class Hook:
         """The cell ran, or was cut short. Its status and the model's view are not yet recorded."""
 
     async def before_stop(self, reply: Reply) -> str | None:
-        """The model has stopped calling, or a cell has answered. Return a nudge to keep it going."""
+        """The model has given an answer. Return a nudge to keep it going."""
         return None
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
