@@ -34,7 +34,7 @@ def answer(markdown: str) -> None:
     else:
         from IPython.display import display
 
-        display(bundle(text), raw=True, metadata={"answer": True})  # type: ignore[no-untyped-call]
+        display(bundle(text), raw=True, metadata={"answer": True})
 
 
 def bundle(text: str) -> dict[str, str]:
