@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
 Verdict = Literal["reproduced", "differs", "unverified", "ran", "failed", "repaired"]
-_MAX_LISTED, _MAX_CODE_LENGTH = 8, 80
+_MAX_LISTED = 8
 _STALE_METADATA = (
     "view",
     "digest",
@@ -97,17 +97,6 @@ def describe(found: Sequence[Finding]) -> list[str]:
     return lines
 
 
-def with_causes(runner: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
-    """The findings with real differences first, and with likely causes added to the first."""
-    found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
-    if found and found[0].kind in ("differs", "failed"):
-        first = found[0]
-        cell = None if first.file else runner.config.record.notebook.get(first.cell_id)
-        code = cell.source.strip().partition("\n")[0][:_MAX_CODE_LENGTH] if cell else ""
-        found[0] = replace(first, causes=causes.likely(runner, flow, first.cell_id), code=code)
-    return found
-
-
 def tolerance(config: ReplayConfig) -> dict[str, float]:
     return {"relative": config.settings.replay.rel_tol, "absolute": config.settings.replay.abs_tol}
 
@@ -155,7 +144,7 @@ async def run(config: ReplayConfig, destination: Destination, *, compare: bool) 
         )
         await runner.finish()
         found = await asyncio.to_thread(findings.find, runner, cells, flow, compare=compare)
-        found = await asyncio.to_thread(with_causes, runner, flow, found)
+        found = await asyncio.to_thread(causes.with_causes, runner, flow, found)
         notes = allow_effects_hint(runner)
         unknown = [c for c in cells if not record.has_outputs(c) and not _needs_no_outputs(c)]
         if compare and unknown:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kernel_agent.analysis import syntax
 from kernel_agent.events import CellStatus
@@ -10,8 +11,10 @@ from kernel_agent.export import record
 from kernel_agent.export.dataflow import LISTS_FILES, Dataflow
 from kernel_agent.export.initial_files import matches_record
 from kernel_agent.export.runner import ReplayRunner
+from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.notebook.cells import Cell, Role
 
+_MAX_CODE_LENGTH = 80
 _ALWAYS_RANDOM = r"SystemRandom|secrets\.(choice|randb\w+)|urandom"
 _SEEDABLE = re.compile(r"(^|\.)(default_rng|Random|RandomState|PCG64|SeedSequence|seed)$")
 _SOURCES_OF_CHANGE = {
@@ -21,6 +24,17 @@ _SOURCES_OF_CHANGE = {
     LISTS_FILES: "looks at what a folder holds",
     r"getenv|environ\.get|getpid|gethostname": "reads the process's surroundings",
 }
+
+
+def with_causes(runner: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
+    """The findings with real differences first, and with likely causes added to the first."""
+    found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
+    if found and found[0].kind in ("differs", "failed"):
+        first = found[0]
+        cell = None if first.file else runner.config.record.notebook.get(first.cell_id)
+        code = cell.source.strip().partition("\n")[0][:_MAX_CODE_LENGTH] if cell else ""
+        found[0] = replace(first, causes=likely(runner, flow, first.cell_id), code=code)
+    return found
 
 
 def likely(runner: ReplayRunner, flow: Dataflow, cell_id: str) -> list[str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from kernel_agent.export import composing, external_effects, initial_files, record, selection
 from kernel_agent.export.dataflow import Dataflow
-from kernel_agent.export.replay import with_causes
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.export.verdict import causes, findings
 from kernel_agent.export.verdict.findings import Finding
@@ -96,7 +95,7 @@ class Proof:
             await runner.run_cells(cells)
             await runner.finish()
             found = await asyncio.to_thread(findings.find, runner, cells, self.flow, compare=True)
-            found = await asyncio.to_thread(with_causes, runner, self.flow, found)
+            found = await asyncio.to_thread(causes.with_causes, runner, self.flow, found)
         return ProofAttempt(kept, cells, runner, found)
 
     def _wider_selections(self) -> Iterator[set[str]]:
