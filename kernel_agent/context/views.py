@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any
 
 from kernel_agent.context import charts, images
-from kernel_agent.context.markup import html_text
 from kernel_agent.events import Output
 from kernel_agent.messages import Image
 from kernel_agent.notebook.cells import Cell
@@ -68,6 +67,8 @@ def _bundle_text(bundle: dict[str, Any]) -> str:
     # A frame's text pads its columns and hides some of them. Row spans would shift ours.
     table = 'class="dataframe"' in html and "rowspan" not in html
     if html and (opaque or table):
+        from kernel_agent.context.markup import html_text  # Its parser is slow to import.
+
         return html_text(html)
     if opaque:
         for mime, value in bundle.items():

@@ -98,7 +98,7 @@ class Variables(Route):
         await self.respond(lambda: self.chats.variables(chat, kernel_id))
 
 
-class Viewing(Route):
+class NotebookStatus(Route):
     """Tells an editor whether the session's notebook that it has open is being written."""
 
     @web.authenticated
@@ -198,7 +198,7 @@ class Action(Route):
 ROUTES = (
     ("setup", Setup),
     ("variables", Variables),
-    ("viewing", Viewing),
+    ("viewing", NotebookStatus),
     ("chats", Collection),
     (r"chats/(\w+)", Member),
     (r"chats/(\w+)/(?!feed)(\w+)", Action),

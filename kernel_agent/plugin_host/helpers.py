@@ -12,6 +12,7 @@ from kernel_agent.plugin_host.running import RunningPlugin
 from kernel_agent.runtime.bridge import plain
 from kernel_agent.runtime.rt import values
 from kernel_agent.session.hooks import CellRun, HostCall
+from kernel_agent.session.state import SessionState
 
 
 def _helpers(running: RunningPlugin) -> dict[str, tuple[Mark, Callable[..., Any]]]:
@@ -60,8 +61,10 @@ def manual(running: RunningPlugin) -> dict[str, str]:
     return {"": f"rt.{running.name}: {about}", **pages} if pages else {}
 
 
-def host_calls(running: RunningPlugin) -> Mapping[str, HostCall]:
-    calls = {name: _host_call(running, name, *found) for name, found in _helpers(running).items()}
+def host_calls(state: SessionState, running: RunningPlugin) -> Mapping[str, HostCall]:
+    calls = {
+        name: _host_call(state, running, name, *found) for name, found in _helpers(running).items()
+    }
 
     async def not_callable(run: CellRun, args: Any, kwargs: Any) -> None:
         names = ", ".join(f"rt.{name}" for name in calls)
@@ -71,7 +74,7 @@ def host_calls(running: RunningPlugin) -> Mapping[str, HostCall]:
 
 
 def _host_call(
-    running: RunningPlugin, name: str, mark: Mark, method: Callable[..., Any]
+    state: SessionState, running: RunningPlugin, name: str, mark: Mark, method: Callable[..., Any]
 ) -> HostCall:
     async def handle(run: CellRun, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not mark.typed:
@@ -95,7 +98,7 @@ def _host_call(
             running.host.log.info("rt.%s raised", name, exc_info=True)
             raise
         reply = {"value": value, "shown": shown} if shown else {"value": value}
-        if (state := running.host._state).must_move:
+        if state.must_move:
             folder = (state.subfolder or state.cwd).relative_to(state.cwd)
             reply["folder"], state.must_move = folder.as_posix(), False
         as_json: dict[str, Any] = json.loads(json.dumps(reply, default=plain))

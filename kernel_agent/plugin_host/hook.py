@@ -77,7 +77,7 @@ class Plugins(Hook):
             self._all.append(running)
             self._registry.add(running)
             await running.load(table)
-            self._calls |= helpers.host_calls(running)
+            self._calls |= helpers.host_calls(self.state, running)
             if running.overrides("on_event"):
                 state.observers.append(running.on_event)
         state.feature(Nudges).checks.append(self._unfinished)

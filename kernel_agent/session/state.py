@@ -1,4 +1,4 @@
-"""The parts of one session, as the loop, the features and the faces share them."""
+"""The parts of one session, as the loop, the features and the interfaces share them."""
 
 import asyncio
 import inspect
@@ -6,15 +6,15 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from kernel_agent.config import trust
 from kernel_agent.config.endpoints import resolve
 from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
 from kernel_agent.config.secrets import Secrets
-from kernel_agent.context.history import History, base_system_prompt
 from kernel_agent.errors import KernelAgentError, NotebookError
 from kernel_agent.events import Emit, Event, Notice, Question
 from kernel_agent.kernels import calls, open_kernel
@@ -26,7 +26,10 @@ from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.budget import Budget
 from kernel_agent.session.failures import Failures
 from kernel_agent.session.hooks import Hook
-from kernel_agent.session.models import Models
+
+if TYPE_CHECKING:
+    from kernel_agent.context.history import History
+    from kernel_agent.session.models import Models
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +52,6 @@ class SessionState:
         self.named = named
         """Whether the notebook's name is settled."""
         self.secrets = Secrets(settings)
-        self.history = History(notebook, settings.limits.shown_text)
-        self.models = Models(self)
         self._hooks: list[Hook] = []
         self._make_hooks: Callable[[], list[Hook]] | None = None
         self.listeners: list[Emit] = []
@@ -91,6 +92,19 @@ class SessionState:
         self._pending_notices: list[Event] = []
         notebook.on_conflict = self._report_conflict
 
+    # These two are made on first use, so that their imports run while the kernel starts.
+    @cached_property
+    def history(self) -> "History":
+        from kernel_agent.context.history import History
+
+        return History(self.notebook, self.settings.limits.shown_text)
+
+    @cached_property
+    def models(self) -> "Models":
+        from kernel_agent.session.models import Models
+
+        return Models(self)
+
     def set_features(self, at_launch: list[Hook], make_all: Callable[[], list[Hook]]) -> None:
         """Say how to make the features. That is done on first use, while the kernel starts.
 
@@ -101,7 +115,7 @@ class SessionState:
 
     @property
     def hooks(self) -> list[Hook]:
-        """The features, in the order in which they are called. A face may add its own."""
+        """The features, in the order in which they are called. An interface may add its own."""
         if self._make_hooks is not None:
             hooks = self._make_hooks()
             for hook in hooks:
@@ -143,7 +157,7 @@ class SessionState:
         for listener in (*self.listeners, *self.observers):
             try:
                 listener(event)
-            except Exception:  # A face's fault must not cost the session a cell.
+            except Exception:  # A fault in an interface must not lose a cell.
                 log.exception("A listener failed on %s", event.type)
 
     def listen(self, listener: Emit) -> None:
@@ -175,6 +189,8 @@ class SessionState:
         return cell
 
     def system_prompt(self) -> str:
+        from kernel_agent.context.history import base_system_prompt
+
         parts = (base_system_prompt(), *(hook.system_prompt() for hook in self.hooks))
         return "\n\n".join(filter(None, parts))
 

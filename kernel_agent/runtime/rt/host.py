@@ -76,5 +76,5 @@ def given(name: str) -> Any:
 
 
 def plan(text: str) -> Text:
-    """In plan mode: save this plan, and ask the person for leave to carry it out."""
+    """In plan mode: save this plan, and ask the person to approve it."""
     return Text(bridge.call("plan", text=str(text)))
