@@ -29,6 +29,7 @@ class Watcher(StrEnum):
     GUARD = "policy.guard"
     OWNERSHIP = "variables.ownership"
     EFFECTS = "effects.observer"
+    WRITERS = "effects.writers"
     PROVENANCE = "replay.provenance"
     REPLAY = "replay.setup"
 

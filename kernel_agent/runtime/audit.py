@@ -355,6 +355,10 @@ def unsubscribe_all() -> None:
     _routes = {}
 
 
+def is_suspended() -> bool:
+    return _thread.suspended
+
+
 def _update_routes() -> None:
     global _routes
     routes = {}

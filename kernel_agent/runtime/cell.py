@@ -29,6 +29,7 @@ OPTIONAL_WATCHERS = {
     "clipping": "Clipping the output",
     "unattended": "Preparing the cell to run unattended",
     "effects.observer": "Recording the cell's effects",
+    "effects.writers": "Finding out who wrote each file",
     "replay.provenance": "Recording the versions of packages",
     "cell": "Cleaning up after the cell",
 }

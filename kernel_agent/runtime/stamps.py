@@ -27,9 +27,12 @@ class Stamp(NamedTuple):
 def stamp(path: str | os.PathLike[str], *, follow_links: bool = False) -> Stamp | None:
     """The stamp of a file, link or folder. None if it is missing, or is a pipe or a device."""
     try:
-        found = os.stat(path, follow_symlinks=follow_links)
+        return stamp_from(os.stat(path, follow_symlinks=follow_links))
     except (OSError, ValueError):
         return None
+
+
+def stamp_from(found: os.stat_result) -> Stamp | None:
     mode = found.st_mode
     if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
         return Stamp(mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)

@@ -233,6 +233,10 @@ class SessionState:
         """Start it in the background. `ready` waits for it, and reports a failure."""
         self._starting = asyncio.create_task(self.kernel.ready())
 
+    @property
+    def is_starting_kernel(self) -> bool:
+        return self._starting is not None
+
     def _wrap_launch(self, launch: Launch) -> Launch:
         for hook in self._hooks:  # Not `hooks`, which would load every feature first.
             launch = hook.wrap_launch(launch)

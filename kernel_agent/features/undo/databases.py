@@ -3,20 +3,20 @@
 Replacing its file would leave them with the undone rows, in a file that no longer has a name.
 """
 
+import hashlib
 import os
-import shutil
 import sqlite3
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO
 
 from kernel_agent.runtime.stamps import stamp
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"
+_HEADER_BYTES = 100
 
 
 def is_database(path: Path) -> bool:
@@ -37,33 +37,39 @@ def is_busy(path: Path) -> bool:
     return False
 
 
-def overwrite(path: Path, content: IO[bytes]) -> None:
-    """Restore a database that uses a rollback journal, by writing over its file.
-
-    Open connections see from the counter in its header that it has changed.
-    """
-    flags = os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-    with open(os.open(path, flags), "wb") as target:
-        shutil.copyfileobj(content, target)
-        target.truncate()
+def main_name(name: str) -> str:
+    """The name of the database that a side file belongs to. Any other name stays as it is."""
+    return name.rpartition("-")[0] if name.endswith(SIDE_FILES) else name
 
 
 @contextmanager
-def rebuilding(path: Path) -> Iterator[Path]:
-    """Restore a database that uses a write-ahead log, through SQLite's backup API.
-
-    The caller puts the earlier database, and its log, at the path that this yields. The log's
-    index is in shared memory, so only SQLite can update it.
-    """
+def scratch_database() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        yield (earlier := Path(folder, "earlier"))
+        yield Path(folder, "earlier")
 
-        def give_up_if_busy(status: int, remaining: int, total: int) -> None:
-            if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                raise OSError("a connection is writing to it")
 
-        try:
-            with closing(sqlite3.connect(earlier)) as old, closing(sqlite3.connect(path)) as now:
-                old.backup(now, progress=give_up_if_busy)
-        except sqlite3.Error as error:
-            raise OSError(str(error)) from None
+def copy_rows(source: Path, target: Path) -> None:
+    """Replace a database's content in one transaction.
+
+    The index of a write-ahead log is in shared memory, so only SQLite can update it.
+    """
+
+    def give_up_if_busy(status: int, remaining: int, total: int) -> None:
+        if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise OSError("a connection is writing to it")
+
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as now:
+        old.backup(now, progress=give_up_if_busy)
+
+
+def same_rows(one: Path, other: Path) -> bool:
+    """Whether two databases have the same pages, once their logs are applied."""
+    return _pages_digest(one) == _pages_digest(other)
+
+
+def _pages_digest(path: Path) -> bytes:
+    with scratch_database() as copy:
+        copy_rows(path, copy)
+        with copy.open("rb") as file:
+            file.seek(_HEADER_BYTES)  # The header counts the changes.
+            return hashlib.file_digest(file, "sha256").digest()

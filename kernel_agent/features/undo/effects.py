@@ -2,8 +2,10 @@
 
 import asyncio
 import importlib
+import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_agent.errors import KernelError
@@ -44,24 +46,32 @@ class Effects(Hook):
         """Watches the files. None until needed, and for a remote kernel, which watches its own."""
         self._turn: str | None = None
         self._turn_start_index = 0
+        self._excluded_notebook: Path | None = None
         self._prepared_token = ""
         self._preparing: asyncio.Task[None] | None = None
 
-    def _local_workspace(self) -> "Workspace | None":
-        if self.workspace is None and not self.state.kernel.link.remote:
+    def local_workspace(self) -> "Workspace | None":
+        state = self.state
+        if self.workspace is None and not state.kernel.link.remote:
             from kernel_agent.features.undo.workspace import Workspace
 
-            self.workspace = Workspace(self.state)
+            self.workspace = Workspace(
+                state.cwd, lambda: state.settings, state.secrets.mask, state.emit
+            )
+        if self.workspace is not None and self._excluded_notebook != state.notebook.path:
+            self._excluded_notebook = state.notebook.path
+            self.workspace.exclude(state.notebook.path)
         return self.workspace
 
     async def on_open(self) -> None:
-        # The first turn needs these, and the kernel is still booting now.
-        for module in ("undo.workspace", "undo.baseline", "permissions.inspection"):
-            importlib.import_module(f"kernel_agent.features.{module}")
+        if self.state.is_starting_kernel:
+            # The first turn needs these, and there is nothing else to do while the kernel boots.
+            for module in ("undo.workspace", "permissions.inspection"):
+                importlib.import_module(f"kernel_agent.features.{module}")
 
     async def before_turn(self, prompt: str) -> None:
         self._turn, self._turn_start_index = None, len(self.state.notebook.cells)
-        if workspace := self._local_workspace():
+        if workspace := self.local_workspace():
             workspace.begin_turn()
 
     async def before_request(self) -> None:
@@ -78,7 +88,7 @@ class Effects(Hook):
     def _turn_of(self, run: CellRun) -> str | None:
         """The id of the cell's turn, which is that of its first prompt. None for a user's cell."""
         if run.author != "agent":
-            return None
+            return run.cell.meta.turn  # A command such as `/worktree merge` makes its own turn.
         if self._turn is None:
             cells = self.state.notebook.cells[self._turn_start_index :]
             self._turn = next((c.id for c in cells if c.role is Role.USER), run.cell.id)
@@ -87,7 +97,7 @@ class Effects(Hook):
     async def before_cell(self, run: CellRun) -> None:
         if self._preparing is not None and not self._preparing.done():
             await asyncio.wait([self._preparing])
-        settings, workspace = self.state.settings.undo, self._local_workspace()
+        settings, workspace = self.state.settings.undo, self.local_workspace()
         turn = self._turn_of(run)
         run.cell.note(turn=turn)
         run.watch[Watcher.EFFECTS] = {
@@ -98,7 +108,19 @@ class Effects(Hook):
             "borrowed": not self.state.kernel.link.owned,
         }
         if workspace:
-            await workspace.before_cell(run.cell.id, turn)
+            if turn is not None and run.author != "agent":
+                workspace.begin_turn()
+            await workspace.before_cell(run.cell.id, turn, run.code, self.state.kernel_cwd)
+            run.watch[Watcher.WRITERS] = workspace.kernel_options(self.state.kernel.token)
+
+    def _credit_to_parents(self, root: str, files: dict[str, list[str]]) -> None:
+        """A subagent works for a running cell of its parent, whose undo covers its writes."""
+        changed = (*files.get("files_written", ()), *files.get("files_deleted", ()))
+        parent = self.state.parent
+        while parent is not None:
+            if workspace := parent.feature(Effects).workspace:
+                workspace.credit(os.path.join(root, path) for path in changed)
+            parent = parent.parent
 
     async def after_cell(self, run: CellRun) -> None:
         mask, found = self.state.secrets.mask, run.report.get(Watcher.EFFECTS)
@@ -106,7 +128,9 @@ class Effects(Hook):
         phrases = record.pop("phrases", [])
         if self.workspace:
             audited = {key: record.pop(key) for key in list(record) if key.startswith("files_")}
-            files, run.diffs = await self.workspace.after_cell(audited)
+            evidence = run.report.pop(Watcher.WRITERS, None)
+            files, run.diffs = await self.workspace.after_cell(audited, evidence)
+            self._credit_to_parents(self.workspace.root, files)
             record |= files
         run.changes = mask(_summary(phrases, record))
         if run.changes:

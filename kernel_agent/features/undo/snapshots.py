@@ -12,21 +12,25 @@ import sqlite3
 import stat
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Literal, NamedTuple
 
 from kernel_agent.config import folders
 from kernel_agent.runtime.stamps import Stamp, stamp
 
 FAILURES = (OSError, sqlite3.Error)
-_MAX_INLINE_BYTES = 256_000
+MAX_INLINE_BYTES = 256_000
 """A smaller copy goes into the database, which is much quicker than a file of its own."""
+REVERSAL = "reversal: "
+"""Starts the id of the edits that an undo or a redo made. No lack of space prunes them."""
+_PIECE_BYTES = 1 << 20
 _HOUR = 3600
 _MONTH = 30 * 24 * _HOUR
 # `copies.loose` is the time at which a copy was first found to be unused.
+# A copy that is in `tails` holds only what follows the content of its `start`.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;
 BEGIN;
@@ -35,13 +39,19 @@ CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest TEXT
 CREATE TABLE IF NOT EXISTS edits (
     cell TEXT, turn TEXT, time REAL, path BLOB, old TEXT, old_digest TEXT, new TEXT, new_digest TEXT
 );
+CREATE TABLE IF NOT EXISTS tails (digest TEXT PRIMARY KEY, start TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS notes (cell TEXT, time REAL, kind TEXT, name BLOB, text TEXT);
+CREATE INDEX IF NOT EXISTS notes_by_cell ON notes (cell);
 CREATE INDEX IF NOT EXISTS by_cell ON edits (cell);
 CREATE INDEX IF NOT EXISTS uncopied ON edits (path) WHERE new_digest IS NULL;
 COMMIT;
 """
 _IN_USE = """
-SELECT digest FROM files UNION SELECT old_digest FROM edits WHERE old_digest IS NOT NULL
-UNION SELECT new_digest FROM edits WHERE new_digest IS NOT NULL
+WITH RECURSIVE used (digest) AS (
+    SELECT digest FROM files UNION SELECT old_digest FROM edits WHERE old_digest IS NOT NULL
+    UNION SELECT new_digest FROM edits WHERE new_digest IS NOT NULL
+    UNION SELECT start FROM tails JOIN used USING (digest)
+) SELECT digest FROM used
 """
 
 
@@ -63,6 +73,15 @@ class Edit:
     new: Version | None
     time: float = 0.0
     """When the cell started."""
+
+
+class Note(NamedTuple):
+    """Something that the undo of a cell must tell about a path or a commit."""
+
+    kind: Literal["left", "shared", "uncertain", "commit"]
+    """A "shared" file is left although the cell has an edit of it."""
+    name: str
+    text: str
 
 
 def home() -> Path:
@@ -93,11 +112,20 @@ def open_content(path: str, found: Stamp) -> IO[bytes]:
     return open(os.open(path, os.O_RDONLY | flags), "rb", buffering=0)
 
 
+def _read(source: IO[bytes], size: int) -> Iterator[bytes]:
+    """The next `size` bytes, or as many as there are."""
+    while size > 0 and (piece := source.read(min(size, _PIECE_BYTES))):
+        size -= len(piece)
+        yield piece
+
+
 class Snapshots:
     """One workspace's store of file copies and edits, indexed in SQLite."""
 
     def __init__(self, workspace: str | Path) -> None:
         self.folder = _folder(workspace)
+        self._hashes: dict[str, Any] = {}
+        """The hash's state for each large copy made here. The hash of a tail goes on from it."""
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         try:
@@ -133,18 +161,32 @@ class Snapshots:
         rows = self._db.execute("SELECT path, stamp, digest FROM files")
         return {os.fsdecode(path): (text, digest) for path, text, digest in rows}
 
-    @staticmethod
-    def matches(row: tuple[str, str], found: Stamp) -> bool:
-        return row[0] == _stamp_text(found)
+    def latest(self, path: str) -> Version | None:
+        """The version of a file that was copied last."""
+        query = "SELECT stamp, digest FROM files WHERE path = ?"
+        row = self._db.execute(query, (os.fsencode(path),)).fetchone()
+        return None if row is None else _version(*row)
 
     def forget_files(self, paths: Iterable[str]) -> None:
         rows = ((os.fsencode(path),) for path in paths)
         self._db.executemany("DELETE FROM files WHERE path = ?", rows)
 
-    def copy(self, root: str, path: str, found: Stamp) -> str | None:
+    def can_extend(self, start: Version, found: Stamp) -> bool:
+        """Whether a file that has grown from `start` can be copied without reading all of it."""
+        has_grown = start.stamp.inode == found.inode and start.stamp.size < found.size
+        return has_grown and start.digest in self._hashes and self._is_stored(start.digest)
+
+    def _is_stored(self, digest: str | None) -> bool:
+        query = "SELECT 1 FROM copies WHERE digest = ?"
+        return self._db.execute(query, (digest,)).fetchone() is not None
+
+    def copy(
+        self, root: str, path: str, found: Stamp, start: Version | None, *, is_sure: bool
+    ) -> str | None:
         """Store a copy of a file, and return its digest.
 
-        Returns None if the file is unreadable, or no longer matches the stamp.
+        If the file begins with the version `start`, only the rest is stored. `is_sure` says that
+        it does. Returns None if the file is unreadable, or no longer matches the stamp.
         """
         full = f"{root}/{path}"
         try:
@@ -152,15 +194,12 @@ class Snapshots:
         except OSError:
             return None
         with source:
-            data = source.read() if found.size <= _MAX_INLINE_BYTES else None
-            digest = (
-                self._copy_to_file(source) if data is None else hashlib.sha256(data).hexdigest()
-            )
-        self._db.execute(
-            "INSERT INTO copies VALUES (?, ?, NULL, ?) ON CONFLICT (digest) DO NOTHING",
-            (digest, found.size, data),
-        )
-        if stamp(full) != found:
+            if start is not None and self._skip(source, found, start, is_sure):
+                digest = self.add(source, found.size - start.stamp.size, start.digest)
+            else:
+                digest = self.add(source, found.size)
+        # A new hard link changes the ctime, and sends no event.
+        if (now := stamp(full)) is None or now._replace(ctime=found.ctime) != found:
             return None
         row = (digest, os.fsencode(path), _stamp_text(found))
         self._db.execute("REPLACE INTO files (digest, path, stamp) VALUES (?, ?, ?)", row)
@@ -169,40 +208,138 @@ class Snapshots:
         )
         return digest
 
-    def _copy_to_file(self, source: IO[bytes]) -> str:
-        self.commit()  # Other sessions need not wait for this.
-        digest = hashlib.sha256()
-        descriptor, partial = tempfile.mkstemp(dir=self.folder, suffix=".part")
-        try:
-            with open(descriptor, "wb") as target:
-                while piece := source.read(1 << 20):
-                    digest.update(piece)
-                    target.write(piece)
-            os.replace(partial, self.folder / digest.hexdigest())
-        finally:
-            Path(partial).unlink(missing_ok=True)
-        return digest.hexdigest()
+    def _skip(self, source: IO[bytes], found: Stamp, start: Version, is_sure: bool) -> bool:
+        """Move past the content of `start`, if the file begins with it."""
+        size = start.stamp.size
+        if not MAX_INLINE_BYTES < size <= found.size or not self._is_stored(start.digest):
+            return False
+        if not is_sure:
+            state = hashlib.sha256()
+            for piece in _read(source, size):
+                state.update(piece)
+            if state.hexdigest() != start.digest:
+                source.seek(0)
+                return False
+            self._hashes[state.hexdigest()] = state
+        source.seek(size)
+        return True
 
-    def open(self, digest: str | None) -> IO[bytes] | None:
-        """Open the copy with this digest. None if it is missing or damaged."""
-        row = self._db.execute("SELECT data FROM copies WHERE digest = ?", (digest,)).fetchone()
-        if digest is None or row is None:
-            return None
+    def add(self, source: IO[bytes], size: int, start: str | None = None) -> str:
+        """Store the next `size` bytes, as what follows the copy `start`. Returns the digest."""
+        state = hashlib.sha256() if start is None else self._hashes[start].copy()
+        data = None
+        if size <= MAX_INLINE_BYTES:
+            data = b"".join(_read(source, size))
+            state.update(data)
+        else:
+            self.commit()  # Other sessions need not wait for this.
+            with self._partial_file() as partial:
+                with partial.open("wb") as target:
+                    for piece in _read(source, size):
+                        state.update(piece)
+                        target.write(piece)
+                # The same content may be stored already, whole or as another tail.
+                if not self.has(state.hexdigest()):
+                    self._db.execute("DELETE FROM copies WHERE digest = ?", (state.hexdigest(),))
+                    self._db.execute("DELETE FROM tails WHERE digest = ?", (state.hexdigest(),))
+                    partial.replace(self.folder / state.hexdigest())
+                elif not self._is_stored(state.hexdigest()):
+                    partial.replace(self.folder / state.hexdigest())
+        digest: str = state.hexdigest()
+        added = self._db.execute(
+            "INSERT INTO copies VALUES (?, ?, NULL, ?) ON CONFLICT (digest) DO NOTHING",
+            (digest, size, data),
+        )
+        if start is not None and added.rowcount:
+            self._db.execute("REPLACE INTO tails VALUES (?, ?)", (digest, start))
+        if start is not None or data is None:
+            self._hashes[digest] = state
+        return digest
+
+    @contextmanager
+    def _partial_file(self) -> Iterator[Path]:
+        descriptor, name = tempfile.mkstemp(dir=self.folder, suffix=".part")
+        os.close(descriptor)
         try:
-            copy = (self.folder / digest).open("rb") if row[0] is None else io.BytesIO(row[0])
+            yield Path(name)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    def keep(self, path: Path, version: Version, *, may_move: bool) -> str:
+        """Make sure that a file's content outlasts the file, whatever its size. Returns its digest.
+
+        With `may_move`, the store may take a second name for the file instead of a copy. The
+        caller must then remove or replace the file, or call `release`.
+        """
+        if version.digest is not None and self.has(version.digest):
+            return version.digest
+        with open_content(str(path), version.stamp) as source:
+            digest: str = hashlib.file_digest(source, "sha256").hexdigest()  # type: ignore[call-overload]
+            if self.has(digest):
+                return digest
+            source.seek(0)
+            kept = self.folder / "kept" / digest
+            kept.parent.mkdir(mode=0o700, exist_ok=True)
+            kept.unlink(missing_ok=True)
+            if may_move and stat.S_ISREG(version.stamp.mode) and path.stat().st_nlink == 1:
+                with suppress(OSError):  # The store may be on another file system.
+                    os.link(path, kept)
+                    return digest
+            with self._partial_file() as partial:
+                with partial.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+                partial.replace(kept)
+        return digest
+
+    def release(self, path: Path, version: Version) -> None:
+        """Drop the second name that `keep` took for a file that stays after all."""
+        kept = self.folder / "kept" / (version.digest or "none")
+        with suppress(OSError):
+            if kept.samefile(path):
+                with self._partial_file() as partial:  # A removed file may have had this content.
+                    try:
+                        shutil.copyfile(kept, partial)
+                    except OSError:
+                        kept.unlink()
+                        raise
+                    partial.replace(kept)
+
+    def _parts(self, digest: str) -> list[bytes | Path]:
+        """The data and the files that make up a copy, in order."""
+        if (kept := self.folder / "kept" / digest).exists():
+            return [kept]
+        parts: list[bytes | Path] = []
+        query = "SELECT data, start FROM copies LEFT JOIN tails USING (digest) WHERE digest = ?"
+        while row := self._db.execute(query, (digest,)).fetchone():
+            parts.append(self.folder / digest if row[0] is None else row[0])
+            digest = row[1]
+        return parts[::-1]
+
+    def pieces(self, digest: str | None) -> Iterator[bytes]:
+        """A copy's content. At the end, raises OSError if it is missing or damaged."""
+        state = hashlib.sha256()
+        for part in self._parts(digest) if digest else ():
+            with part.open("rb") if isinstance(part, Path) else io.BytesIO(part) as source:
+                while piece := source.read(_PIECE_BYTES):
+                    state.update(piece)
+                    yield piece
+        if state.hexdigest() != digest:
+            raise OSError("its copy is missing or damaged")
+
+    def has(self, digest: str | None) -> bool:
+        """Whether there is a whole copy with this digest."""
+        try:
+            for _ in self.pieces(digest):
+                pass
         except OSError:
-            return None
-        if hashlib.file_digest(copy, "sha256").hexdigest() != digest:
-            copy.close()
-            return None
-        copy.seek(0)
-        return copy
+            return False
+        return True
 
     def read(self, digest: str | None) -> bytes | None:
-        if (copy := self.open(digest)) is None:
+        try:
+            return b"".join(self.pieces(digest))
+        except OSError:
             return None
-        with copy:
-            return copy.read()
 
     def add_edits(self, cell: str, turn: str | None, edits: Iterable[Edit]) -> None:
         rows = (
@@ -210,6 +347,27 @@ class Snapshots:
             for e in edits
         )
         self._db.executemany("INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def set_edits(self, key: str, edits: Sequence[Edit]) -> None:
+        """Store the edits of an undo or a redo, in place of its earlier ones to the same paths."""
+        (self.folder / "kept").mkdir(mode=0o700, exist_ok=True)
+        os.utime(self.folder / "kept")  # This keeps the workspace from being pruned.
+        latest = {edit.path: edit for edit in (*self.edits([key]), *edits)}
+        self._db.execute("DELETE FROM edits WHERE cell = ?", (key,))
+        self.add_edits(key, key, latest.values())
+        self.commit()
+
+    def add_notes(self, cell: str, notes: Iterable[Note]) -> None:
+        rows = ((cell, time.time(), note.kind, os.fsencode(note.name), note.text) for note in notes)
+        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?)", rows)
+
+    def notes(self, cell_ids: Sequence[str]) -> list[Note]:
+        query = "SELECT kind, name, text FROM notes WHERE cell = ?"
+        return [
+            Note(kind, os.fsdecode(name), text)
+            for cell in cell_ids
+            for kind, name, text in self._db.execute(query, (cell,))
+        ]
 
     def edits(self, cell_ids: Sequence[str]) -> list[Edit]:
         query = "SELECT path, old, old_digest, new, new_digest, time FROM edits WHERE cell = ?"
@@ -231,10 +389,11 @@ class Snapshots:
         """Drop what is a month old, then the oldest turns but `keep`, until `budget` is met."""
         db, now = self._db, time.time()
         db.execute("DELETE FROM edits WHERE time < ?", (now - _MONTH,))
+        db.execute("DELETE FROM notes WHERE time < ?", (now - _MONTH,))
         # Another session's running cell may need a copy that has only just gone out of use.
         self._delete_unused(now - _HOUR)
         query = "SELECT turn FROM edits WHERE turn IS NOT ? GROUP BY turn ORDER BY max(time) DESC"
-        turns = [turn for (turn,) in db.execute(query, (keep,))]
+        turns = [turn for (turn,) in db.execute(query, (keep,)) if not turn.startswith(REVERSAL)]
         while self.size() > budget:
             self._delete_unused(float("inf"))
             if not turns or self.size() <= budget:
@@ -248,6 +407,10 @@ class Snapshots:
                         shutil.rmtree(stale)
                     else:
                         stale.unlink()
+        for kept in self.folder.glob("kept/*"):
+            with suppress(OSError):
+                if kept.stat().st_ctime < now - _MONTH:  # A moved file has its old mtime.
+                    kept.unlink()
 
     def _delete_unused(self, before: float) -> None:
         """Delete the copies that nothing has referred to since the time `before`."""
@@ -256,6 +419,7 @@ class Snapshots:
         gone = db.execute(f"SELECT digest FROM copies WHERE loose < ? AND {unused}", (before,))
         for (digest,) in gone.fetchall():
             db.execute("DELETE FROM copies WHERE digest = ?", (digest,))
+            db.execute("DELETE FROM tails WHERE digest = ?", (digest,))
             (self.folder / digest).unlink(missing_ok=True)
 
 
@@ -263,6 +427,9 @@ def prune_workspaces(budget: int) -> None:
     """Drop whole workspaces, least recently used first, sparing any that may be in use."""
     found, now = [], time.time()
     for folder in home().iterdir():
+        with suppress(OSError):
+            if (folder / "kept").exists() and (folder / "kept").stat().st_mtime > now - _MONTH:
+                continue  # It may hold the only copy of something that an undo removed.
         with suppress(OSError):
             size = sum(entry.stat().st_size for entry in os.scandir(folder))
             found.append(((folder / "index.db").stat().st_mtime, size, folder))

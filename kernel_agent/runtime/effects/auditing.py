@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 import sys
 from typing import Any
 
@@ -52,6 +53,7 @@ class Recorder(audit.Subscriber):
         self._read: set[str] = set()
         self._touched: dict[str, Stamp | None] = {}
         """Each file that may have changed, with its stamp from before."""
+        self._real_folders: dict[str, str] = {}
         self._host_by_port: dict[str, str] = {}
         self._ignored_folders: tuple[str, ...] | None = None
 
@@ -66,26 +68,38 @@ class Recorder(audit.Subscriber):
             self._ignored_folders = tuple(f for f in folders if not self._root.startswith(f))
         return None if path.startswith(self._ignored_folders) else path
 
-    def _touch(self, path: str) -> None:
+    def _touch(self, path: str, *, follow: bool = False) -> None:
         if len(self._touched) >= _MAX_PATHS:
             return
-        if (recorded := self._recorded_path(path)) is not None and recorded not in self._touched:
-            self._touched[recorded] = _file_stamp(recorded)
+        if (recorded := self._recorded_path(path)) is None or recorded in self._touched:
+            return
+        found = _file_stamp(recorded)
+        if follow and found is not None and stat.S_ISLNK(found.mode):
+            self._touch(os.path.realpath(recorded))
+        else:
+            self._touched[recorded] = found
+
+    def _real_path(self, path: str) -> str:
+        """The path with the links in its folders resolved."""
+        folder, separator, name = path.rpartition(os.sep)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.join(os.path.realpath(folder + separator), "")
+        return self._real_folders[folder] + name
 
     def on_open(self, path: str, flags: int) -> None:
-        if (recorded := self._recorded_path(path)) is None:
-            return
         if flags & audit.WRITE_FLAGS:
-            self.on_modify(recorded)
+            self._touch(path, follow=True)
         starts_empty = flags & (os.O_TRUNC | os.O_EXCL)
-        if not starts_empty and len(self._read) < _MAX_PATHS and os.path.exists(recorded):
+        if starts_empty or len(self._read) >= _MAX_PATHS:
+            return
+        if (recorded := self._recorded_path(path)) is not None and os.path.exists(recorded):
             self._read.add(_COMPILED.sub(r"\1.py", recorded))
 
     def on_database(self, path: str) -> None:
         self.on_open(path, os.O_RDWR)
 
     def on_modify(self, path: str) -> None:
-        self._touch(os.path.realpath(path))
+        self._touch(path, follow=True)
 
     on_attributes = on_modify
 
@@ -137,9 +151,8 @@ class Recorder(audit.Subscriber):
         found: dict[str, list[str]] = {"files_read": [], "files_written": [], "files_deleted": []}
         for path, before in self._touched.items():
             if (now := _file_stamp(path)) != before:
-                folder, name = os.path.split(path)
                 key = "files_deleted" if now is None else "files_written"
-                found[key].append(os.path.join(os.path.realpath(folder), name))
+                found[key].append(self._real_path(path))
         for path in self._read:
             existed = self._touched[path] if path in self._touched else os.path.isfile(path)
             if existed and (path.startswith(self._root) or not path.startswith(_SYSTEM_DATA)):

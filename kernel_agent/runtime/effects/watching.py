@@ -10,16 +10,21 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import Optional
 
-from ..stamps import Stamp, is_folder, stamp
+from ..stamps import Stamp, is_folder, stamp_from
 from . import inotify
 
 WATCHED_ENTRIES = 200_000
 LISTED_ENTRIES = 20_000
+STAMPED_AT_ONCE = 2_000
+"""The scan only lists the files after these, which is ten times as quick as stamping them."""
+UNSTAMPED = Stamp(stat.S_IFREG, -1)
+"""Stands for the stamp of a file that has only been listed."""
 _SCAN_SECONDS = 5
+_CLOCK_LAG_NANOSECONDS = 20_000_000
 _IGNORED = re.compile(
     r"\.(git|hg|svn|ipynb_checkpoints|(pytest|mypy|ruff)_cache|jupyter_ystore\.db.*|DS_Store)"
     r"|__pycache__|node_modules|\..*\.ipynb\.\w+|\.~.*\.ipynb",
@@ -56,6 +61,12 @@ class Tree:
         """Relative paths to leave out, with all that is under them."""
         self.unwatched: set[str] = set()
         """Folders that are unreadable, or past the limits."""
+        self.repositories: set[str] = set()
+        """The folders that have a `.git`, or had one when they were last looked at."""
+        self.added_folders: list[str] = []
+        """Each folder as its tracking starts."""
+        self._last_look = time.time_ns() - _CLOCK_LAG_NANOSECONDS
+        self._stamps_left = STAMPED_AT_ONCE
         self._prefix = os.path.join(self.root, "")
         self._is_home = self.root == os.path.realpath(os.path.expanduser("~"))
         self._folders: dict[str, dict[str, Stamp]] = {}
@@ -63,6 +74,8 @@ class Tree:
         self._entries_left = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
         """How many more entries may be tracked, by whether inotify watches their folder."""
         self._dirty: dict[tuple[str, str], int] = {}
+        self._linked: set[int] = set()
+        """The inodes of the files that have more than one name."""
         self._writes = inotify.Inotify(
             _NAMING | inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
         )
@@ -79,10 +92,20 @@ class Tree:
         self._writes.close()
         self._reads.close()
 
-    def entries(self) -> Iterator[tuple[str, Stamp]]:
-        for folder, names in self._folders.items():
-            for name, found in names.items():
-                yield folder + name, found
+    def folders(self) -> dict[str, dict[str, Stamp]]:
+        """The stamps in each folder, by name."""
+        return self._folders
+
+    def stamp_of(self, path: str) -> Stamp | None:
+        """An entry's stamp as of the last `changes`. It is read now if the scan left it out."""
+        folder, slash, name = path.rpartition("/")
+        known = self._folders.get(folder + slash, {})
+        if known.get(name) is UNSTAMPED:
+            found = self._stamp_entry(folder + slash, name)
+            if not isinstance(found, Stamp) or is_folder(found):
+                return None
+            known[name] = found
+        return known.get(name)
 
     def _ignores(self, folder: str, name: str) -> bool:
         if _IGNORED.fullmatch(name) or folder + name in self.excluded:
@@ -94,23 +117,28 @@ class Tree:
         if self._ignores(folder, name):
             return False
         path = self._prefix + folder + name
-        found = stamp(path)
-        if found is None:
+        try:
+            status = os.lstat(path)
+        except OSError:
             return None
+        if (found := stamp_from(status)) is None:
+            return None
+        if status.st_nlink > 1 and stat.S_ISREG(found.mode):
+            self._linked.add(found.inode)
         if stat.S_ISDIR(found.mode):
             is_environment = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
             return False if is_environment else found
         is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
         return False if is_notebook and _is_session(path, found.size) else found
 
-    def _list(self, folder: str, limit: int) -> list[str] | None:
-        """A folder's names. None if it is unreadable or has more than `limit`."""
+    def _list(self, folder: str, limit: int) -> list[os.DirEntry[str]] | None:
+        """A folder's entries. None if it is unreadable or has more than `limit`."""
         try:
             with os.scandir(self._prefix + folder) as entries:
-                names = [entry.name for entry in islice(entries, max(0, limit) + 1)]
+                found = list(islice(entries, max(0, limit) + 1))
         except OSError:
             return None
-        return names if len(names) <= limit else None
+        return found if len(found) <= limit else None
 
     def _track(self, top: str, changes: Changes | None, deadline: float = float("inf")) -> None:
         """Start tracking a folder and all below it, and note its entries as new."""
@@ -123,8 +151,8 @@ class Tree:
             # Watch before listing, so that nothing falls between the two.
             path = self._prefix + folder
             watched = self._writes.add(path, folder)
-            names = self._list(folder, self._entries_left[watched])
-            if names is None:
+            entries = self._list(folder, self._entries_left[watched])
+            if entries is None:
                 self._writes.remove(folder)
                 self.unwatched.add(folder)
                 continue
@@ -133,14 +161,29 @@ class Tree:
             else:
                 self._listed.add(folder)
             known = self._folders[folder] = {}
-            for name in names:
-                if isinstance(found := self._stamp_entry(folder, name), Stamp):
+            self.added_folders.append(folder)
+            may_skip_stamps = watched and changes is None
+            for entry in entries:
+                name = entry.name
+                self._stamps_left -= 1
+                if name == ".git":
+                    self.repositories.add(folder)
+                elif may_skip_stamps and self._stamps_left < 0 and self._is_plain(folder, entry):
+                    known[name] = UNSTAMPED
+                elif isinstance(found := self._stamp_entry(folder, name), Stamp):
                     known[name] = found
                     if changes is not None:
                         _note_change(changes, folder + name, None, found)
                     if stat.S_ISDIR(found.mode):
                         queue.append(f"{folder}{name}/")
             self._entries_left[watched] -= len(known)
+
+    def _is_plain(self, folder: str, entry: os.DirEntry[str]) -> bool:
+        """Whether an entry is surely a regular file that is not ignored."""
+        name = entry.name
+        if name[0] == "." or name.endswith(".ipynb") or folder + name in self.excluded:
+            return False
+        return entry.is_file(follow_symlinks=False)
 
     def _untrack(self, top: str, changes: Changes) -> None:
         """Stop tracking a folder and all below it, and note its entries as gone."""
@@ -159,21 +202,27 @@ class Tree:
 
     def is_quiet(self) -> bool:
         """Whether `changes` would surely find nothing. This is always quick."""
+        events: dict[tuple[str, str], int] = {}
         for folder, name, mask in self._writes.drain():
-            if not self._ignores(folder, name):
-                self._dirty[folder, name] = self._dirty.get((folder, name), 0) | mask
+            events[folder, name] = events.get((folder, name), 0) | mask
+        for key, mask in events.items():
+            if key[1] == ".git":
+                self.repositories.add(key[0])
+            elif not self._ignores(*key):
+                self._dirty[key] = self._dirty.get(key, 0) | mask
         return not self._dirty and not self._listed
 
     def changes(self) -> Changes:
         """What has changed since the last call."""
         changes: Changes = {}
+        now = time.time_ns()
         self.is_quiet()
         dirty, self._dirty = self._dirty, {}
         if dirty.pop(("", ""), 0):  # The queue overflowed.
-            self._untrack("", changes)
-            self._track("", changes)
+            self._rescan(changes)
         for folder in self._listed:
-            for name in (*self._folders[folder], *(self._list(folder, WATCHED_ENTRIES) or ())):
+            listed = [entry.name for entry in self._list(folder, WATCHED_ENTRIES) or ()]
+            for name in (*self._folders[folder], *listed):
                 dirty.setdefault((folder, name), 0)
         written = set()
         for (folder, name), mask in sorted(dirty.items()):
@@ -181,11 +230,44 @@ class Tree:
                 self._refresh_entry(folder, name, bool(mask & _NAMING), changes)
             if mask & inotify.MODIFY:  # Two writes within one tick of the clock share a stamp.
                 written.add(folder + name)
+        self._last_look = now - _CLOCK_LAG_NANOSECONDS
+        if self._linked:
+            self._refresh_hard_links(changes)
         return {
             path: (old, new)
             for path, (old, new) in changes.items()
             if old != new or (path in written and new is not None and not is_folder(new))
         }
+
+    def note_written(self, inodes: set[int]) -> None:
+        """Note that these files were written by a name outside the workspace."""
+        if inodes:
+            for folder, known in self._folders.items():
+                for name, found in known.items():
+                    if found.inode in inodes:
+                        self._dirty.setdefault((folder, name), 0)
+
+    def _rescan(self, changes: Changes) -> None:
+        self._untrack("", changes)
+        self._track("", changes)
+        for path, (old, new) in list(changes.items()):
+            if old is UNSTAMPED and new is not None and new.ctime < self._last_look:
+                del changes[path]
+
+    def _refresh_hard_links(self, changes: Changes) -> None:
+        """Look at the other names of each changed file, which get no events of their own."""
+        changed = [new for _, new in changes.values() if new and new.inode in self._linked]
+        if not changed:
+            return
+        inodes = {found.inode for found in changed}
+        for folder, known in self._folders.items():
+            for name, found in list(known.items()):
+                if found.inode in inodes and folder + name not in changes:
+                    self._refresh_entry(folder, name, False, changes)
+                    old, new = changes.get(folder + name, (None, None))
+                    if old and new and old._replace(ctime=0) == new._replace(ctime=0):
+                        known[name] = old  # It has only gained a name.
+                        del changes[folder + name]
 
     def _refresh_entry(self, folder: str, name: str, renamed: bool, changes: Changes) -> None:
         path, known = folder + name, self._folders[folder]
@@ -228,9 +310,12 @@ class Tree:
             "files_deleted": {path for path, (was, now) in files.items() if was and not now},
         }
         unwatched = tuple(self.unwatched)
+        sees_all = not unwatched and not self._is_home
         for key, paths in found.items():
             for path in audited.get(key, ()):
                 inside = path.startswith(self._prefix)
+                if inside and sees_all and key != "files_read":
+                    continue
                 path = path.removeprefix(self._prefix).replace(os.sep, "/")
                 parts = path.split("/")
                 if any(map(_IGNORED.fullmatch, parts)) or path in self.excluded:

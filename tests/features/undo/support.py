@@ -4,6 +4,7 @@ import os
 import stat
 from pathlib import Path
 
+from kernel_agent.features.undo import restoring
 from kernel_agent.notebook.cells import Role
 from tests.scripted import run, say
 
@@ -27,3 +28,19 @@ def disk(root):
 
 def left(result, kind):
     return {item.name: item.reason for item in result.not_restored if item.kind == kind}
+
+
+def _on_last_turn(session, action, *arguments):
+    state = session._session._state
+    calls = [cell for cell in state.notebook.cells if cell.role is Role.CALL]
+    ids = [cell.id for cell in calls if cell.meta.turn == calls[-1].meta.turn]
+    return action([state.cwd], ids, *arguments, state.secrets.mask)
+
+
+def undo_files(session):
+    """Undo the files of the last turn alone, and give the whole of what was found."""
+    return _on_last_turn(session, restoring.undo, ())
+
+
+def redo_files(session):
+    return _on_last_turn(session, restoring.redo)
