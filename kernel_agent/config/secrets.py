@@ -56,6 +56,10 @@ class Secrets:
         self._values |= other._values
         self._compile()
 
+    def values(self) -> list[str]:
+        """All the secrets, for a process of ours that must keep them off the disk."""
+        return list(self._values)
+
     def _compile(self) -> None:
         longest_first = sorted(self._values, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")

@@ -174,38 +174,38 @@ def provide_pickler(*, source: str) -> None:
     """Hand over the source of cloudpickle, which the kernel may not have."""
 
 
-@_in_kernel("checkpoint.groups.save")
-def save_checkpoint(
-    *, touched: list[str] | None, max_value: int, max_all: int, seconds: float, quick: int
+@_in_kernel("checkpoint.saving.start")
+def start_checkpoint(
+    *, name: str, pipe: str | None, max_value: int, max_all: int, seconds: float, may_block: bool
 ) -> dict[str, Any] | None:
-    """Serialise the variables in groups. Returns None if they take more than `quick` bytes."""
+    """Start saving the variables. None if that would keep the kernel busy, and it may not."""
 
 
-@_in_kernel("checkpoint.groups.piece")
-def checkpoint_piece(*, digest: str, offset: int, size: int) -> str:
-    """Part of a serialised group, as base64."""
+@_in_kernel("checkpoint.saving.read")
+def read_checkpoint(*, name: str, offset: int, size: int) -> str | None:
+    """The next bytes of a save that are ready, as base64. None at its end."""
 
 
-@_in_kernel("checkpoint.groups.release")
-def release_checkpoint(*, stored: list[str]) -> None:
-    """Tell the kernel which groups the host has stored, so that it can free them."""
+@_in_kernel("checkpoint.saving.stop")
+def stop_checkpoint(*, name: str) -> None:
+    """End a save, and free what it holds."""
 
 
-@_in_kernel("checkpoint.groups.prepare")
+@_in_kernel("checkpoint.loading.prepare")
 def prepare_restore(
     *, python: str, path: list[str], modules: dict[str, str], submodules: list[str]
 ) -> dict[str, str] | None:
     """Import a checkpoint's modules. Returns those that failed, or None in another Python."""
 
 
-@_in_kernel("checkpoint.groups.receive")
+@_in_kernel("checkpoint.loading.receive")
 def receive_checkpoint_piece(*, offset: int, data: str) -> None:
-    """Take part of a group that `restore_group` will load."""
+    """Take part of what `restore_groups` will load."""
 
 
-@_in_kernel("checkpoint.groups.restore")
-def restore_group(*, group: dict[str, Any], last: str) -> dict[str, str]:
-    """Load a group from the pieces received and `last`. Returns why each lost name was lost."""
+@_in_kernel("checkpoint.loading.restore")
+def restore_groups(*, groups: list[dict[str, Any]], last: str) -> dict[str, str]:
+    """Load groups from the pieces received and `last`. Returns why each lost name was lost."""
 
 
 # Replay

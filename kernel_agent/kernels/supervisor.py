@@ -17,6 +17,8 @@ from contextlib import suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SERVER_GRACE_SECONDS = 1.0
+_SPARED_NAME = b"kernel-save"
+"""A process that saves a checkpoint (see runtime/forking.py). It has a time limit of its own."""
 
 
 class Supervisor:
@@ -74,7 +76,8 @@ def _kill_children() -> bool:
     with suppress(OSError):
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
-                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                name, _, fields = stat.read().partition(b"(")[2].rpartition(b")")
+                if int(fields.split()[1]) == os.getpid() and name != _SPARED_NAME:
                     os.kill(int(pid), signal.SIGKILL)
                     killed = True
     return killed

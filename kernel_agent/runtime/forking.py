@@ -23,13 +23,17 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import chain, repeat, starmap
 from typing import Any, NoReturn
 
 from . import audit
 
 _START_SECONDS = 20.0
+_STALL_SECONDS = 0.5
+_PR_SET_NAME = 15
+_SPARED_NAME = b"kernel-save"
+"""The supervisor does not end a process of this name along with the kernel."""
 _PIPE_BYTES = 1 << 20
 _F_SETPIPE_SZ = 1031  # `fcntl` names it only from Python 3.10.
 _HEADER = struct.Struct("!cQ")
@@ -39,6 +43,8 @@ _DATA, _ERROR, _END = b"d", b"x", b"."
 _kernel_ends: weakref.WeakSet[Any] = weakref.WeakSet()
 """The kernel's ends of all pipes and sockets to copies and jobs."""
 _kept_alive: list[Any] = []
+_lifeline = -1
+"""In a copy or a job, its own lifeline."""
 
 
 class CopyError(Exception):
@@ -110,9 +116,14 @@ class FrozenCopy:
     def start(self, function: Callable[..., bytes | Iterable[Any]], *arguments: Any) -> Job:
         """Start a module-level function in the copy. It returns bytes, or yields them in pieces."""
         request = pickle.dumps((function, arguments))
+
+        def launch(output: int, lifeline: int) -> None:
+            socket.send_fds(self._requests, [_HEADER.pack(_DATA, len(request))], [output, lifeline])
+            self._requests.sendall(request)
+
         try:
             with audit.suspended():
-                return Job(self._requests, request)
+                return Job(launch)
         except OSError:
             raise CopyError("the copy of the kernel has ended") from None
 
@@ -145,7 +156,7 @@ class FrozenCopy:
 class Job(io.RawIOBase):
     """A function that runs in a fork of the copy, and its output. Closing this ends it."""
 
-    def __init__(self, requests: socket.socket, request: bytes) -> None:
+    def __init__(self, launch: Callable[[int, int], None]) -> None:
         self._ends: list[Any] = []
         self._deadline = self._seconds = 0.0
         self._left_in_part = 0
@@ -154,25 +165,30 @@ class Job(io.RawIOBase):
         lifeline, self._lifeline = _pipe(kernel_writes=True)
         self._ends += [self._output, self._lifeline]
         with output, lifeline:
-            socket.send_fds(
-                requests, [_HEADER.pack(_DATA, len(request))], [output.fileno(), lifeline.fileno()]
-            )
-        requests.sendall(request)
+            launch(output.fileno(), lifeline.fileno())
 
     def reader(self, timeout: float) -> io.BufferedReader:
         """The output as a file, all of which must be read within `timeout` seconds from now."""
         self._seconds, self._deadline = timeout, time.monotonic() + timeout
         return io.BufferedReader(self, 1 << 16)
 
+    def read_within(self, most: int, timeout: float) -> bytes:
+        """Wait for the next bytes of the output. There are none at its end."""
+        self._seconds, self._deadline = timeout, time.monotonic() + timeout
+        return self.read(most) or b""
+
     def read_ready(self, most: int, wait: float) -> bytes | None:
         """Up to `most` bytes that arrive within `wait` seconds. None once all has been read."""
         found, until = bytearray(), time.monotonic() + wait
-        self._seconds, self._deadline = _START_SECONDS, until + _START_SECONDS
         while len(found) < most and not self._is_finished:
-            if not _is_readable(self._output, until - time.monotonic()):
+            if not self.has_output(until - time.monotonic()):
                 break
-            found += self.read(min(most - len(found), _PIPE_BYTES)) or b""
+            found += self.read_within(min(most - len(found), _PIPE_BYTES), _START_SECONDS)
         return None if self._is_finished and not found else bytes(found)
+
+    def has_output(self, wait: float) -> bool:
+        """Whether output, or the job's end, arrives within `wait` seconds."""
+        return _is_readable(self._output, wait)
 
     def readable(self) -> bool:
         return True
@@ -358,6 +374,8 @@ def _die_with(lifeline: int) -> None:
     """Have the system kill this process when the pipe's other end closes, even if it hangs."""
     import fcntl
 
+    global _lifeline
+    _lifeline = lifeline
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -382,12 +400,17 @@ def _serve(requests: socket.socket, own_lifeline: int, random: Any, random_state
             _die_with(lifeline)
             if random_state is not None:
                 random.setstate(random_state)  # Python seeds it again in each fork.
-            _run_job(request, output)
+            _run_job(partial(_call_pickled, request), output)
         os.close(output)
         os.close(lifeline)
 
 
-def _run_job(request: bytes, descriptor: int) -> NoReturn:
+def _call_pickled(request: bytes) -> Any:
+    function, arguments = pickle.loads(request)
+    return function(*arguments)
+
+
+def _run_job(function: Callable[[], Any], descriptor: int) -> NoReturn:
     import fcntl
 
     with suppress(OSError):
@@ -400,8 +423,7 @@ def _run_job(request: bytes, descriptor: int) -> NoReturn:
             output.flush()
 
         try:
-            function, arguments = pickle.loads(request)
-            result = function(*arguments)
+            result = function()
             for piece in [result] if isinstance(result, (bytes, bytearray)) else result:
                 if memoryview(piece).nbytes:
                     send(_DATA, piece)
@@ -410,3 +432,47 @@ def _run_job(request: bytes, descriptor: int) -> NoReturn:
         else:
             send(_END, b"")
         os._exit(0)
+
+
+# In a job
+
+
+def outlive_kernel(seconds: float) -> None:
+    """Let this job run for `seconds`, whether or not the kernel ends first."""
+    import ctypes
+
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, _SPARED_NAME, 0, 0, 0)
+    os.close(_lifeline)
+
+
+def run_watched(function: Callable[[], Iterable[Any]], seconds: float) -> Job:
+    """Run a function in a fork of this job, and return once its output begins.
+
+    Raises CopyTimeoutError if that takes `seconds`, or as soon as the fork has stopped working.
+    """
+    pid = 0
+
+    def launch(output: int, lifeline: int) -> None:
+        nonlocal pid
+        if (pid := os.fork()) == 0:
+            try:
+                _die_with(lifeline)
+                _run_job(function, output)
+            finally:
+                os._exit(1)
+
+    job, deadline, earlier = Job(launch), time.monotonic() + seconds, None
+    while not job.has_output(min(_STALL_SECONDS, deadline - time.monotonic())):
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        state, cpu_time = fields[0], fields[11:13]
+        is_stalled = state == b"S" and cpu_time == earlier
+        if is_stalled or time.monotonic() > deadline:
+            job.close()
+            raise CopyTimeoutError(
+                "it waits for another thread" if is_stalled else "too slow to save"
+            )
+        earlier = cpu_time
+    return job

@@ -34,6 +34,36 @@ def probe_socket(path: str) -> None:
         client.connect(path)
 
 
+def open_folder(path: str) -> int | None:
+    """A descriptor of a folder, for `try_lock`. Windows has none."""
+    return None if sys.platform == "win32" else os.open(path, os.O_RDONLY)
+
+
+def try_lock(descriptor: int | None, *, shared: bool) -> bool:
+    """Take or convert a lock without waiting. It lasts while any process has the descriptor."""
+    if sys.platform == "win32" or descriptor is None:
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # Some network file systems cannot lock a folder.
+        pass
+    return True
+
+
+def make_named_pipe(path: str) -> int | None:
+    """Make a named pipe and open it for reading, without waiting for a writer. None in Windows."""
+    if sys.platform == "win32":
+        return None
+    os.mkfifo(path, 0o600)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
 @contextmanager
 def preserve_terminal(*, echo: bool = True) -> Iterator[None]:
     """Restore the terminal's settings afterwards. Windows' console is left alone."""

@@ -2,47 +2,55 @@
 
 import asyncio
 import logging
-import re
+import os
+import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kernel_agent.errors import KernelError
-from kernel_agent.events import Notice, TurnResult
+from kernel_agent.events import CellStatus, Notice, TurnResult
 from kernel_agent.features.notices.updates import Updates
-from kernel_agent.kernels import calls
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
 if TYPE_CHECKING:
-    from kernel_agent.features.checkpoints.store import Manifest
+    from kernel_agent.features.checkpoints.saving import Save
+    from kernel_agent.features.checkpoints.store import CheckpointStore, Manifest
 
 log = logging.getLogger(__name__)
 
-_QUICK_BYTES, _QUICK_SECONDS = 500_000, 0.25
-"""Limits of a save right after a turn. A larger one keeps the kernel busy, so it waits until the
-session is idle."""
 _IDLE_SECONDS = 1.0
+_SMALL_SAVE_SECONDS = 1.0
+"""How long a closing session waits for a save of little data, so that a failure is reported."""
+_MAX_SAVES = 3
+"""Each save under way holds memory. Past this many, a new one waits for one of them to end."""
 _MAX_LISTED = 100
+_ALTERED = "The values include the work of cells that were later edited, deleted or undone."
 _NOTHING_RESTORED = "It has none of the earlier variables."
 
 
 class Checkpoints(Hook):
-    """Saves a checkpoint after turns and the user's cells, and loads it into each new kernel."""
+    """Saves a checkpoint after turns and the user's cells, and loads one into each new kernel."""
 
     def __init__(self, state: SessionState) -> None:
         super().__init__(state)
-        self._saving: asyncio.Task[None] | None = None
-        self._save_is_slow = False
+        self._saves: dict[asyncio.Task[None], Save] = {}
+        self._scheduled: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+        """Held while the kernel is being frozen, so that no cell runs before that."""
+        self._between_cells = asyncio.Event()
+        self._between_cells.set()
+        self._saved_at = 0
         self._warned = False
         self._reset()
 
     def _reset(self) -> None:
-        self._touched: set[str] | None = None
-        """The names that cells have used since the last save. None if that is unknown."""
-        self._has_unsaved_changes = False
+        self._ran: set[str] = set()
+        """The ids of the cells that this kernel has run."""
+        self._saved_cells: dict[str, str] | None = {}
+        """Those of them that stood at the last save. None if one has run since."""
         self._has_pickler = False
-        self._saved_cells: dict[str, str] = {}
         self._restored: Manifest | None = None
         self._message = ""
         """What the model has yet to be told about the restore."""
@@ -63,8 +71,11 @@ class Checkpoints(Hook):
             return self.state.secrets.mask(f"gateway {settings.gateway.url}")
         return "local" if settings.safety.sandbox == "off" else "sandbox"
 
+    # Loading
+
     async def on_kernel(self) -> None:
-        await self._finish_or_cancel_save()
+        await self._cancel_scheduled_save()
+        await self._abandon([task for task, save in self._saves.items() if not save.is_piped])
         self._reset()
         wanted_empty = self.state.kernel.last_loss == "the person restarted it"
         if self._enabled and self.state.notebook.meta.id is not None and not wanted_empty:
@@ -75,33 +86,82 @@ class Checkpoints(Hook):
             if self._message:
                 self.state.emit(Notice(self.state.secrets.mask(self._message).partition("\n")[0]))
 
+    def _store(self) -> "CheckpointStore":
+        from kernel_agent.features.checkpoints.store import CheckpointStore
+
+        return CheckpointStore(self.state.notebook, self.state.cwd)
+
+    async def _choose(self) -> "tuple[Manifest | None, str]":
+        """The checkpoint that fits the notebook's cells. If there are only others, says why."""
+        from kernel_agent.features.checkpoints.saving import WRITER_EXTRA_SECONDS
+
+        seconds = self.state.settings.checkpoint.timeout + WRITER_EXTRA_SECONDS
+        manifests = await self._store().manifests(seconds)
+        self._saved_at = max([self._saved_at, *(manifest.saved_at for manifest in manifests)])
+        current = self._current_cells()
+        fitting = [m for m in manifests if m.cells.items() <= current.items()]
+        if not fitting:
+            if all(_is_empty(manifest) for manifest in manifests):
+                return None, ""
+            return None, "cells behind it have since been edited, deleted or undone"
+        chosen = next((m for m in fitting if current.keys().isdisjoint(m.undone)), fitting[0])
+        if _is_empty(chosen):
+            return None, ""
+        if chosen.origin != self._origin():
+            return None, "it was made under another sandbox setting or on another machine"
+        return chosen, ""
+
     async def _restore(self) -> None:
-        """Load the session's checkpoint if it is still valid, and note the outcome."""
-        from kernel_agent.features.checkpoints import store as checkpoint_store
-        from kernel_agent.features.checkpoints import transfer
+        """Load the checkpoint that fits, and note the outcome."""
+        from kernel_agent.features.checkpoints import loading
 
         state = self.state
-        store = checkpoint_store.CheckpointStore(state.notebook, state.cwd)
-        manifest = store.manifest()
-        if manifest is None or not (manifest.groups or manifest.modules or manifest.lost):
-            return
-        seconds = state.settings.checkpoint.timeout
-        if not manifest.cells.items() <= self._current_cells().items():
-            why = "cells behind it have since been edited, deleted or undone"
-        elif manifest.origin != self._origin():
-            why = "it was made under another sandbox setting or on another machine"
-        elif not await transfer.restore(state.kernel, manifest, store, seconds):
+        manifest, why = await self._choose()
+        if manifest is not None:
+            seconds = state.settings.checkpoint.timeout
+            if await loading.restore(state.kernel, manifest, self._store(), seconds):
+                self._restored, self._has_pickler = manifest, True
+                state.feature(Updates).reported_cells |= manifest.cells.items()
+                self._message = _describe(manifest, self._age(manifest), state.kernel_cwd)
+                return
             why = "it was made by another version of Python"
-        else:
-            self._restored, self._saved_cells = manifest, manifest.cells
-            self._touched, self._has_pickler = set(), True
-            state.feature(Updates).reported_cells |= manifest.cells.items()
-            self._message = _describe(manifest, state.kernel_cwd)
-            return
-        self._message = f"The checkpoint of the variables was not loaded: {why}."
+        if why:
+            self._message = f"The checkpoint of the variables was not loaded: {why}."
+
+    def _age(self, manifest: "Manifest") -> str:
+        """A sentence on the cells that have run since a checkpoint, if there are any."""
+        later = 0
+        for cell in reversed(self.state.notebook.cells):
+            if cell.id in manifest.cells:
+                break
+            if cell.role is not Role.SETUP and cell.data.get("execution_count") is not None:
+                later += 1
+        if not later:
+            return ""
+        cells = "cell" if later == 1 else f"{later} cells"
+        return f" The values are from before the last {cells}."
+
+    async def next_resume(self) -> str | None:
+        """Say what a new kernel would be given, for the notebook as it is now.
+
+        None if checkpoints are not in use. This needs no kernel.
+        """
+        if not self._enabled or self.state.notebook.meta.id is None:
+            return None
+        manifest, _ = await self._choose()
+        if manifest is None:
+            return "The next resume starts with no variables: no checkpoint fits this point."
+        text = f"The next resume loads from a checkpoint: {_names_and_losses(manifest)}"
+        if manifest.altered:
+            text += f" {_ALTERED}"
+        return self.state.secrets.mask(text + self._age(manifest))
+
+    # Saving
 
     async def before_turn(self, prompt: str) -> None:
-        await self._finish_or_cancel_save()
+        # The user's own cells since the last save belong to the state that an undo returns to.
+        await self._cancel_scheduled_save()
+        await self._save(may_block=False)
         await self.before_request()
 
     async def before_request(self) -> None:
@@ -110,157 +170,167 @@ class Checkpoints(Hook):
             self.state.tell(message)
 
     async def before_cell(self, run: CellRun) -> str | None:
-        await self._finish_or_cancel_save()
+        await self._cancel_scheduled_save()
+        self._between_cells.clear()
         if run.notes and run.author == "agent":  # The kernel was replaced just now.
             run.notes.append(self._message or _NOTHING_RESTORED)
             self._message = ""
         return None
 
     async def after_cell(self, run: CellRun) -> None:
-        self._has_unsaved_changes = True
-        if self._touched is not None:
-            self._touched.update(re.findall(r"[^\W\d]\w*", run.code))
-            effects = run.cell.meta.effects or {}
-            self._touched.update(effects.get("bound", ()), effects.get("changed", ()))
+        self._between_cells.set()
+        self._ran.add(run.cell.id)
+        self._saved_cells = None
         if run.author == "person":
-            self._save_soon(at_once=False)
+            self._schedule_save(at_once=False)
 
     async def after_turn(self, result: TurnResult) -> TurnResult:
-        self._save_soon(at_once=True)
+        self._between_cells.set()
+        self._schedule_save(at_once=True)
         return result
 
-    async def on_close(self) -> None:
-        await self._finish_or_cancel_save()
-        await self._save(quick=False)
+    async def after_undo(self) -> None:
+        self._schedule_save(at_once=False)
 
-    def _save_soon(self, *, at_once: bool) -> None:
-        """Start a save in the background. With `at_once`, try a quick save before a slow one."""
+    async def on_close(self) -> None:
+        self._between_cells.set()
+        await self._cancel_scheduled_save()
+        await self._save(may_block=True)
+        for task, save in list(self._saves.items()):
+            # The exit of a container's first process ends all the others.
+            if not save.is_piped or os.getpid() == 1:
+                await asyncio.wait([task])
+            elif not save.is_large:
+                left = save.started + _SMALL_SAVE_SECONDS - time.monotonic()
+                await asyncio.wait([task], timeout=max(left, 0))
+        await self._abandon(list(self._saves))
+
+    def _schedule_save(self, *, at_once: bool) -> None:
+        """Start a save once the session is idle, or `at_once` if that holds nothing up."""
 
         async def work() -> None:
-            if not (at_once and await self._save(quick=True)):
-                self._save_is_slow = True
+            if at_once:
+                await self._save(may_block=False)
+            if self._has_unsaved_changes():
                 await asyncio.sleep(_IDLE_SECONDS)
-                await self._save(quick=False)
+                while len(self._saves) >= _MAX_SAVES:
+                    await asyncio.wait(self._saves, return_when=asyncio.FIRST_COMPLETED)
+                await self._save(may_block=True)
 
-        if self._enabled and (self._saving is None or self._saving.done()):
-            self._save_is_slow = False
-            self._saving = asyncio.create_task(work())
+        if self._enabled and (self._scheduled is None or self._scheduled.done()):
+            self._scheduled = asyncio.create_task(work())
 
-    async def _finish_or_cancel_save(self) -> None:
-        """Free the kernel: let a quick save finish, and cancel a slow one.
+    async def _cancel_scheduled_save(self) -> None:
+        """Let a save that is starting finish its start, and cancel one that still waits."""
+        scheduled, self._scheduled = self._scheduled, None
+        if scheduled is not None and not scheduled.done():
+            await asyncio.sleep(0)  # One that is due at once takes the lock first.
+            async with self._starting:
+                scheduled.cancel()
 
-        The pickles that a cancelled save has stored are not sent again.
-        """
-        saving, self._saving = self._saving, None
-        while saving is not None and not saving.done():
-            if self._save_is_slow:
-                saving.cancel()
-            await asyncio.wait([saving], timeout=0.002)
+    async def _abandon(self, tasks: list[asyncio.Task[None]]) -> None:
+        """Stop waiting for saves. Those that are piped go on by themselves."""
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks)
 
-    async def _save(self, *, quick: bool) -> bool:
-        """Save a checkpoint if anything has changed. Returns False if a slow save must follow."""
-        state = self.state
-        if (
-            not self._enabled
-            or not state.kernel.alive
-            or not (self._has_unsaved_changes or self._saved_cells)
-        ):
-            return True
-        current = self._current_cells()
-        if not self._saved_cells.items() <= current.items():
-            # An undo changes variables without running a cell.
-            self._has_unsaved_changes, self._touched = True, None
-        if not self._has_unsaved_changes:
-            return True
-        try:
-            async with asyncio.timeout(state.settings.checkpoint.timeout):
-                return await self._write(current, quick)
-        except (OSError, KernelError, ValueError) as error:
-            log.info("No checkpoint", exc_info=True)
-            self._touched = None
-            if state.kernel.alive and not self._warned:
-                self._warned = True
-                cause = str(error) or "it took longer than checkpoint.timeout"
-                state.emit(Notice(f"The variables were not saved for a resume: {cause}", "warning"))
-            return True
+    def _standing_cells(self) -> dict[str, str]:
+        cells = (self.state.notebook.get(name) for name in self._ran)
+        return {c.id: c.source_digest for c in cells if c is not None and c.kind == "code"}
 
-    async def _write(self, current: dict[str, str], quick: bool) -> bool:
-        """Have the kernel pickle its variables, and store them.
-
-        Returns False if they are too much for a quick save.
-        """
-        from kernel_agent.features.checkpoints import store as checkpoint_store
-        from kernel_agent.features.checkpoints import transfer
-
-        state, settings = self.state, self.state.settings.checkpoint
-        if not self._has_pickler:
-            await transfer.send_pickler(state.kernel)
-            self._has_pickler = True
-        found = await state.kernel.call(
-            calls.save_checkpoint,
-            touched=None if self._touched is None else sorted(self._touched),
-            max_value=settings.max_value,
-            max_all=settings.max_session,
-            quick=_QUICK_BYTES if quick else 0,
-            seconds=_QUICK_SECONDS if quick else settings.timeout / 2,
-        )
-        if found is None:
+    def _has_unsaved_changes(self) -> bool:
+        if not self._enabled or not self.state.kernel.alive:
             return False
-        manifest = checkpoint_store.Manifest.model_validate(
-            found | self._host_fields(found, current)
-        )
-        if sum(group.size for group in manifest.groups) > settings.max_session:
-            raise ValueError("the kernel offered more than checkpoint.max_session")
-        store = checkpoint_store.CheckpointStore(state.notebook, state.cwd)
-        store.manifest()  # This follows a notebook that was renamed.
-        await transfer.fetch(state.kernel, manifest, found["enclosed"], store, state.secrets)
-        store.write(manifest)
-        store.delete_unused(manifest)
-        if not (quick and self._saved_cells):
-            store.prune(settings)
-        self._has_unsaved_changes, self._touched, self._saved_cells = False, set(), manifest.cells
-        return True
+        # An undo or a redo changes variables without running a cell.
+        return self._saved_cells is None or self._saved_cells != self._standing_cells()
 
-    def _host_fields(self, found: dict[str, Any], current: dict[str, str]) -> dict[str, Any]:
+    async def _save(self, *, may_block: bool) -> None:
+        """Start a save if anything has changed. The kernel is free again when this returns."""
+        if not self._has_unsaved_changes() or (len(self._saves) >= _MAX_SAVES and not may_block):
+            return
+        from kernel_agent.features.checkpoints import loading, saving
+
+        save = saving.Save(self.state)
+        async with self._starting:
+            try:
+                async with asyncio.timeout(self.state.settings.checkpoint.timeout):
+                    if not self._has_pickler:
+                        await loading.send_pickler(self.state.kernel)
+                        self._has_pickler = True
+                    if not await save.start(self._host_fields, may_block=may_block):
+                        return
+            except (OSError, KernelError) as error:
+                self._report(error)
+                return
+            self._saved_cells = self._standing_cells()
+            task = asyncio.create_task(self._finish(save))
+            self._saves[task] = save
+            task.add_done_callback(self._saves.pop)
+
+    async def _finish(self, save: "Save") -> None:
+        try:
+            await save.finish(self._between_cells)
+        except (OSError, KernelError, ValueError) as error:
+            self._saved_cells = None if self._ran else {}
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        log.info("No checkpoint", exc_info=error)
+        if self.state.kernel.alive and not self._warned:
+            self._warned = True
+            cause = self.state.secrets.mask(str(error)) or "it took longer than checkpoint.timeout"
+            self.state.emit(
+                Notice(f"The variables were not saved for a resume: {cause}", "warning")
+            )
+
+    def _host_fields(self, ran_here: dict[str, str]) -> dict[str, Any]:
         """The fields of the manifest that the kernel doesn't know."""
-        earlier, notebook = self._restored, self.state.notebook
-        ran = (earlier.cells if earlier else {}) | found["ran"]
+        earlier, notebook, current = self._restored, self.state.notebook, self._current_cells()
+        restored = earlier.cells if earlier else {}
+        ran = restored | ran_here
         cells = {name: digest for name, digest in ran.items() if current.get(name) == digest}
-        # A cell that was cut short or undone is still there to read, as a raw one.
-        others = (notebook.get(name) for name in ran if name not in cells)
-        altered = any(cell is None or cell.kind == "code" for cell in others)
-        present = set(found["modules"])
-        for group in found["groups"]:
-            present.update(*group["names"])
-        still_lost = (
-            {n: why for n, why in earlier.lost.items() if n not in present} if earlier else {}
+        # A cell that was cut short or undone is still there to read, as a raw one. This kernel
+        # cannot have taken back one that an earlier kernel ran.
+        altered = any(
+            name in restored or (cell := notebook.get(name)) is None or cell.kind == "code"
+            for name in ran.keys() - cells.keys()
         )
+        steps = [c.id for c in notebook.cells if c.role is Role.CALL and c.id in cells]
+        self._saved_at = max(self._saved_at + 1, time.time_ns())
         return {
+            "saved_at": self._saved_at,
+            "step": steps[-1] if steps else "",
             "notebook": str(notebook.path),
             "origin": self._origin(),
             "cells": cells,
+            "undone": [c.id for c in notebook.cells if c.status is CellStatus.UNDONE],
             "altered": altered or bool(earlier and earlier.altered),
-            "lost": still_lost | found["lost"],
+            "lost": earlier.lost if earlier else {},
         }
 
 
-def _describe(manifest: "Manifest", cwd: str) -> str:
-    """Say what was restored and what was not. The user sees the first line, the model all."""
-    saved = [*manifest.modules, *(name for group in manifest.groups for name in group.all_names)]
-    back = sorted(name for name in saved if name not in manifest.lost)
+def _is_empty(manifest: "Manifest") -> bool:
+    return not (manifest.groups or manifest.modules or manifest.lost)
+
+
+def _names_and_losses(manifest: "Manifest") -> str:
+    text = f"{_format_names(manifest.names) or 'nothing'}."
     lost = [f"{name} ({why})" for name, why in sorted(manifest.lost.items())]
-    summary = (
-        f"Restored in this new kernel, with no cell run again: {_format_names(back) or 'nothing'}."
-    )
+    return f"{text} Not restored: {_format_names(lost)}." if lost else text
+
+
+def _describe(manifest: "Manifest", age: str, cwd: str) -> str:
+    """Say what was restored and what was not. The user sees the first line, the model all."""
     lines = [
-        f"{summary} Not restored: {_format_names(lost)}." if lost else summary,
+        f"Restored in this new kernel, with no cell run again: {_names_and_losses(manifest)}{age}",
         "Settings inside modules (seeds, options, environment variables) are not restored. "
         "Make again what you need, but repeat no side effect.",
     ]
     if manifest.cwd != cwd:
         lines.append(f"The working folder was {manifest.cwd}, and is {cwd} now.")
     if manifest.altered:
-        lines.append("The values include the work of cells that were later edited or deleted.")
+        lines.append(_ALTERED)
     return "\n".join(lines)
 
 

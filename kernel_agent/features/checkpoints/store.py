@@ -1,22 +1,22 @@
-"""A session's checkpoint in the user's cache: a manifest, and pickles that only a kernel loads."""
+"""A session's checkpoints in the user's cache: manifests, and pickles that only a kernel loads.
 
+The pickles are stored in parts that are named by their hashes, so checkpoints share what is equal.
+"""
+
+import asyncio
 import hashlib
 import os
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from kernel_agent.config import folders
-from kernel_agent.config.checkpoint import CheckpointSettings
-from kernel_agent.notebook import files
+from kernel_agent.features.checkpoints import writer
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.runtime.system import is_private
-
-_MANIFEST = "manifest.json"
+from kernel_agent.runtime.system import is_private, open_folder, try_lock
 
 
 class Group(BaseModel):
@@ -27,8 +27,15 @@ class Group(BaseModel):
     ends: list[int]
     """For each value, the offset at which its pickle ends."""
     size: Annotated[int, Field(ge=0)]
-    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-    """The kernel chooses it and it names a file, so its form is checked."""
+    parts: list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
+    """The hash of each part of its bytes. It names a file, so its form is checked."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_0_1(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "digest" in data:
+            return data | {"parts": [data["digest"]]}
+        return data
 
     @property
     def all_names(self) -> list[str]:
@@ -40,11 +47,17 @@ class Manifest(BaseModel):
 
     model_config = ConfigDict(extra="ignore")
 
+    saved_at: int = 0
+    """A number that is higher for each later checkpoint."""
+    step: str | None = None
+    """The id of the agent's last cell behind it. A later checkpoint of that step replaces it."""
     notebook: str
     origin: str
     """Where the kernel ran. A pickle is code, and must not leave a sandbox or a gateway."""
     cells: dict[str, str]
     """The digest of each cell whose work this holds."""
+    undone: list[str] = []
+    """The cells that were undone at the time. Once one is redone, this is out of date."""
     altered: bool
     """Whether it also holds the work of cells that had been changed or removed by then."""
     python: str
@@ -56,6 +69,12 @@ class Manifest(BaseModel):
     lost: dict[str, str]
     """The reason for each variable that was not saved or not loaded."""
 
+    @property
+    def names(self) -> list[str]:
+        """The variables and imports that it holds."""
+        saved = [*self.modules, *(name for group in self.groups for name in group.all_names)]
+        return sorted(name for name in saved if name not in self.lost)
+
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -65,16 +84,31 @@ def _is_private(path: Path) -> bool:
     return is_private(path.lstat())
 
 
-def _read(folder: Path) -> Manifest | None:
-    """Read a folder's manifest. None if it is missing, damaged or open to other users."""
-    with suppress(OSError, ValidationError):
-        if all(map(_is_private, (folder.parent, folder, folder / _MANIFEST))):
-            return Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
-    return None
+def _read(folder: Path) -> list[Manifest]:
+    """A folder's manifests, the newest first, but none that is damaged or open to other users."""
+    found = []
+    for path in folder.glob("manifest*.json"):
+        with suppress(OSError, ValidationError):
+            if all(map(_is_private, (folder.parent, folder, path))):
+                found.append(Manifest.model_validate_json(path.read_bytes()))
+    return sorted(found, key=lambda manifest: manifest.saved_at, reverse=True)
+
+
+async def _lock(folder: Path, seconds: float, *, shared: bool) -> int | None:
+    """Open a folder and lock it, unless that takes longer than `seconds`."""
+    descriptor, deadline = open_folder(str(folder)), time.monotonic() + seconds
+    try:
+        while not try_lock(descriptor, shared=shared) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+    except asyncio.CancelledError:
+        if descriptor is not None:
+            os.close(descriptor)
+        raise
+    return descriptor
 
 
 class CheckpointStore:
-    """Reads and writes the folder of one session's checkpoint.
+    """Finds and reads the folder of one session's checkpoints. `writer` fills it.
 
     Anyone can copy a notebook's id, so the folder's name also depends on the notebook's path and
     the working folder.
@@ -83,56 +117,52 @@ class CheckpointStore:
     def __init__(self, notebook: Notebook, cwd: Path) -> None:
         self._root = folders.cache_dir() / "checkpoints"
         self._session = _hash(notebook.meta.id, str(notebook.path.parent), str(cwd))
-        self._folder = self._root / f"{self._session}-{_hash(notebook.path.name)}"
+        self.folder = self._root / f"{self._session}-{_hash(notebook.path.name)}"
 
-    def manifest(self) -> Manifest | None:
-        """Read the manifest, after moving the checkpoint if the notebook was renamed."""
-        if not self._folder.exists():
-            for other in self._root.glob(f"{self._session}-*"):
-                if (found := _read(other)) and not os.path.exists(found.notebook):
-                    other.rename(self._folder)  # The notebook was renamed.
-                    break
-        return _read(self._folder)
+    async def manifests(self, seconds: float) -> list[Manifest]:
+        """The checkpoints, the newest first, after waiting for the saves that are under way."""
+        await self._follow_rename(seconds)
+        await self._wait_for_saves(self.folder, seconds)
+        return _read(self.folder)
 
-    def has(self, group: Group) -> bool:
-        return (self._folder / group.digest).exists()
-
-    def read(self, group: Group) -> bytes:
-        """The group's pickles. Empty if the file is gone, which the kernel reports as damage."""
+    async def _wait_for_saves(self, folder: Path, seconds: float) -> None:
         with suppress(OSError):
-            return (self._folder / group.digest).read_bytes()
-        return b""
+            if (descriptor := await _lock(folder, seconds, shared=False)) is not None:
+                os.close(descriptor)
 
-    def put(self, name: str, data: bytes) -> None:
-        """Write one file of the checkpoint, atomically and for this user alone."""
-        for folder in (self._root, self._folder):
+    async def _follow_rename(self, seconds: float) -> None:
+        if self.folder.exists():
+            return
+        for other in self._root.glob(f"{self._session}-*"):
+            await self._wait_for_saves(other, seconds)
+            if (found := _read(other)) and not os.path.exists(found[0].notebook):
+                with suppress(FileNotFoundError):  # Another of our saves has just moved it.
+                    other.rename(self.folder)
+                return
+
+    async def open_for_saving(self, seconds: float) -> int | None:
+        """Make the folder, and return a descriptor that holds off a resume until it is closed."""
+        await self._follow_rename(seconds)
+        for folder in (self._root, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_private(folder):
                 raise PermissionError(f"{folder} is open to other users. Run chmod 700 on it")
-        partial = files.beside(self._folder / name, "tmp")
-        with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(data)
-        partial.replace(self._folder / name)
+        return await _lock(self.folder, seconds, shared=True)
+
+    def read(self, group: Group) -> bytes | None:
+        """The group's pickles. None if a part is gone or damaged."""
+        parts = []
+        for digest in group.parts:
+            path = self.folder / digest
+            try:
+                parts.append(path.read_bytes())
+            except OSError:
+                return None
+            if hashlib.sha256(parts[-1]).hexdigest() != digest:
+                path.unlink(missing_ok=True)  # So that a later save writes it again.
+                return None
+        return b"".join(parts)
 
     def write(self, manifest: Manifest) -> None:
-        self.put(_MANIFEST, manifest.model_dump_json().encode())
-
-    def delete_unused(self, manifest: Manifest) -> None:
-        """Delete the pickles that were replaced."""
-        needed = {_MANIFEST, *(group.digest for group in manifest.groups)}
-        for file in self._folder.iterdir():
-            if file.name not in needed:
-                file.unlink(missing_ok=True)
-
-    def prune(self, settings: CheckpointSettings) -> None:
-        """Delete the oldest of other sessions' checkpoints."""
-        found = []
-        for folder in self._root.iterdir():
-            with suppress(OSError):  # Another session may be at work on it.
-                size = sum(file.stat().st_size for file in folder.iterdir())
-                found.append((folder.stat().st_mtime, size, folder))
-        total, oldest = 0, time.time() - settings.keep_days * 86_400
-        for used, size, folder in sorted(found, reverse=True):
-            total += size
-            if folder != self._folder and (total > settings.max_total or used < oldest):
-                shutil.rmtree(folder, ignore_errors=True)
+        path = self.folder / writer.manifest_name(manifest.saved_at)
+        writer.put(path, manifest.model_dump_json().encode())

@@ -10,7 +10,7 @@ import pickletools
 import sys
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -21,9 +21,10 @@ from .moved import current_name
 
 # Under a name of our own, so that it hides no version that the user has installed.
 _CLOUDPICKLE = "_kernel_agent_cloudpickle"
+_PART_BYTES = 1_000_000
 _SAMPLE_ROWS = 200
 _LARGE_TYPES = {"DataFrame", "Series", "ndarray", "Tensor", "Table", "ChunkedArray"}
-_NO_IDENTITY = (str, bytes, tuple, frozenset, int, float, types.CodeType, types.ModuleType)
+_NO_IDENTITY = {str, bytes, tuple, frozenset, int, float, types.CodeType, types.ModuleType}
 _PICKLED_BY_NAME = (type, types.FunctionType, types.BuiltinFunctionType)
 _MEMOISED = type(cache(len))
 _source = ""
@@ -49,6 +50,10 @@ def _cloudpickle() -> Any:
         exec(compile(_source, f"<{_CLOUDPICKLE}>", "exec", dont_inherit=True), vars(module))
         sys.modules[_CLOUDPICKLE] = module
     return sys.modules[_CLOUDPICKLE]
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}, {str(error)[:80]}"
 
 
 def package_of(value: Any) -> str:
@@ -81,22 +86,36 @@ def _total(sizes: Any) -> int:
     return int(sizes.sum() if hasattr(sizes, "sum") else sizes)
 
 
-class _LimitedBuffer(io.BytesIO):
-    """A buffer that stops the pickler at a size limit or a deadline."""
+class Pickled:
+    """Collects a pickler's output, and stops the pickler at a size limit or a deadline."""
 
     def __init__(self, limit: int, deadline: float) -> None:
-        super().__init__()
         self.limit, self.deadline = limit, deadline
+        self.size = 0
+        self.ends: list[int] = []
+        """The offset at which each value ends."""
+        self.parts: list[Any] = []
+        """The bytes, in the parts that are stored as files and shared between checkpoints."""
 
     def expect(self, size: int) -> None:
-        if self.tell() + size > self.limit:
+        if self.size + size > self.limit:
             raise TooLargeError("too large")
         if time.monotonic() > self.deadline:
             raise TooLargeError("too slow to save")
 
-    def write(self, data: Any) -> int:
-        self.expect(memoryview(data).nbytes)
-        return super().write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+    def write(self, data: Any) -> None:
+        view = data.raw() if isinstance(data, pickle.PickleBuffer) else memoryview(data)
+        self.expect(len(view))
+        self.size += len(view)
+        last = self.parts[-1] if self.parts else None
+        if len(view) > _PART_BYTES // 4:
+            # An array's data is not copied. It starts a part, so its parts stay the same when
+            # what comes before it changes.
+            self.parts += [view[at : at + _PART_BYTES] for at in range(0, len(view), _PART_BYTES)]
+        elif isinstance(last, bytearray) and len(last) + len(view) <= _PART_BYTES:
+            last += view
+        else:
+            self.parts.append(bytearray(view))
 
 
 class _Namespace:
@@ -124,7 +143,7 @@ def _pickler() -> Any:
     class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
         """Adds to cloudpickle what a kernel's variables need."""
 
-        buffer: _LimitedBuffer
+        buffer: Pickled
 
         def reducer_override(self, value: Any) -> Any:
             kind = type(value)
@@ -155,20 +174,44 @@ def _pickler() -> Any:
     return Pickler
 
 
-def dump(values: list[Any], limit: int, deadline: float) -> tuple[bytes, list[int], dict[int, Any]]:
+@cache
+def _skipping_pickler() -> Any:
+    class Pickler(_pickler()):  # type: ignore[misc]
+        """Does not go into known objects, and notes those it meets. It is slower on all others."""
+
+        known: Container[int]
+        met: dict[int, Any]
+
+        def persistent_id(self, value: Any) -> int | None:
+            if id(value) not in self.known:
+                return None
+            self.met[id(value)] = value
+            return 0
+
+    return Pickler
+
+
+def dump(
+    values: Iterable[Any], limit: int, deadline: float, skip: Container[int] | None = None
+) -> tuple[Pickled, Callable[[], dict[int, Any]]]:
     """Pickle the values one after another, with a shared memo.
 
-    Returns the bytes, the offset at which each value ends, and their mutable objects by id.
+    Also returns a function that finds their mutable objects, by id. If any of those is in `skip`,
+    its contents were left out, and the pickle cannot be loaded.
     """
-    buffer, ends = _LimitedBuffer(limit, deadline), []
-    pickler = _pickler()(buffer, protocol=5)
-    pickler.buffer = buffer
+    buffer = Pickled(limit, deadline)
+    pickler = (_pickler() if skip is None else _skipping_pickler())(buffer, protocol=5)
+    pickler.buffer, pickler.known, pickler.met = buffer, skip, {}
     for value in values:
         buffer.expect(least_size(value))
         pickler.dump(value)
-        ends.append(buffer.tell())
-    objects = {key: part for key, (_, part) in pickler.memo.copy().items() if _has_identity(part)}
-    return buffer.getvalue(), ends, objects
+        buffer.ends.append(buffer.size)
+
+    def objects() -> dict[int, Any]:
+        memo = pickler.memo.copy().items()
+        return {**pickler.met, **{key: part for key, (_, part) in memo if _has_identity(part)}}
+
+    return buffer, objects
 
 
 def _has_identity(value: Any) -> bool:

@@ -77,7 +77,7 @@ def checkpoints(home):
 
 
 def has_manifest(home):
-    return any((folder / "manifest.json").exists() for folder in checkpoints(home))
+    return any(list(folder.glob("manifest*.json")) for folder in checkpoints(home))
 
 
 @pytest.fixture

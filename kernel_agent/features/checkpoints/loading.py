@@ -1,17 +1,17 @@
-"""Move a checkpoint between a kernel and the store, through the kernel's own channel."""
+"""Load a checkpoint into a kernel, through the kernel's own channel."""
 
 import asyncio
 import base64
 import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_agent.config.secrets import Secrets
 from kernel_agent.errors import KernelError
 from kernel_agent.features.checkpoints.store import CheckpointStore, Group, Manifest
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.kernel import Kernel
 
-_PIECE_BYTES = 2_000_000
+PIECE_BYTES = 2_000_000
 """Well under the 10 MB at which a gateway closes the socket."""
 
 
@@ -24,41 +24,6 @@ async def send_pickler(kernel: Kernel) -> None:
     await kernel.call(calls.provide_pickler, source=source)
 
 
-async def fetch(
-    kernel: Kernel,
-    manifest: Manifest,
-    enclosed: dict[str, str],
-    store: CheckpointStore,
-    secrets: Secrets,
-) -> None:
-    """Store the groups that are new. Those that can't be kept move to `manifest.lost`."""
-
-    async def piece(digest: str, offset: int) -> bytes:
-        return base64.b64decode(
-            enclosed.get(digest)
-            or await kernel.call(
-                calls.checkpoint_piece, digest=digest, offset=offset, size=_PIECE_BYTES
-            )
-        )
-
-    for group in [group for group in manifest.groups if not store.has(group)]:
-        try:
-            pieces = [await piece(group.digest, at) for at in range(0, group.size, _PIECE_BYTES)]
-        except KernelError:
-            if not kernel.alive:
-                raise
-            reason = "its copy was deleted from the cache"
-        else:
-            text = pieces[0].decode(errors="ignore") if len(pieces) == 1 else ""
-            if secrets.mask(text) == text:
-                store.put(group.digest, b"".join(pieces))
-                continue
-            reason = "it holds a secret"
-        manifest.groups.remove(group)
-        manifest.lost |= dict.fromkeys(group.all_names, reason)
-    await kernel.call(calls.release_checkpoint, stored=[group.digest for group in manifest.groups])
-
-
 async def restore(
     kernel: Kernel, manifest: Manifest, store: CheckpointStore, seconds: float
 ) -> bool:
@@ -67,8 +32,9 @@ async def restore(
     What hangs the kernel or ends it is dropped from the stored checkpoint, and the kernel is
     replaced. So each attempt either succeeds or leaves less for the next.
     """
+    batch_bytes = PIECE_BYTES
     while True:
-        group: Group | None = None
+        batch: list[Group] = []
         try:
             async with asyncio.timeout(seconds):
                 await send_pickler(kernel)
@@ -76,15 +42,17 @@ async def restore(
                 lost = await kernel.call(calls.prepare_restore, **given)
             if lost is None:
                 return False
-            for group in manifest.groups:
+            for batch in _batches(manifest.groups, batch_bytes):
                 async with asyncio.timeout(seconds):
-                    lost |= await _load(kernel, group, store.read(group))
+                    lost |= await _load(kernel, batch, store)
         except (TimeoutError, KernelError) as error:
             if kernel.alive and not isinstance(error, TimeoutError):
                 raise
-            if group is not None:
-                names = group.all_names
-                manifest.groups.remove(group)
+            if len(batch) > 1:
+                names, batch_bytes = [], 0  # Find the group at fault by loading them one by one.
+            elif batch:
+                names = batch[0].all_names
+                manifest.groups.remove(batch[0])
             elif manifest.modules or manifest.submodules:
                 names, manifest.modules, manifest.submodules = list(manifest.modules), {}, []
             else:
@@ -98,11 +66,34 @@ async def restore(
             return True
 
 
-async def _load(kernel: Kernel, group: Group, data: bytes) -> dict[str, str]:
-    """Send a group to the kernel in pieces and unpickle it. Returns the names that failed."""
-    offsets = range(0, len(data) or 1, _PIECE_BYTES)
+def _batches(groups: list[Group], max_bytes: int) -> Iterator[list[Group]]:
+    """Small groups are sent together, as they are not worth a call each."""
+    batch: list[Group] = []
+    size = 0
+    for group in groups:
+        if batch and size + group.size > max_bytes:
+            yield batch
+            batch, size = [], 0
+        batch.append(group)
+        size += group.size
+    if batch:
+        yield batch
+
+
+async def _load(kernel: Kernel, groups: list[Group], store: CheckpointStore) -> dict[str, str]:
+    """Send groups to the kernel in pieces and unpickle them. Returns the names that failed."""
+    lost: dict[str, str] = {}
+    whole, pickles = [], []
+    for group in groups:
+        if (found := store.read(group)) is None:
+            lost |= dict.fromkeys(group.all_names, "its copy is damaged")
+        else:
+            whole.append(group.model_dump(exclude={"parts"}))
+            pickles.append(found)
+    data = b"".join(pickles)
+    offsets = range(0, len(data) or 1, PIECE_BYTES)
     for at in offsets:
-        piece = base64.b64encode(data[at : at + _PIECE_BYTES]).decode()
+        piece = base64.b64encode(data[at : at + PIECE_BYTES]).decode()
         if at != offsets[-1]:
             await kernel.call(calls.receive_checkpoint_piece, offset=at, data=piece)
-    return dict(await kernel.call(calls.restore_group, group=group.model_dump(), last=piece))
+    return lost | await kernel.call(calls.restore_groups, groups=whole, last=piece)
