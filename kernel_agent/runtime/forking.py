@@ -437,14 +437,28 @@ def _run_job(function: Callable[[], Any], descriptor: int) -> NoReturn:
 # In a job
 
 
+def without_threads(value: Any) -> Any:
+    """An equal value that can be pickled in a fork, where a library's threads are gone.
+
+    Polars joins the chunks of a frame on its thread pool, but those of one column without it.
+    """
+    kind = type(value)
+    if not str(kind.__module__).startswith("polars.") or not hasattr(kind, "n_chunks"):
+        return value
+    if hasattr(kind, "width"):
+        return kind([column.rechunk() for column in value])
+    return value.rechunk()
+
+
 def outlive_kernel(seconds: float) -> None:
     """Let this job run for `seconds`, whether or not the kernel ends first."""
     import ctypes
+    import fcntl
 
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     ctypes.CDLL(None).prctl(_PR_SET_NAME, _SPARED_NAME, 0, 0, 0)
-    os.close(_lifeline)
+    fcntl.fcntl(_lifeline, fcntl.F_SETFL, 0)
 
 
 def run_watched(function: Callable[[], Iterable[Any]], seconds: float) -> Job:

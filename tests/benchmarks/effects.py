@@ -1,75 +1,328 @@
-"""What effects and undo cost: python -m tests.benchmarks.effects [ROUNDS]"""
+"""What watching, undo and checkpoints cost, beside a bare kernel.
 
+python -m tests.benchmarks.effects [ROW ...] [--scale 10] [--rounds 3]
+
+The model answers at once, so no work hides behind its reply. Each figure is a median of rounds.
+"""
+
+import argparse
 import os
-import sys
+import statistics
 import tempfile
+import time
+from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
-from tests.benchmarks.contest import CONTENDERS, measure, median, rounds
+import httpx
+import psutil
 
-BARE, OURS = CONTENDERS["bare kernel"], CONTENDERS["kernel-agent"]
-STEPS = [f"x = {n} * 7\nprint(x)" for n in range(51)]
-FRAME = (
-    "import numpy as np, pandas as pd\n"
-    "df = pd.DataFrame(np.random.default_rng(0).random(({rows}, 10)), columns=list('abcdefghij'))"
-)
-QUESTIONS = [
-    *("df.shape", "df.head()", "df.a.mean()", "df.b.max()", "(df.c > 0.5).sum()"),
-    *("df.d.std()", "df.isna().sum()", "df.e.corr(df.f)", "df.g.nlargest(3)", "df.mean()"),
-]
-CHANGES = [f"df['n{n}'] = df.a * {n}\ndf.head(100).to_csv('out.csv')" for n in range(21)]
+from kernel_agent import Session
+from tests.benchmarks import floor
+from tests.benchmarks.contest import CONTENDERS, measure
+from tests.scripted import ScriptedModel, run, say
 
-
-def compare(count, cells, **options):
-    contenders = {"bare": BARE, "ours": OURS}
-    return rounds(contenders, count, lambda command: measure(command, cells, **options))
-
-
-def row(label, results, figure="step"):
-    bare, ours = (median(results[name], figure) for name in ("bare", "ours"))
-    print(f"{label:<44}{bare * 1000:>10.1f}{ours * 1000:>10.1f}{ours / bare:>8.2f}", flush=True)
-    return ours
-
-
-def fill(folder, files):
-    for number in range(files):
-        parent = folder / f"part-{number // 100}"
-        parent.mkdir(parents=True, exist_ok=True)
-        (parent / f"{number}.txt").write_text(f"{number:>999}\n")
+RECORD = "{'id': n, 'name': f'user {n}', 'score': n / 7}"
+DATA = {  # The usual size, and the code that loads, edits and reads it.
+    "array": (62_500_000, "import numpy as np\na = np.ones(SIZE)", "a[0] = STEP", "a[STEP]"),
+    "dict": (2_000_000, "d = {n: n * 2 for n in range(SIZE)}", "d[0] = STEP", "d[STEP]"),
+    "records": (400_000, f"r = [{RECORD} for n in range(SIZE)]", "r[0]['id'] = STEP", "r[STEP]"),
+}
+SAVED = {  # The usual size, and the code that makes it.
+    "one-item lists": (3000, "globals().update({f'v{n}': [n] for n in range(SIZE)})"),
+    "tiny frames": (
+        1000,
+        "import pandas as pd\n"
+        "globals().update({f'v{n}': pd.DataFrame({'a': [n]}) for n in range(SIZE)})",
+    ),
+    "bytes in an array": (
+        90_000_000,
+        "import numpy as np\na = np.random.default_rng(0).random(SIZE // 8)",
+    ),
+}
 
 
-def main(count, scratch):
-    os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
-    print(f"{'':<44}{'bare, ms':>10}{'ours, ms':>10}{'ratio':>8}")
-    empty = compare(count, STEPS, expect="350")
-    step = row("Step", empty)
-    frame = row("  with a 1 GB frame", compare(count, [FRAME.format(rows=12_500_000), *STEPS]))
+class Contender:
+    """A kernel that takes turns from a scripted model, which is also the clock."""
 
-    fill(crowded := scratch / "crowded", 50_000)
-    first = measure(OURS, STEPS[:2], cwd=crowded).launch
-    many = compare(count, STEPS, cwd=crowded, expect="350")
-    files = row("  with 50,000 files of 1 kB", many)
+    def __init__(self, model, work):
+        self.model = model
+        self.start(work)
+        self.turn("import os\nprint(os.getpid())")
+        self.kernel = psutil.Process(int(model.requests[-1].last.split()[0]))
+        self.settle()
 
-    row(
-        "Add a column to 100,000 rows, write a file",
-        compare(count, [FRAME.format(rows=100_000), *CHANGES]),
+    def turn(self, *cells):
+        """Seconds from the prompt to the first cell's result, and from each result to the next."""
+        self.model.script(*map(run, cells), say("Done."))
+        started = time.perf_counter()
+        self.ask()
+        results = self.model.requests[-len(cells) :]
+        assert not any("Error" in result.last for result in results), results[-1].last
+        return [b - a for a, b in pairwise([started, *(result.time for result in results)])]
+
+    def processes(self):
+        """The kernel and its frozen copies."""
+        return [self.kernel]
+
+    def pss(self):
+        total = 0
+        for process in self.processes():
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total
+
+    def peak_rss(self):
+        status = Path(f"/proc/{self.kernel.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def settle(self):
+        """Wait until the work in the background is done. Returns the highest PSS meanwhile."""
+        return self.pss()
+
+
+class Bare(Contender):
+    def start(self, work):
+        os.chdir(work)
+        self.manager, self.client = floor.start_kernel(tuned=False)
+        self.http, self.messages = httpx.Client(timeout=600), []
+
+    def ask(self):
+        floor.take_turn(self.client, self.http, self.model.url, self.messages)
+
+    def close(self):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel()
+        self.http.close()
+
+
+class Ours(Contender):
+    def start(self, work):
+        os.chdir(work)
+        self.session = Session("s.ipynb", base_url=self.model.url, model="scripted", mode="auto")
+
+    def ask(self):
+        self.session.ask("Go.")
+
+    def close(self):
+        self.session.close()
+
+    def processes(self):
+        return self.kernel.parent().children(recursive=True)  # The supervisor adopts the copies.
+
+    def settle(self):
+        peak, quiet_since = 0, time.perf_counter()
+        while time.perf_counter() - quiet_since < 0.3:
+            peak = max(peak, self.pss())
+            if is_saving():
+                quiet_since = time.perf_counter()
+            time.sleep(0.05)
+        return peak
+
+
+def is_saving():
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if "checkpoints.writer" in " ".join(child.cmdline()):
+                return True
+    return False
+
+
+@contextmanager
+def scratch():
+    """An empty working folder, with an empty cache."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for kind in ("CACHE", "CONFIG", "STATE"):
+            os.environ[f"XDG_{kind}_HOME"] = f"{folder}/{kind}"
+        (work := Path(folder, "work")).mkdir()
+        try:
+            yield work
+        finally:
+            os.chdir(Path(folder).parent)
+            while is_saving():
+                time.sleep(0.05)
+
+
+def compare(trial, prepare=None):
+    """The medians of the figures that `trial` returns, for a bare kernel and for ours."""
+    found = {Bare: [], Ours: []}
+    for _ in range(options.rounds):
+        for kind, figures in found.items():
+            with scratch() as work, ScriptedModel(validate=False) as model:
+                if prepare:
+                    prepare(work)
+                contender = kind(model, work)
+                try:
+                    figures.append(trial(contender))
+                finally:
+                    started = time.perf_counter()
+                    contender.close()
+                figures[-1]["exit"] = time.perf_counter() - started
+    return [
+        {name: statistics.median(one[name] for one in figures) for name in figures[0]}
+        for figures in found.values()
+    ]
+
+
+def show(label, bare, ours, target="", unit="ms"):
+    factor = 1000 if unit == "ms" else 1e-6
+    figures = f"{bare * factor:>10.1f}{ours * factor:>10.1f} {unit}{ours / bare:>8.2f}"
+    print(f"{label:<56}{figures}{target:>8}", flush=True)
+
+
+def sized(size, code):
+    return code.replace("SIZE", str(round(size * options.scale)))
+
+
+def steps(code, count=9):
+    return [code.replace("STEP", str(step + 2)) for step in range(count)]
+
+
+def data_row(name):
+    size, load, edit, read = DATA[name]
+
+    def trial(contender):
+        contender.turn(sized(size, load))
+        saving = contender.settle()
+        edits = contender.turn(*steps(edit))
+        saving = max(saving, contender.settle())
+        reads = contender.turn(*steps(read))
+        saving = max(saving, contender.settle())
+        return {
+            "edit": statistics.median(edits[1:]),
+            "read": statistics.median(reads[1:]),
+            "first edit": edits[0],
+            "first read": reads[0],
+            "peak": contender.peak_rss(),
+            "pss": contender.pss(),
+            "saving": saving,
+        }
+
+    bare, ours = compare(trial)
+    print(f"{name}, {size * options.scale:,.0f} items")
+    for label, figure, target, unit in (
+        ("a small edit", "edit", "2", "ms"),
+        ("a small read", "read", "2", "ms"),
+        ("from a prompt to its first edit", "first edit", "2", "ms"),
+        ("from a prompt to its first read", "first read", "2", "ms"),
+        ("peak memory of the kernel alone", "peak", "1.3", "MB"),
+        ("PSS with its frozen copies, between turns", "pss", "", "MB"),
+        ("PSS with its frozen copies, peak during a save", "saving", "", "MB"),
+    ):
+        show(f"  {label}", bare[figure], ours[figure], target, unit)
+
+
+def variables_row():
+    def trial(contender):
+        empty = contender.turn(*steps("x = STEP * 7\nprint(x)", 31))
+        contender.turn(sized(*SAVED["one-item lists"]))
+        contender.settle()
+        many = contender.turn(*steps("x = STEP * 7\nprint(x)", 31))
+        return {"empty": statistics.median(empty), "many": statistics.median(many)}
+
+    bare, ours = compare(trial)
+    show("A step", bare["empty"], ours["empty"])
+    show(f"A step with {3000 * options.scale:,.0f} variables", bare["many"], ours["many"], "1.5")
+
+
+def waits_row():
+    """The time that loaded data adds to the next prompt and to the exit."""
+
+    def waits(load):
+        def prompt(contender):
+            return {"load": contender.turn(load)[0], "prompt": contender.turn("1")[0]}
+
+        prompts = compare(prompt)
+        exits = compare(lambda contender: {"load": contender.turn(load)[0]})
+        return [one | {"exit": other["exit"]} for one, other in zip(prompts, exits, strict=True)]
+
+    empty = waits("1")
+    print(f"{'Wait after a load, beyond that with no data':<56}{'':>23}{'of load':>8}")
+    for name, (size, load, *_) in DATA.items():
+        loaded = waits(sized(size, load))
+        for figure in ("prompt", "exit"):
+            bare, ours = (a[figure] - b[figure] for a, b in zip(loaded, empty, strict=True))
+            label = f"  {name} (loads in {loaded[0]['load'] * 1000:.0f} ms): {figure}"
+            figures = f"{bare * 1000:>10.1f}{ours * 1000:>10.1f} ms{ours / loaded[0]['load']:>8.2f}"
+            print(f"{label:<56}{figures}{'0.1':>8}", flush=True)
+
+
+def checkpoints_row():
+    print("A save, in the background")
+    for name, (size, code) in SAVED.items():
+        with scratch() as work, ScriptedModel(validate=False) as model:
+            ours = Ours(model, work)
+            ours.turn(sized(size, code))
+            started = time.perf_counter()
+            ours.close()
+            while is_saving():
+                time.sleep(0.01)
+            label = f"  {size * options.scale:,.0f} {name}"
+            print(f"{label:<66}{(time.perf_counter() - started) * 1000:>10.1f} ms", flush=True)
+
+
+def folder_row():
+    count = round(50_000 * options.scale)
+    times = {(name, files): [] for name in CONTENDERS for files in (0, count)}
+    with scratch() as crowded:
+        for number in range(count):
+            parent = crowded / f"part-{number // 100}"
+            parent.mkdir(exist_ok=True)
+            (parent / f"{number}.txt").write_text(f"{number:>999}\n")
+        for _ in range(options.rounds):
+            for (name, files), found in times.items():
+                with scratch() as empty:
+                    cwd = crowded if files else empty
+                    found.append(measure(CONTENDERS[name], ["1", "2"], cwd=cwd).launch)
+    bare_empty, bare, empty, ours = map(statistics.median, times.values())
+    show("First result in an empty folder", bare_empty, empty)
+    show(f"First result among {count:,} files", bare, ours)
+    show("  ours in an empty folder, and ours there", empty, ours, "1.5")
+
+
+def write_row():
+    code = (
+        "import os\nos.mkdir('out')\nfor n in range(SIZE):\n"
+        "    with open(f'out/{n}.txt', 'w') as file: file.write(str(n))"
     )
-    asked = compare(count, [FRAME.format(rows=6_250_000), *QUESTIONS])
-    for timing in (*asked["bare"], *asked["ours"]):
-        timing.asking = sum(timing.steps)
-    row("Ten read-only questions on 500 MB", asked, "asking")
+    bare, ours = compare(lambda contender: {"time": contender.turn(sized(5000, code))[0]})
+    show(f"Writing {5000 * options.scale:,.0f} files", bare["time"], ours["time"], "2")
 
-    launch = row("Launch to first result", empty, "launch")
-    later = row("  with 50,000 files, copied earlier", many, "launch")
-    print(
-        f"\nOur step grows {frame / step:.2f}x with the frame, {files / step:.2f}x with the files."
-    )
-    print(
-        f"The baseline of 50,000 files costs {first - launch:.2f} s at first, and "
-        f"{later - launch:.2f} s in later sessions, when the model answers at once."
-    )
 
+def append_row():
+    megabytes = round(99 * options.scale)
+
+    def prepare(work):
+        with open(work / "large.bin", "wb") as file:
+            file.writelines(os.urandom(1_000_000) for _ in range(megabytes))
+
+    def trial(contender):
+        times = contender.turn("1", *["with open('large.bin', 'ab') as f: f.write(b'x')"] * 4)
+        return {"first": times[1], "later": statistics.median(times[2:])}
+
+    bare, ours = compare(trial, prepare)
+    show(f"Appending a byte to a file of {megabytes} MB", bare["first"], ours["first"], "3")
+    show("  again", bare["later"], ours["later"], "3")
+
+
+ROWS = {
+    **{name: lambda name=name: data_row(name) for name in DATA},
+    "variables": variables_row,
+    "waits": waits_row,
+    "checkpoints": checkpoints_row,
+    "folder": folder_row,
+    "write": write_row,
+    "append": append_row,
+}
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(int(sys.argv[1]) if sys.argv[1:] else 5, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--scale", type=float, default=1, help="times the usual size")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"There is no row {', '.join(unknown)}. Choose from: {', '.join(ROWS)}.")
+    print(f"{'':<56}{'bare':>10}{'ours':>10}{'ratio':>11}{'target':>8}")
+    for row in options.rows or ROWS:
+        ROWS[row]()

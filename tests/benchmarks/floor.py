@@ -38,31 +38,33 @@ def start_kernel(tuned):
             return manager, client
 
 
+def take_turn(client, http, url, messages):
+    messages.append({"role": "user", "content": "Go."})
+    while True:
+        body = {"model": "scripted", "stream": True, "messages": messages}
+        call = {"id": "", "type": "function", "function": {"name": "run_python"}}
+        arguments = ""
+        with http.stream("POST", f"{url}/chat/completions", json=body) as response:
+            for line in response.iter_lines():
+                for choice in json.loads(line[6:])["choices"] if "choices" in line else ():
+                    for part in choice["delta"].get("tool_calls") or ():
+                        call["id"] = part.get("id") or call["id"]
+                        arguments += part["function"].get("arguments", "")
+        if not arguments:
+            break
+        call["function"]["arguments"] = arguments
+        outputs = []
+        client.execute_interactive(json.loads(arguments)["code"], output_hook=outputs.append)
+        contents = [output["content"] for output in outputs]
+        text = "".join(c.get("text") or c.get("data", {}).get("text/plain", "") for c in contents)
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+
+
 def main(url, tuned):
     manager, client = start_kernel(tuned)
-    messages = [{"role": "user", "content": "Go."}]
     with httpx.Client(timeout=600) as http:
-        while True:
-            body = {"model": "scripted", "stream": True, "messages": messages}
-            call = {"id": "", "type": "function", "function": {"name": "run_python"}}
-            arguments = ""
-            with http.stream("POST", f"{url}/chat/completions", json=body) as response:
-                for line in response.iter_lines():
-                    for choice in json.loads(line[6:])["choices"] if "choices" in line else ():
-                        for part in choice["delta"].get("tool_calls") or ():
-                            call["id"] = part.get("id") or call["id"]
-                            arguments += part["function"].get("arguments", "")
-            if not arguments:
-                break
-            call["function"]["arguments"] = arguments
-            outputs = []
-            client.execute_interactive(json.loads(arguments)["code"], output_hook=outputs.append)
-            contents = [output["content"] for output in outputs]
-            text = "".join(
-                c.get("text") or c.get("data", {}).get("text/plain", "") for c in contents
-            )
-            messages.append({"role": "assistant", "tool_calls": [call]})
-            messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+        take_turn(client, http, url, [])
     client.stop_channels()
     manager.shutdown_kernel(now=True)
 

@@ -2,13 +2,12 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from kernel_agent import Session
 from tests.gateways import TOKEN, Gateway
-from tests.support import wait_for
+from tests.support import is_running, wait_for
 
 SETUP = """\
 import os, threading, time
@@ -20,13 +19,6 @@ def ask(copy, code, timeout=30):
     except forking.CopyError as error:
         return str(error)
 """
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def printed(session, code):
@@ -123,7 +115,7 @@ print(copy.pid)
     assert "within 0.2 s" in reason
     assert "lock" in reason
     assert (children, mapped) == ("no children [] 2", "[1]")
-    wait_for(lambda: not is_running(pid))  # Although the pool's worker still runs.
+    wait_for(lambda: not is_running(int(pid)))  # Although the pool's worker still runs.
 
 
 def test_an_interrupt_ends_the_job_and_spares_the_copy(kernel, work):
@@ -136,7 +128,7 @@ copy = forking.FrozenCopy()
 copy.call(interrupt, os.getpgrp(), timeout=600)
 """
     assert "KeyboardInterrupt" in printed(kernel, code)
-    wait_for(lambda: not is_running((work / "job").read_text()))
+    wait_for(lambda: not is_running(int((work / "job").read_text())))
     assert printed(kernel, "print(ask(copy, '2'))") == "2"
 
 

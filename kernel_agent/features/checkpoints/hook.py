@@ -43,6 +43,7 @@ class Checkpoints(Hook):
         self._between_cells.set()
         self._saved_at = 0
         self._warned = False
+        self._has_met_kernel = False
         self._reset()
 
     def _reset(self) -> None:
@@ -77,6 +78,7 @@ class Checkpoints(Hook):
         await self._cancel_scheduled_save()
         await self._abandon([task for task, save in self._saves.items() if not save.is_piped])
         self._reset()
+        self._has_met_kernel = True
         wanted_empty = self.state.kernel.last_loss == "the person restarted it"
         if self._enabled and self.state.notebook.meta.id is not None and not wanted_empty:
             try:
@@ -141,13 +143,8 @@ class Checkpoints(Hook):
         cells = "cell" if later == 1 else f"{later} cells"
         return f" The values are from before the last {cells}."
 
-    async def next_resume(self) -> str | None:
-        """Say what a new kernel would be given, for the notebook as it is now.
-
-        None if checkpoints are not in use. This needs no kernel.
-        """
-        if not self._enabled or self.state.notebook.meta.id is None:
-            return None
+    async def _describe_next_resume(self) -> str:
+        """Say what a new kernel would be given, for the notebook as it is now."""
         manifest, _ = await self._choose()
         if manifest is None:
             return "The next resume starts with no variables: no checkpoint fits this point."
@@ -189,8 +186,13 @@ class Checkpoints(Hook):
         self._schedule_save(at_once=True)
         return result
 
-    async def after_undo(self) -> None:
-        self._schedule_save(at_once=False)
+    async def after_undo(self) -> str | None:
+        if not self._enabled or self.state.notebook.meta.id is None:
+            return None
+        if self._has_met_kernel and self.state.kernel.alive:
+            self._schedule_save(at_once=False)
+            return None
+        return await self._describe_next_resume()
 
     async def on_close(self) -> None:
         self._between_cells.set()

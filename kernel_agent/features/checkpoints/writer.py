@@ -62,6 +62,8 @@ def _receive(source: BinaryIO, order: Order) -> None:
     if not line.endswith(b"\n"):
         raise ValueError("the copy of the kernel was killed, or passed checkpoint.timeout")
     sent = json.loads(line)
+    if "error" in sent:
+        raise ValueError(sent["error"])
     sizes = [size for group in sent["groups"] for size in group["sizes"]]
     if sum(sizes) > order["max_session"] or min(sizes, default=1) < 1:
         raise ValueError("the kernel offered more than checkpoint.max_session")

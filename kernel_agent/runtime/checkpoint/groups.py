@@ -59,15 +59,16 @@ class Packer:
         kind = type(self.values.pop(key)).__name__
         self.lost.update(dict.fromkeys(self.names[key], sendable(f"{kind}: {reason}")))
 
-    def stream(self, deadline: float, on_value: Callable[[int], None]) -> Iterator[Any]:
+    def stream(self, deadline: float, on_value: Callable[[int], object]) -> Iterator[Any]:
         """Yield a line of JSON with the manifest's fields, and then the parts of each group.
 
-        `on_value` gets each value's key before any of that value's code can run.
+        `on_value` gets each value's key before any of that value's code can run, and at last 0.
         """
         self._deadline, self._on_value = deadline, on_value
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             groups, submodules = self._groups(), _submodules()
+        on_value(0)
         fields = {
             "python": sys.implementation.cache_tag,
             "cwd": sendable(os.getcwd()),

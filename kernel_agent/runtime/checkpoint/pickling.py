@@ -16,6 +16,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from ..cell import get_shell
+from ..forking import without_threads
 from ..rt.namespace import rt
 from .moved import current_name
 
@@ -162,6 +163,8 @@ def _pickler() -> Any:
                 return cached_property, (value.func,), {"attrname": value.attrname}
             if kind.__name__ in _LARGE_TYPES:
                 self.buffer.expect(least_size(value))  # Before anything makes a copy of it.
+                if (joined := without_threads(value)) is not value:
+                    return joined.__reduce_ex__(5)
             reduced = super().reducer_override(value)
             is_ours = kind is types.FunctionType and value.__globals__ is _namespace()
             if is_ours and reduced is not NotImplemented:

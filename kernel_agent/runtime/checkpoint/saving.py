@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import io
+import json
 import mmap
 import os
 import time
@@ -111,12 +112,16 @@ def _save_in_copy(
     forking.outlive_kernel(seconds)
     yield b"p"
     with output:
+        try:
+            first = next(pieces)
+        except forking.CopyError as error:
+            first = json.dumps({"error": str(error)}).encode() + b"\n"
+        output.write(first)
         output.writelines(pieces)
 
 
 def _pickle_in_forks(max_value: int, max_all: int, deadline: float) -> Iterator[bytes]:
     """Pickle the variables in a fork. If one hangs or crashes it, try again without that one."""
-    os.nice(5)  # The user's next cell comes first.
     packer = groups.Packer(max_value, max_all)
     current = memoryview(mmap.mmap(-1, 8)).cast("Q")  # Shared with the forks.
     failures: Counter[type] = Counter()

@@ -1,6 +1,8 @@
+import fcntl
 import os
 import shutil
 import stat
+from contextlib import suppress
 
 import nbformat
 import pytest
@@ -8,11 +10,11 @@ import pytest
 from kernel_agent import Session
 from tests.gateways import TOKEN, Gateway, live_kernel
 from tests.scripted import run, say
-from tests.support import wait_for
+from tests.support import cli, is_running, wait_for
 
 STATE = """\
-import collections, dataclasses, enum, functools, sqlite3, sys, threading, xml.dom.minidom
-import json as j
+import collections, dataclasses, enum, functools, sqlite3, sys, threading
+import json as j, xml.dom.minidom
 from pathlib import Path
 sys.path.append("lib")
 import mine
@@ -73,7 +75,14 @@ def resume(model, path="s.ipynb", code="print(x)", **options):
 
 
 def checkpoints(home):
-    return sorted((home / "cache" / "kernel-agent" / "checkpoints").glob("*"))
+    """The sessions' folders, once the saves under way have ended."""
+    folders = sorted((home / "cache" / "kernel-agent" / "checkpoints").glob("*"))
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            os.close(descriptor)
+    return [folder for folder in folders if folder.exists()]
 
 
 def has_manifest(home):
@@ -117,8 +126,6 @@ def test_a_crash_loses_only_the_current_turn(session, model, home):
     model.script(run("x = 42"), say("Set."), run("y = 1"), run("import os; os._exit(1)"))
     model.script(run("print(x, 'y' in globals())"), say("Done."))
     session.ask("Set it.")
-    # On a busy machine the save is not quick, and the next prompt would cancel it.
-    wait_for(lambda: has_manifest(home))
     session.ask("Crash.")
     notice = model.requests[-2].last
     assert "with no cell run again: x." in notice
@@ -128,7 +135,7 @@ def test_a_crash_loses_only_the_current_turn(session, model, home):
     assert "NameError" in session.run("x").text
 
 
-def test_large_values_are_skipped_unread_and_unchanged_ones_are_saved_once(work, model, home):
+def test_large_values_are_skipped_unread_and_unchanged_data_is_stored_once(work, model, home):
     def stored():
         return [f for folder in checkpoints(home) for f in folder.iterdir() if f.suffix == ""]
 
@@ -142,14 +149,17 @@ def test_large_values_are_skipped_unread_and_unchanged_ones_are_saved_once(work,
             "    open('pickled', 'a').write(f'{len(frame)} ') and object.__reduce_ex__(frame, 5)))"
         )
         wait_for(lambda: has_manifest(home))
-        session.run("x = 1")
-    assert (work / "pickled").read_text() == "600000 "
+        model.script(run("x = 1"), say("Set."))
+        session.ask("Set it.")
+    assert len(list(checkpoints(home)[0].glob("manifest*"))) == 2
+    assert sum(file.stat().st_size for file in stored()) < 5e6
+    assert set((work / "pickled").read_text().split()) == {"600000"}
     with Session("s.ipynb") as session:
         session.run("table.loc[0, 'a'] = -5")
     notice, result = resume(model, code="print(x, len(table), table.a[0])")
     assert result.startswith("1 600000 -5")
     assert "huge (DataFrame: too large), nested (dict: too large)" in notice
-    assert sum(file.stat().st_size for file in stored()) < 5e6
+    assert sum(file.stat().st_size for file in stored()) < 6e6  # One part of 1 MB has changed.
 
 
 def test_a_copy_of_the_notebook_gets_nothing(saved, work, model):
@@ -225,3 +235,106 @@ def test_old_checkpoints_are_pruned(saved, home):
         session.run("y = 1")
     [new] = checkpoints(home)
     assert new != old
+
+
+def test_a_save_touches_no_live_object_and_a_hang_or_crash_loses_one_value(work, model, home):
+    code = """\
+import os, threading, polars as pl
+class Counted:
+    saves = 0
+    def __getstate__(self):
+        self.saves += 1
+        return {}
+class Stuck:
+    def __reduce__(self): threading.Event().wait()
+class Fatal:
+    def __reduce__(self): os.abort()
+counted, stuck, fatal = Counted(), Stuck(), Fatal()
+frame = pl.concat([pl.DataFrame({"a": [1, 2], "b": "x"})] * 3).filter(pl.col("a") > 0)
+frame = pl.concat([frame, frame], rechunk=False)
+shared = list(range(100_000))
+globals().update({f"v{n}": [shared] if n % 2 else [n] for n in range(600)})
+"""
+    with Session("s.ipynb", mode="auto") as session:
+        session.run(code)
+        wait_for(lambda: has_manifest(home))
+        assert session.run("counted.saves").text == "0"
+    notice, result = resume(model, code="print(frame.shape, v1[0] is v599[0] is shared, v598)")
+    assert result.startswith("(12, 2) True [598]")
+    assert (
+        "Not restored: fatal (Fatal: saving it crashed), "
+        "stuck (Stuck: it waits for another thread)."
+    ) in notice
+
+
+GATED = """\
+import os, time
+class Gated:
+    def __reduce__(self):
+        with open("saver.tmp", "w") as file: file.write(f"{os.getpid()} {os.getppid()}")
+        os.rename("saver.tmp", "saver")
+        while not os.path.exists("gate"): pass
+        return int, (7,)
+x, large = Gated(), bytes(1_000_000)
+"""
+
+
+def savers(work):
+    wait_for((work / "saver").exists)
+    return [int(pid) for pid in (work / "saver").read_text().split()]
+
+
+def test_a_save_holds_up_neither_a_prompt_nor_the_exit_and_a_resume_waits(work, model, configure):
+    configure("[checkpoint]\ntimeout = 200")
+    model.script(run(GATED), say("Loaded."), say("Hello."))
+    with Session("s.ipynb", mode="auto") as session:
+        session.ask("Load.")
+        session.ask("Hello?")
+    pids = savers(work)
+    assert all(map(is_running, pids))
+    model.script(run("print(x)"), say("Done."))
+    with Session("s.ipynb") as session:
+        (work / "gate").touch()
+        session.ask("Go on.")
+    assert model.requests[-1].last.startswith("7")
+    wait_for(lambda: not any(map(is_running, pids)))
+
+
+def test_a_save_that_outlives_the_command_is_bounded(work, model, home, configure):
+    configure("[checkpoint]\ntimeout = 5")
+    with Session("s.ipynb", mode="auto") as session:
+        session.run(GATED)
+    pids = savers(work)
+    wait_for(lambda: not any(map(is_running, pids)))
+    assert not list(checkpoints(home)[0].glob(".*"))
+    configure("")
+    assert "NameError" in resume(model)[1]
+
+
+def test_a_kernel_that_cannot_fork_saves_by_itself(work, model):
+    with Session("s.ipynb") as session:
+        session.run(
+            "__import__('_kernel_agent.forking').forking.available = lambda: False\n"
+            "x = bytes(3_000_000)"
+        )
+    assert resume(model, code="print(len(x))")[1].startswith("3000000")
+
+
+def test_undo_from_the_shell_keeps_the_earlier_turns_variables(work, model):
+    model.script(run("x = [1]"), say("Loaded."), run("x.append(2); y = 1"), say("Changed."))
+    for prompt in ("Load.", "Change."):
+        with Session("s.ipynb") as session:
+            session.ask(prompt)
+    assert cli("undo", "s.ipynb").returncode == 0
+    assert resume(model, code="print(x, 'y' in globals())")[1].startswith("[1] False")
+
+
+def test_earlier_checkpoints_give_way_to_the_size_limit(work, model, home, configure):
+    configure("[checkpoint]\nmax_session = 1_000_000")
+    with Session("s.ipynb") as session:
+        for letter in "abc":
+            model.script(run(f"x = '{letter}' * 400_000"), say("Set."))
+            session.ask("Set it.")
+    [folder] = checkpoints(home)
+    assert len(list(folder.glob("manifest*"))) == 2
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 1_000_000
