@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
-from . import arrays
+from .layout import is_array, is_frame
 
 
 class Outline(NamedTuple):
@@ -19,9 +19,9 @@ class Outline(NamedTuple):
 def outline(value: Any) -> Outline | None:
     kind = type(value)
     polars = kind.__name__ == "DataFrame" and str(kind.__module__).startswith("polars.")
-    if polars or arrays.is_frame(value):
+    if polars or is_frame(value):
         return Outline("row", *value.shape)
-    if arrays.is_array(value):
+    if is_array(value):
         return Outline("array", value.shape)
     for base in (list, dict, set, deque):
         if issubclass(kind, base):

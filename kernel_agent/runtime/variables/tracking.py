@@ -1,50 +1,51 @@
-"""See which names one cell reads, binds, changes and deletes."""
+"""See which names one cell reads, binds, changes and deletes.
+
+Nothing here keeps a reference to a variable's value from one statement to the next.
+"""
 
 from __future__ import annotations
 
+import ast
 import re
 from types import CodeType
 from typing import Any
 
-from .arrays import is_array
-from .bytecode import uses
+from . import layout, module_state
+from .bytecode import Uses, uses
 from .describing import Outline, difference, outline
-from .object_graph import ObjectGraph, sharing
-from .object_state import SavedState
+from .names import MISSING, is_variable, variables
+from .signature import Signature, holders, is_shared, objects_at
 
-_IPYTHON = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
-MISSING = object()
+_EARLIER_RESULT = re.compile(r"_+|_\d+")
 
 
 class Variables:
     """Tracks what one cell does to the variables, as its statements run."""
 
-    def __init__(self, shell: Any, room: int) -> None:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self.namespace: dict[str, Any] = shell.user_ns
-        self._hidden: dict[str, Any] = shell.user_ns_hidden
-        self.start = dict(self.namespace)
-        self.reach = ObjectGraph(self.namespace, room)
+        self._start = _addresses(self.namespace)
         self.read: set[str] = set()
         self.bound: set[str] = set()
         self.deleted: set[str] = set()
         self.changed: set[str] = set()
-        self.edits: dict[str, list[SavedState]] = {}
-        """What was changed in place, as it was before, under the name that led to it."""
-        self.holders: dict[str, set[str]] = {}
-        """For each of those names, all the names that hold a part of it."""
-        self.unsure: set[str] = set()
-        """Names that could not be watched in full, while code ran that may have changed them."""
-        self.seen_to_change: set[str] = set()
-        self._outlines: dict[str, Outline | None] = {}
-        self._first_seen: dict[int, Outline | None] = {}
-        """By identity, since an object may have changed before its second name is met."""
+        self.module_uses: set[module_state.Use] = set()
+        self._signatures: dict[str, Signature] = {}
+        """Each variable as it was when the cell first named it."""
+        self._outlines: dict[int, Outline | None] = {}
+        """By address, since an object may have changed before its second name is met."""
+        self._loaded: set[str] = set()
+        self._seen_to_change: set[str] = set()
+        self._maybe_written: set[str] = set()
+        self._sources: dict[str, set[str]] = {}
+        """For each name that the cell binds, the variables whose parts it may stand for."""
+        self._shared: set[str] = set()
+        """The variables whose value had another referrer when the cell first named them."""
+        self._paths: set[tuple[str, ...]] = set()
         self._storing: frozenset[str] = frozenset()
-        self._resized: dict[str, int] = {}
-
-    def _is_theirs(self, name: Any, value: Any) -> bool:
-        if type(name) is not str or self._hidden.get(name, MISSING) is value:
-            return False
-        return not (name.startswith("_") and _IPYTHON.fullmatch(name))
+        self._shown: set[str] = set()
+        """The variables of the last statement, if it shows the result of a call."""
 
     def before_code(self, code: CodeType, *, is_statement: bool) -> None:
         """Code is about to run: one of the cell's statements, or what a magic or `eval` made."""
@@ -52,67 +53,166 @@ class Variables:
         if is_statement:
             self.bound |= self._storing
             self._storing = used.stores
-        names, done = set(used.loads), set()
-        if not names.isdisjoint(("globals", "locals")) and not names & self.start.keys():
-            names |= {name for name, value in self.start.items() if self._is_theirs(name, value)}
+        # This is the last chance to see what earlier statements did to these.
+        self._compare(used.may_rebind & self._loaded)
+        reached, all_used = self._follow(used)
+        reached = reached.union(*(self._sources.get(name, ()) for name in reached))
+        if any(each.writes for each in all_used):
+            self._maybe_written |= reached
+        if is_statement:
+            self._shown = reached if used.shows_call else set()
+        # What is taken from a data frame is a copy, so a write to it does not reach the frame.
+        sources = {name for name in reached if not layout.is_frame(self.namespace.get(name))}
+        for each in all_used:
+            self._paths |= each.paths
+            for name in each.may_rebind:
+                self._sources[name] = sources
+                self._remember(name)
+
+    def _follow(self, used: Uses) -> tuple[set[str], list[Uses]]:
+        """Remember what the code loads, and what the functions among that load in turn."""
+        names, reached, all_used = set(used.loads), set(), [used]
+        if not names.isdisjoint(("globals", "locals")) and names.isdisjoint(self._start):
+            names |= variables(self._shell).keys()
         while names:
-            done.add(name := names.pop())
-            value = self.start.get(name, MISSING)
-            if value is MISSING or self.namespace.get(name, MISSING) is not value:
+            reached.add(name := names.pop())
+            if (signature := self._remember(name)) is None:
                 continue
-            if self._is_theirs(name, value):
-                if name not in self.bound:
-                    self.read.add(name)
-                first = self._first_seen.setdefault(id(value), outline(value))
-                self._outlines.setdefault(name, first)
-            elif not re.fullmatch(r"_+|_\d+", name):  # An earlier result may be one of theirs.
+            self._loaded.add(name)
+            if name not in self.bound and self._is_variable(name):
+                self.read.add(name)
+            for function in signature.functions:
+                all_used.append(uses(function))
+                names |= all_used[-1].loads - reached
+        return reached, all_used
+
+    def _is_variable(self, name: str) -> bool:
+        return is_variable(self._shell, name, self.namespace.get(name))
+
+    def _has_first_value(self, name: str) -> bool:
+        return id(self.namespace.get(name, MISSING)) == self._start.get(name)
+
+    def _remember(self, name: str) -> Signature | None:
+        """The signature of a variable, unless the cell has already given it another value."""
+        if not self._has_first_value(name):
+            return None
+        if name not in self._signatures:
+            if not self._is_variable(name) and not _EARLIER_RESULT.fullmatch(name):
+                return None
+            if type(self.namespace[name]) not in layout.ATOMS and is_shared([self.namespace[name]]):
+                self._shared.add(name)
+            value = self.namespace[name]
+            self._signatures[name] = Signature(value, self.namespace)
+            self._outlines.setdefault(id(value), outline(value))
+        return self._signatures[name]
+
+    def _compare(self, names: set[str] | frozenset[str]) -> None:
+        """Note which of these variables have changed, and the others that hold what changed."""
+        for name in filter(self._has_first_value, names):
+            earlier = self._signatures[name]
+            now = Signature(self.namespace[name], self.namespace)
+            seen = now.differences(earlier)
+            if type(self.namespace[name]) in layout.ATOMS:
+                if seen:  # A new value has the old one's address.
+                    self.bound.add(name)
                 continue
-            names |= self.reach.take(name, value) - done
-        if used.mutates or self.reach.mutates:
-            self.reach.go_on()
-            if used.writes or self.reach.writes:
-                self.reach.deepen()
-            self.unsure |= self.reach.partial & done
-        for name in used.resized:
-            if is_array(value := self.start.get(name)) and value is self.namespace.get(name):
-                # NumPy refuses to resize an array while anything else refers to it.
-                self.reach.let_go(self.start.pop(name))
-                self._resized[name] = id(value)
-                self.unsure.add(name)
+            unseen = set(now.handles) if name in self._loaded else set()
+            if name in self._maybe_written:
+                unseen |= now.inexact
+            if seen or unseen:
+                found = self._holders(name, seen | unseen, now)
+                self.changed |= found
+                if seen:
+                    self._seen_to_change |= found
+
+    def _holders(self, name: str, changed: set[int], signature: Signature) -> set[str]:
+        addresses = signature.with_ancestors(changed)
+        objects = objects_at(addresses, self.namespace[name], self.namespace)
+        if not is_shared(objects):
+            return {name}
+        written = [part for part in objects if id(part) in changed and layout.is_array(part)]
+        found = holders(addresses, written, self._kept(), self.namespace)
+        return {name, *(holder for holder, _ in found)}
+
+    def _kept(self) -> dict[str, Any]:
+        """The variables that still have the value that they had before the cell."""
+        start = self._start
+        return {n: v for n, v in variables(self._shell).items() if start.get(n) == id(v)}
 
     def finish(self, failed: bool) -> None:
-        now, start = dict(self.namespace), self.start
-        start.update((n, now[n]) for n, was in self._resized.items() if id(now.get(n)) == was)
+        result = self._shell.last_execution_result
+        if failed or result is None or result.result is None:
+            self._maybe_written |= self._shown
+        self._compare(set(self._signatures))
+        self._compare_replaced()
+        now = _addresses(self.namespace)
         stored = (self.bound if failed else self.bound | self._storing) & now.keys()
-        stored.update(name for name, value in now.items() if start.get(name, MISSING) is not value)
-        self.bound = {name for name in stored if self._is_theirs(name, now[name])}
-        self.deleted = {n for n in start.keys() - now.keys() if self._is_theirs(n, start[n])}
-        self.changed = self.unsure - self.bound - self.deleted
-        for name, memento in self.reach.changed():
-            self.edits.setdefault(name, []).append(memento)
-        if not self.edits:
-            return
-        same = (name for name, value in now.items() if start.get(name, MISSING) is value)
-        kept = {name: now[name] for name in same if self._is_theirs(name, now[name])}
-        for name, mementos in self.edits.items():
-            targets = [memento.target for memento in mementos]
-            holders = self.holders[name] = sharing(start[name], targets, kept, self.namespace)
-            self.changed |= holders
-            if any(memento.certain for memento in mementos):
-                self.seen_to_change |= holders
+        if now != self._start:
+            stored.update(name for name, _ in now.items() - self._start.items())
+            gone = self._start.keys() - now.keys()
+            hidden = self._shell.user_ns_hidden
+            self.deleted = {n for n in gone if is_variable(self._shell, n, None) and id(hidden.get(n, MISSING)) != self._start[n]}
+        self.bound = set(filter(self._is_variable, stored))
+        self.changed = {n for n in self.changed if self._has_first_value(n) and self._is_variable(n)}
+        self.module_uses = module_state.uses_in(self._paths, self.namespace)
+        layout.forget_own_classes()
 
-    def summary(self) -> list[str]:
+    def _compare_replaced(self) -> None:
+        """After `x = f(x)`, another variable may still hold the old value, which `f` changed."""
+        replaced = {
+            self._signatures[name].address: name
+            for name in self._loaded & self._maybe_written
+            if not self._has_first_value(name) and name in self._shared
+        }
+        if not replaced:
+            return
+        for holder, value in holders(set(replaced), [], self._kept(), self.namespace):
+            now = Signature(value, self.namespace)
+            if now.inexact or now.differences(self._signatures[replaced[id(value)]]):
+                self.changed.add(holder)
+
+    def summary(self, source: str, failed: bool) -> list[str]:
         """A phrase for each variable whose change a reader would want to know of."""
+        in_place = self._seen_to_change & self.changed & self.read
+        unseen = {
+            name
+            for name in (self.changed & self.read) - in_place
+            if (shape := outline(self.namespace[name])) and shape.unit != "item"
+        }
+        if unseen and not failed:
+            in_place |= unseen & _assigned_into(self._shell.transform_cell(source))
         phrases: dict[tuple[int, str], list[str]] = {}
-        for name in sorted(self.bound | (self.seen_to_change & self.read)):
-            value, was = self.namespace.get(name), self.start.get(name)
-            old = self._outlines[name] if name in self._outlines else outline(was)
+        for name in sorted(self.bound | in_place):
+            value, was = self.namespace.get(name), self._start.get(name)
             new = outline(value)
-            phrase = difference(old, new)
-            if not phrase and new is not None and name in self.seen_to_change:
+            phrase = difference(self._outlines.get(was or 0), new)
+            if not phrase and new is not None and name in in_place:
                 phrase = "changed in place"
-            elif not phrase and new is not None and new.columns is not None and value is not was:
+            elif not phrase and new is not None and new.columns is not None and id(value) != was:
                 phrase = "replaced, same shape"
             if phrase:
                 phrases.setdefault((id(value), phrase), []).append(name)
         return [f"{' = '.join(names)}: {phrase}" for (_, phrase), names in phrases.items()]
+
+
+def _addresses(namespace: dict[str, Any]) -> dict[str, int]:
+    values = namespace.copy()  # A thread may be adding to it.
+    return dict(zip(values, map(id, values.values())))
+
+
+def _assigned_into(source: str) -> set[str]:
+    """The names that a top-level statement writes into, as `a[0] = 1` and `a += 1` do."""
+    found = set()
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.AugAssign):
+            targets: list[ast.expr] = [statement.target]
+        elif isinstance(statement, ast.Assign):
+            targets = [target for target in statement.targets if not isinstance(target, ast.Name)]
+        else:
+            continue
+        for target in targets:
+            while isinstance(target, (ast.Subscript, ast.Attribute)):
+                target = target.value
+            if isinstance(target, ast.Name):
+                found.add(target.id)
+    return found

@@ -1,0 +1,229 @@
+"""Keep a snapshot from before and after each turn, and undo or redo turns with them."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import pickle
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from .. import forking
+from ..cell import KEY, get_shell
+from . import layout, module_state, survey
+from .restoring import IN_MODULE, Outcome, Restoration, restore_without_copies
+from .snapshot import JOB_SECONDS, Snapshot, memory_held
+from .tracking import Variables
+
+_FRESH_SECONDS = 2.0
+"""A snapshot older than this is not used for a new turn, since a thread may have been at work."""
+_TOO_MUCH_MEMORY = "its copy was dropped, by undo.max_memory"
+_HIDDEN_CONNECTION = "the module keeps a connection of its own, whose state was not checked"
+
+
+class Span:
+    """Cells of one turn with nobody else's code between them. Most turns are one span."""
+
+    def __init__(self, before: Snapshot) -> None:
+        self.before = self.after = before
+        self.folder_before = self.folder_after = _folder()
+        self.used: set[str] = set()
+        self.touched: set[str] = set()
+        """The names that the cells' records give as bound, changed or deleted."""
+        self.changed: set[str] = set()
+        self.module_uses: set[module_state.Use] = set()
+        self.removed: dict[str, Any] = {}
+        """What an undo unbound and no copy could bring back, such as a connection."""
+
+
+_turns: dict[str, list[Span]] = {}
+_dropped_turns: set[str] = set()
+_open: tuple[str, Span] | None = None
+_latest: Snapshot | None = None
+"""A snapshot since which no code has run."""
+_last_answer: dict[str, dict[str, Any]] = {}
+
+
+def _folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
+
+
+def _current() -> Snapshot:
+    global _latest
+    if _latest is None or not _latest.is_current():
+        _latest = Snapshot()
+    return _latest
+
+
+def _close_span() -> None:
+    global _open
+    if _open is not None:
+        (_, span), _open = _open, None
+        span.after, span.folder_after = _current(), _folder()
+        span.after.note_checksums(span.touched)
+
+
+def _before_any_code() -> None:
+    """IPython calls this before any client's code, and before a widget's callback."""
+    global _latest
+    request = (get_shell().kernel.get_parent().get("metadata") or {}).get(KEY) or {}
+    if "function" in request:
+        return
+    turn = (request.get("watch", {}).get("effects.observer") or {}).get("turn")
+    if turn is None:
+        _close_span()
+        _latest = None
+
+
+def prepare_turn() -> None:
+    """Take the snapshot for the next turn now, so that its first cell need not wait."""
+    global _latest
+    _close_span()
+    if _latest is not None and time.monotonic() - _latest.time > _FRESH_SECONDS:
+        _latest = None
+    _listen()
+    _current()
+
+
+def _listen() -> None:
+    events = get_shell().events
+    if _before_any_code not in events.callbacks["pre_execute"]:
+        events.register("pre_execute", _before_any_code)
+
+
+def begin_cell(turn: str, max_turns: int) -> None:
+    global _open, _latest
+    _listen()
+    if _open is None or _open[0] != turn:
+        _close_span()
+        for spans in _turns.values():
+            for span in spans:
+                span.removed.clear()
+        _open = turn, Span(_current())
+        _turns.setdefault(turn, []).append(_open[1])
+        for old in list(_turns)[:-max_turns]:
+            del _turns[old]
+            _dropped_turns.add(old)
+    _latest = None
+
+
+def end_cell(variables: Variables) -> None:
+    if _open is not None:
+        span = _open[1]
+        span.used |= variables.read | variables.changed
+        span.touched |= variables.bound | variables.changed | variables.deleted
+        span.changed |= variables.changed
+        span.module_uses |= variables.module_uses
+
+
+def end_turn(max_memory: int) -> None:
+    """Take the snapshot after a turn, and drop the oldest copies while they hold too much."""
+    _close_span()
+    spans = [span for turn in _turns.values() for span in turn]
+    both = (snapshot for span in spans for snapshot in (span.before, span.after))
+    snapshots = [snapshot for snapshot in dict.fromkeys(both) if snapshot.has_copy]
+    while snapshots and memory_held(snapshots) > max_memory:
+        snapshots.pop(0).drop_copy(_TOO_MUCH_MEMORY)
+
+
+def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> dict[str, Any]:
+    """Undo or redo these turns, which are given latest first.
+
+    Returns the names put back, a reason for each name left, a reason for each turn that is not
+    known, and the working folder. A repeated `request` gets the same answer.
+    """
+    global _latest
+    if request in _last_answer:
+        return _last_answer[request]
+    if wrote_files:
+        _reread_databases()
+    _close_span()
+    spans = [span for turn in reversed(turns) for span in _turns.get(turn, ())]
+    restored: set[str] = set()
+    left: dict[str, str] = {}
+    for span in spans if redo else reversed(spans):
+        _latest = None
+        outcome = _redo(span) if redo else _undo(span)
+        restored = (restored | outcome.restored) - outcome.left.keys()
+        # The first reason is the cause of the later ones.
+        left = {n: why for n, why in (outcome.left | left).items() if n not in outcome.restored}
+        folder = span.folder_after if redo else span.folder_before
+        if span.folder_before != span.folder_after and folder and os.path.isdir(folder):
+            os.chdir(folder)
+    _latest = None
+    layout.forget_own_classes()
+    _last_answer.clear()
+    _last_answer[request] = {
+        "restored": sorted(restored),
+        "left": left,
+        "unknown": [turn for turn in turns if turn not in _turns],
+        "is_too_old": not _dropped_turns.isdisjoint(turns),
+        "cwd": _folder(),
+    }
+    return _last_answer[request]
+
+
+def _undo(span: Span) -> Outcome:
+    outcome = _move(span, span.after, span.before)
+    # An open file is let go, so that it is closed.
+    span.removed = {n: v for n, v in outcome.removed.items() if not issubclass(type(v), io.IOBase)}
+    outcome.left.update(_module_state(span))
+    return outcome
+
+
+def _redo(span: Span) -> Outcome:
+    namespace = get_shell().user_ns
+    back = {name: value for name, value in span.removed.items() if name not in namespace}
+    span.removed = {}
+    outcome = _move(span, span.before, span.after)
+    for name in back:
+        if outcome.left.pop(name, None) is not None:
+            namespace[name] = back[name]
+            outcome.restored.add(name)
+    return outcome
+
+
+def _move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
+    why = next((each.why_no_copy for each in (goal, start) if not each.has_copy), None)
+    if why is None:
+        try:
+            return Restoration(start, goal, Snapshot()).run(span.used)
+        except forking.CopyError as error:
+            why = str(error)
+    return restore_without_copies(start, goal, span.touched, span.changed, why)
+
+
+def _module_state(span: Span) -> dict[str, str]:
+    """What the span changed or may have changed in modules, with the reasons."""
+    found = dict.fromkeys(module_state.hidden_connections(span.module_uses), _HIDDEN_CONNECTION)
+    try:
+        before, after = (
+            pickle.loads(
+                each.frozen().call(survey.module_checksums, span.module_uses, timeout=JOB_SECONDS)
+            )
+            for each in (span.before, span.after)
+        )
+    except forking.CopyError:
+        why = "without a copy of the kernel, the module's own state was not checked"
+        return dict.fromkeys((use.label for use in span.module_uses), why) | found
+    changed = (key[0] for key, state in after.items() if before.get(key, state) != state)
+    return dict.fromkeys(changed, IN_MODULE) | found
+
+
+def _reread_databases() -> None:
+    """SQLite trusts its cache while a file's change counter stands, and an undo sets that back.
+
+    A later write could bring it to the cached number again, so each connection reads it now.
+    """
+    if (sqlite := sys.modules.get("sqlite3")) is None:
+        return
+    for found in gc.get_objects():
+        if issubclass(type(found), sqlite.Connection):
+            with suppress(sqlite.Error):  # It is closed, or another thread's.
+                sqlite.Cursor(found).execute("SELECT 1 FROM sqlite_master LIMIT 1").close()

@@ -1,0 +1,370 @@
+"""Pickle values in a frozen copy, to fingerprint them or to load them into the kernel.
+
+The copy and the kernel are the same program, so classes, modules and what modules own are sent as
+references. The person's own objects are sent attribute by attribute, whatever their `__getstate__`
+would leave out. A library's objects are sent as the library pickles them.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import hashlib
+import marshal
+import mmap
+import pickle
+import sys
+import weakref
+from collections.abc import Collection
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+from .layout import ATOMS, class_attributes, is_array, is_own, layout_of, owner
+from .signature import Signature
+
+_NO_IDENTITY = ATOMS | {tuple, pickle.PickleBuffer}
+_BUILT_IN = (list, dict, set, frozenset, bytearray)
+_PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+
+
+class ClassState:
+    """Stands for a class of the person's. It is restored in place, so its instances stay its own."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+        self.attributes: dict[str, Any] = {}
+        self.descriptors: dict[str, int] = {}
+        """The addresses of properties and the like, which are not copied."""
+        for name, value in sorted(class_attributes(kind).items()):
+            if type(value) is not FunctionType and hasattr(type(value), "__get__"):
+                self.descriptors[name] = id(value)
+            else:
+                self.attributes[name] = value
+
+    def can_apply(self) -> bool:
+        return ClassState(self.kind).descriptors == self.descriptors
+
+    def apply(self) -> type:
+        for name in ClassState(self.kind).attributes.keys() - self.attributes.keys():
+            type.__delattr__(self.kind, name)
+        for name, value in self.attributes.items():
+            if name not in vars(self.kind) or vars(self.kind)[name] is not value:
+                type.__setattr__(self.kind, name, value)
+        return self.kind
+
+
+def subject(value: Any) -> Any:
+    """What to pickle for a variable."""
+    return ClassState(value) if issubclass(type(value), type) and is_own(value) else value
+
+
+def owned_by_modules() -> dict[int, tuple[Any, ...]]:
+    """A reference to each module, its globals, and each object among those, by address."""
+    found: dict[int, tuple[Any, ...]] = {}
+    for name, module in list(sys.modules.items()):
+        if not issubclass(type(module), ModuleType):
+            continue
+        members = ModuleType.__getattribute__(module, "__dict__")
+        found[id(module)], found[id(members)] = ("module", name), ("globals", name)
+        if name not in ("__main__", "__mp_main__"):
+            for attribute, value in members.items():
+                # The last result is kept in `builtins._`.
+                if id(value) not in found and attribute != "_":
+                    found[id(value)] = ("attribute", name, attribute)
+    return found
+
+
+def without_threads(value: Any) -> Any:
+    """An equal value that can be pickled in a fork, where a library's threads are gone.
+
+    Polars joins the chunks of a frame on its thread pool, but those of one column without it.
+    """
+    kind = type(value)
+    if layout_of(kind).package != "polars" or not hasattr(kind, "n_chunks"):
+        return value
+    return kind([column.rechunk() for column in value]) if hasattr(kind, "width") else value.rechunk()
+
+
+class _Pickler(pickle.Pickler):
+    """What fingerprinting and sending have in common: how each object is taken apart."""
+
+    def __init__(self, file: Any, owned: dict[int, tuple[Any, ...]]) -> None:
+        super().__init__(file, protocol=5)
+        self.owned = owned
+        self._kinds: set[int] = set()
+
+    def reference(self, value: Any) -> tuple[Any, ...] | None:
+        """How the kernel can find this very object, if it is a class or is owned by a library."""
+        kind = type(value)
+        if issubclass(kind, type):
+            return ("class", id(value))
+        if id(kind) not in self._kinds:
+            self._kinds.add(id(kind))
+            for base in () if layout_of(kind).is_own else kind.__mro__:
+                for name, member in vars(base).items():
+                    if type(member) in _BUILT_IN:
+                        self.owned.setdefault(id(member), ("class attribute", id(base), name))
+        return None if layout_of(kind).is_value else self.owned.get(id(value))
+
+    def reduce(self, value: Any) -> Any:
+        """Take an object apart as `__reduce__` does. Raises if a copy could not stand for it."""
+        kind = type(value)
+        layout = layout_of(kind)
+        if kind in _REDUCERS:
+            return _REDUCERS[kind](value)
+        has_finalizer = type(getattr(kind, "__del__", None)) is FunctionType
+        if has_finalizer or kind is weakref.finalize or (layout.is_kernels and kind is not ClassState):
+            raise TypeError("It stands for something outside itself.")
+        if is_array(value) and _is_mapped(value):
+            raise TypeError("A fork does not freeze shared memory.")
+        if layout.is_own and layout.native is object and not layout.is_value:
+            pickling = (base for base in kind.__mro__[:-1] if _PICKLING_METHODS & vars(base).keys())
+            if all(map(is_own, pickling)):
+                return _reduce_instance(value)
+        if layout.dict is not None and not layout.is_own:
+            _empty_caches(value)
+        reducer = copyreg.dispatch_table.get(kind)
+        reduced = reducer(value) if reducer else kind.__reduce_ex__(without_threads(value), 5)  # type: ignore[call-arg, arg-type]
+        if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
+            raise TypeError("Its pickle is only its name.")
+        return reduced
+
+
+def _is_mapped(array: Any) -> bool:
+    base = owner(array).base
+    return isinstance(base.obj if type(base) is memoryview else base, mmap.mmap)
+
+
+def _empty_caches(value: Any) -> None:
+    """Make an object that has been read look like one that has not. This runs in a fork."""
+    layout = layout_of(type(value))
+    attributes = layout.dict.__get__(value)
+    for name in list(filter(layout.is_cache, attributes)):
+        if name in layout.cached:
+            _discarded.append(attributes.pop(name))
+        elif type(attributes[name]) is dict:
+            _discarded.append(attributes[name])
+            attributes[name] = {}
+
+
+_discarded: list[Any] = []
+"""Keeps their addresses from being used again."""
+
+
+class Fingerprinter(_Pickler):
+    """Digests a value so that equal values with the same inner sharing get the same digest."""
+
+    def __init__(self, value: Any, owned: dict[int, tuple[Any, ...]], namespace: dict[str, Any]):
+        self._hash = hashlib.sha256()
+        super().__init__(_Writer(self._hash.update), owned)
+        # Pickle's memo would tell equal strings apart, so `persistent_id` numbers the objects.
+        self.fast = True
+        self._namespace = namespace
+        self._numbers: dict[int, int] = {}
+        self._reduced: Any = None
+        self.members: list[Any] = []
+        """The objects that have an identity, in an order that is the same for equal values."""
+        self.uncopyable: list[str] = []
+        """The types of the objects that cannot be pickled."""
+        self.has_module_state = False
+        self.dump(value)
+        self.digest = self._hash.digest()
+
+    def persistent_id(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _NO_IDENTITY:
+            return None
+        if (number := self._numbers.get(id(value))) is not None:
+            return number
+        if (reference := self.reference(value)) is not None:
+            if not reference[0].endswith("attribute"):
+                return str(id(value))
+            self.has_module_state = self.has_module_state or not callable(value)
+            return str(id(value)), Signature(value, self._namespace, tables=False).checksum()
+        if kind is not frozenset and not layout_of(kind).is_value:
+            self._numbers[id(value)] = len(self.members)
+            self.members.append(value)
+        if kind in (set, frozenset):
+            return kind.__name__, *sorted(value, key=_order)
+        if kind in _BUILT_IN:
+            return None
+        try:
+            if kind is _ndarray() and not value.dtype.hasobject and not _is_mapped(value):
+                return _digest_array(value)
+            self._reduced = self.reduce(value)
+        except Exception:
+            self.uncopyable.append(kind.__name__)
+            return kind.__name__, str(id(value))
+        if issubclass(kind, (set, frozenset)) and self._reduced[1] == (list(value),):
+            self._reduced = (kind, (frozenset(value),), *self._reduced[2:])
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        return self._reduced  # `persistent_id` has just been called for this object.
+
+
+def _ndarray() -> Any:
+    return getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def _digest_array(array: Any) -> tuple[Any, ...]:
+    is_by_column = array.flags.f_contiguous and not array.flags.c_contiguous
+    flat = sys.modules["numpy"].ascontiguousarray(array.T if is_by_column else array).reshape(-1)
+    digest = hashlib.sha256(flat.view("u1") if flat.nbytes else b"").digest()
+    return repr(array.dtype), array.shape, is_by_column, digest
+
+
+def _order(item: Any, depth: int = 3) -> str:
+    """A key that sorts the items of a set by their values, and not by their addresses."""
+    kind = type(item)
+    layout = layout_of(kind)
+    if kind in ATOMS or (layout.is_value and not layout.is_own):
+        return f"{kind.__name__} {item!r}"
+    if issubclass(kind, type):
+        return str(id(item))
+    if layout.is_value:
+        return str(item._name_)
+    keys = [_order(part, depth - 1) for part in layout.read(item, layout).parts] if depth else []
+    return f"{kind.__name__} {sorted(keys) if kind in (set, frozenset) else keys}"
+
+
+class Sender(_Pickler):
+    """Pickles values for the kernel that this process is a copy of."""
+
+    def __init__(
+        self, owned: dict[int, tuple[Any, ...]], kept: Collection[int], buffers: Collection[int]
+    ) -> None:
+        """`kept` are objects that the kernel still has, and `buffers` arrays whose views matter."""
+        self.pieces: list[Any] = []
+        super().__init__(_Writer(self.pieces.append), owned)
+        self._kept, self._buffers = kept, buffers
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in _NO_IDENTITY:
+            return None
+        return ("kept", id(value)) if id(value) in self._kept else self.reference(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _ndarray() and (base := owner(value)) is not value:
+            if id(base) in self._buffers:
+                offset = value.ctypes.data - base.ctypes.data
+                layout = (offset, value.shape, value.strides, value.dtype)
+                return _view, (base, *layout, value.flags.writeable)
+        return self.reduce(value)
+
+
+class Receiver(pickle.Unpickler):
+    """Loads what a `Sender` wrote."""
+
+    def __init__(self, file: Any, kept: dict[int, Any], classes: dict[int, type]) -> None:
+        super().__init__(file)
+        self._kept, self._classes = kept, classes
+
+    def persistent_load(self, reference: Any) -> Any:
+        kind, key, *attribute = reference
+        if kind == "kept":
+            return self._kept[key]
+        if kind.startswith("class") and key not in self._classes:
+            raise LookupError("its class no longer exists")
+        found = self._classes[key] if kind.startswith("class") else sys.modules[key]
+        if kind == "globals":
+            return vars(found)
+        return vars(found)[attribute[0]] if attribute else found
+
+
+def all_classes() -> dict[int, type]:
+    found: dict[int, type] = {}
+    queue: list[type] = [object]
+    while queue:
+        if id(kind := queue.pop()) not in found:
+            found[id(kind)] = kind
+            queue += type.__subclasses__(kind)
+    return found
+
+
+class _Writer:
+    """A file that hands what is written to a function."""
+
+    def __init__(self, take: Any) -> None:
+        self._take = take
+
+    def write(self, data: Any) -> None:
+        self._take(data.raw() if type(data) is pickle.PickleBuffer else data)
+
+
+# Objects that pickle cannot take apart by itself, and the functions that build them again
+
+
+def _reduce_instance(value: Any) -> tuple[Any, ...]:
+    layout = layout_of(type(value))
+    attributes = dict(layout.dict.__get__(value)) if layout.dict is not None else {}
+    slots = {}
+    for index, slot in enumerate(layout.slots):
+        try:
+            slots[index] = slot.__get__(value)
+        except AttributeError:
+            continue
+    return _new_instance, (type(value),), (attributes, slots), None, None, _fill_instance
+
+
+def _new_instance(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def _fill_instance(value: Any, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
+    layout, (attributes, slots) = layout_of(type(value)), state
+    if attributes:
+        layout.dict.__get__(value).update(attributes)
+    for index, item in slots.items():
+        layout.slots[index].__set__(value, item)
+
+
+_FUNCTION_FIELDS = (
+    *("__name__", "__qualname__", "__module__", "__doc__", "__dict__"),
+    *("__defaults__", "__kwdefaults__"),
+    # From Python 3.14, reading the annotations would evaluate them.
+    "__annotate__" if sys.version_info >= (3, 14) else "__annotations__",
+)
+
+
+def _reduce_function(function: Any) -> Any:
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    if found is function and function.__module__ != "__main__":
+        return function.__qualname__
+    arguments = (function.__code__, function.__globals__, None, None, function.__closure__)
+    fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
+    return FunctionType, arguments, fields, None, None, _fill_function
+
+
+def _fill_function(function: Any, fields: tuple[Any, ...]) -> None:
+    for name, value in zip(_FUNCTION_FIELDS, fields):
+        setattr(function, name, value)
+
+
+def _reduce_cell(cell: Any) -> tuple[Any, ...]:
+    try:
+        return CellType, (), (cell.cell_contents,), None, None, _fill_cell
+    except ValueError:  # It is empty.
+        return CellType, ()
+
+
+def _fill_cell(cell: Any, contents: tuple[Any]) -> None:
+    (cell.cell_contents,) = contents
+
+
+def _view(base: Any, offset: int, shape: Any, strides: Any, dtype: Any, writeable: bool) -> Any:
+    memory = base.ravel("K")
+    view = _ndarray()(shape, dtype, memory if dtype.hasobject else memory.view("u1"), offset, strides)
+    view.flags.writeable = writeable
+    return view
+
+
+_REDUCERS: dict[type, Any] = {
+    FunctionType: _reduce_function,
+    CellType: _reduce_cell,
+    # Version 2 is the last whose output does not depend on reference counts.
+    CodeType: lambda code: (marshal.loads, (marshal.dumps(code, 2),)),
+    MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
+    MappingProxyType: lambda proxy: (MappingProxyType, (dict(proxy),)),
+}

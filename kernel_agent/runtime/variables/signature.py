@@ -1,0 +1,166 @@
+"""Sum up the state of a value in numbers, so that a change shows without a copy being kept.
+
+A signature holds addresses and checksums, and no reference. It is exact for a small value. Of a
+large one it covers the sizes, a sample and the nearest objects.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from .layout import ATOMS, Contents, is_array, layout_of, read_table
+
+_MOST_OBJECTS = 1_000
+_MOST_PARTS = 10_000
+_MOST_BYTES = 8_000_000
+_LONGEST_TEXT = 100_000
+_SEARCHED_PER_VARIABLE = 300
+_SEARCHED_IN_ALL = 30_000
+
+
+def _read(target: Any, *, tables: bool) -> Contents:
+    layout = layout_of(type(target))
+    try:
+        if tables or layout.read is not read_table:
+            return layout.read(target, layout)
+    except Exception:  # It is half built, say, or a thread is filling it.
+        pass
+    return Contents([], is_exact=False)
+
+
+def _checksum(contents: Contents) -> int:
+    # Addresses alone would miss a number or a text that got the address of the one it replaced.
+    atoms = [
+        part
+        for part in contents.parts
+        if type(part) in ATOMS and (type(part) not in (str, bytes) or len(part) < _LONGEST_TEXT)
+    ]
+    return hash((contents.data, *map(id, contents.parts), *atoms))
+
+
+class Signature:
+    """The state of the objects that can be reached from one value."""
+
+    def __init__(self, value: Any, namespace: dict[str, Any], *, tables: bool = True) -> None:
+        """With `tables` false no library is called, as is needed in a frozen copy."""
+        self.address = id(value)
+        self.states: dict[int, int] = {}
+        """A checksum for each object, by its address."""
+        self.parents: dict[int, int | None] = {id(value): None}
+        self.exposed: set[int] = {id(value)}
+        """The objects that the person's own containers and classes lead to."""
+        self.inexact: set[int] = set()
+        """The objects that could change unseen."""
+        self.handles: set[int] = set()
+        self.functions: list[CodeType] = []
+        """The code of the functions that use the namespace."""
+        if type(value) in ATOMS:
+            self.states[id(value)] = _checksum(Contents([value]))
+        else:
+            self._walk(value, namespace, tables)
+
+    def _walk(self, value: Any, namespace: dict[str, Any], tables: bool) -> None:
+        queue, parts_left, bytes_left = deque([value]), _MOST_PARTS, _MOST_BYTES
+        while queue:
+            if len(self.states) >= _MOST_OBJECTS or parts_left < 0 or bytes_left < 0:
+                self.inexact.add(self.address)
+                return
+            target = queue.popleft()
+            address, layout = id(target), layout_of(type(target))
+            contents = _read(target, tables=tables)
+            self.states[address] = _checksum(contents)
+            parts_left -= len(contents.parts)
+            if not contents.is_exact:
+                self.inexact.add(address)
+            elif is_array(target):
+                bytes_left -= sys.modules["numpy"].ndarray.nbytes.__get__(target)
+            if layout.is_handle and not layout.is_kernels and not layout.is_value:
+                self.handles.add(address)
+            if type(target) is FunctionType and target.__globals__ is namespace:
+                self.functions.append(target.__code__)
+            exposes = layout.is_plain and address in self.exposed
+            for part in contents.parts:
+                if type(part) in ATOMS or part is namespace:
+                    continue
+                if exposes:
+                    self.exposed.add(id(part))
+                if id(part) not in self.parents:
+                    self.parents[id(part)] = address
+                    queue.append(part)
+
+    def checksum(self, addresses: Iterable[int] | None = None) -> int:
+        """One number for the state of all of its objects, or of some."""
+        if addresses is None:
+            return hash(frozenset(self.states.items()))
+        return hash(frozenset((address, self.states.get(address)) for address in addresses))
+
+    def differences(self, earlier: Signature) -> set[int]:
+        """The objects whose state is not what it was."""
+        was = earlier.states
+        return {address for address, state in self.states.items() if was.get(address, state) != state}
+
+    def with_ancestors(self, addresses: Iterable[int]) -> set[int]:
+        found: set[int] = set()
+        for start in addresses:
+            address: int | None = start
+            while address is not None and address not in found:
+                found.add(address)
+                address = self.parents.get(address)
+        return found
+
+
+def nearest_objects(value: Any, namespace: dict[str, Any], most: int) -> Iterator[Any]:
+    """The value and the objects within it, nearest first."""
+    seen, queue = {id(value), id(namespace)}, deque([value])
+    while queue:
+        target = queue.popleft()
+        yield target
+        if len(seen) < most:
+            for part in _read(target, tables=False).parts[:most]:
+                if type(part) not in ATOMS and id(part) not in seen:
+                    seen.add(id(part))
+                    queue.append(part)
+
+
+def objects_at(addresses: set[int], value: Any, namespace: dict[str, Any]) -> list[Any]:
+    """The objects with these addresses, among those that the value's signature covers."""
+    found = []
+    for target in nearest_objects(value, namespace, _MOST_PARTS):
+        if id(target) in addresses:
+            found.append(target)
+            if len(found) == len(addresses):
+                break
+    return found
+
+
+def is_shared(objects: list[Any]) -> bool:
+    """Whether any of the objects has a second referrer, or is a view of other memory."""
+    # One reference is its parent's, one is the list's, and one is the argument.
+    if any(sys.getrefcount(objects[index]) > 3 for index in range(len(objects))):
+        return True
+    return any(is_array(target) and target.base is not None for target in objects)
+
+
+def holders(
+    addresses: set[int], written: list[Any], values: dict[str, Any], namespace: dict[str, Any]
+) -> Iterator[tuple[str, Any]]:
+    """Each variable that holds one of these objects or a view of a written array, with that."""
+    most = max(4, min(_SEARCHED_PER_VARIABLE, _SEARCHED_IN_ALL // max(len(values), 1)))
+    for name, value in values.items():
+        if type(value) in ATOMS:
+            continue
+        for part in nearest_objects(value, namespace, most):
+            if id(part) in addresses or (written and is_array(part) and _overlaps(part, written)):
+                yield name, part
+                break
+
+
+def _overlaps(array: Any, others: list[Any]) -> bool:
+    numpy = sys.modules["numpy"]
+    view = numpy.ndarray.view  # A subclass could intercept the call.
+    plain = view(array, numpy.ndarray)
+    return any(numpy.may_share_memory(plain, view(other, numpy.ndarray)) for other in others[:50])

@@ -1,0 +1,180 @@
+"""The jobs that run in a frozen copy of the kernel: describe its variables, and send some."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import struct
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..cell import get_shell
+from . import module_state
+from .layout import is_array, is_frame, layout_of, owner, read_table
+from .names import variables
+from .pickling import Fingerprinter, Sender, owned_by_modules, subject
+from .signature import Signature, objects_at
+
+SIZE = struct.Struct("!Q")
+_RECURSION_LIMIT = 10_000
+
+loaded: dict[str, Any] = {}
+"""Values that the kernel has loaded and not yet bound. A fork made now can check them."""
+
+
+class Variable(NamedTuple):
+    """What a frozen copy knows of one variable."""
+
+    digest: bytes
+    """The same for equal values, in any copy."""
+    identity: int
+    """A checksum of the addresses of the person's objects in it, which shows a change of alias."""
+    internals: int
+    """A checksum of the library's objects in it, which shows what a pickle leaves out."""
+    obstacle: str
+    """Why it cannot be copied, or empty."""
+    has_module_state: bool
+    shared: dict[int, int | None]
+    """The objects that another variable holds too: each one's number among its members, by address.
+
+    The number is None for an array that it only has a view of.
+    """
+
+
+class Survey(NamedTuple):
+    """All the variables of a frozen copy."""
+
+    variables: dict[str, Variable]
+    buffers: set[int]
+    """The arrays that are written to through more than one view."""
+
+
+def _prepare() -> dict[int, tuple[Any, ...]]:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    warnings.simplefilter("ignore")
+    return owned_by_modules()
+
+
+def describe(only_loaded: bool, skipped: dict[str, str]) -> Iterator[bytes]:
+    """Yield the job's id, each name as its turn comes, an empty line, and a pickled `Survey`.
+
+    So if the job hangs or crashes, the kernel knows which variable to skip next time.
+    """
+    yield b"%d\n" % os.getpid()
+    shell = get_shell()
+    values, namespace = loaded if only_loaded else variables(shell), shell.user_ns
+    # These come first, because pickling may change an object.
+    signatures = {name: Signature(v, namespace, tables=False) for name, v in values.items()}
+    internals = {name: _internals(v, signatures[name], namespace) for name, v in values.items()}
+    owned, found, members = _prepare(), {}, {}
+    for name, value in values.items():
+        yield b"%s\n" % ascii(name).encode()
+        signature = signatures[name]
+        digest, obstacle, has_module_state = b"%d" % id(value), skipped.get(ascii(name), ""), False
+        if not obstacle:
+            try:
+                taken = Fingerprinter(subject(value), owned, namespace)
+            except BaseException as error:
+                obstacle = f"it cannot be copied ({type(error).__name__})"
+            else:
+                digest, has_module_state = taken.digest, taken.has_module_state
+                members[name] = taken.members
+                if taken.uncopyable:
+                    obstacle = f"it is or holds a {taken.uncopyable[0]}, which cannot be copied"
+        identity = _identity(value, signature, members.get(name))
+        found[name] = Variable(digest, identity, internals[name], obstacle, has_module_state, {})
+    exposed = set().union(*(signature.exposed for signature in signatures.values()))
+    buffers = _shared_buffers(members.values(), exposed)
+    _note_sharing(found, members, exposed, buffers)
+    yield b"\n" + pickle.dumps(Survey(found, buffers))
+
+
+def _identity(value: Any, signature: Signature, members: list[Any] | None) -> int:
+    if members is None:
+        return signature.checksum()
+    addresses = [id(member) for member in members[:5_000] if id(member) in signature.exposed]
+    return hash(tuple(addresses))
+
+
+def _internals(value: Any, signature: Signature, namespace: dict[str, Any]) -> int:
+    """Covers a library's objects that are written in Python. The others' pickles are trusted."""
+    addresses = set()
+    for part in objects_at(set(signature.states), value, namespace):
+        layout = layout_of(type(part))
+        is_data = layout.package == "pandas" or layout.read is read_table or layout.is_value
+        if layout.native is object and not layout.is_plain and not is_data:
+            addresses.add(id(part))
+        elif layout.container and signature.parents[id(part)] in addresses:
+            addresses.add(id(part))
+    return signature.checksum(addresses)
+
+
+def _shared_buffers(members: Iterable[list[Any]], exposed: set[int]) -> set[int]:
+    """The arrays that have several views, one of which the person can write to directly.
+
+    Memory that only libraries share is copied apart, since pandas would no longer know that it
+    must copy before it writes.
+    """
+    arrays = {id(part): part for group in members for part in group if is_array(part)}
+    views = Counter(id(owner(array)) for array in arrays.values())
+    return {
+        id(owner(array))
+        for address, array in arrays.items()
+        if address in exposed
+        and array.flags.writeable
+        and views[id(owner(array))] > 1
+        and owner(array).flags.forc
+    }
+
+
+def _note_sharing(
+    found: dict[str, Variable], members: dict[str, list[Any]], exposed: set[int], buffers: set[int]
+) -> None:
+    held: dict[str, dict[int, int | None]] = {}
+    for name, group in members.items():
+        numbers = held[name] = {}
+        for number, part in enumerate(group):
+            if type(part) in (dict, list):
+                numbers[id(part)] = number
+            elif is_array(part):
+                if id(owner(part)) in buffers:
+                    numbers.setdefault(id(owner(part)), None)
+                if id(part) in exposed or id(part) in buffers:
+                    numbers[id(part)] = number
+            # Frames share their indexes and columns only to save memory.
+            elif layout_of(type(part)).package != "pandas" or is_frame(part):
+                numbers[id(part)] = number
+    counts = Counter(address for numbers in held.values() for address in numbers)
+    for name, numbers in held.items():
+        found[name].shared.update(item for item in numbers.items() if counts[item[0]] > 1)
+
+
+def locate(wanted: dict[str, list[int]]) -> bytes:
+    """The addresses of the members with these numbers, for each of these variables."""
+    namespace, owned, found = get_shell().user_ns, _prepare(), {}
+    kept_alive = []
+    for name, numbers in wanted.items():
+        members = Fingerprinter(subject(namespace[name]), owned, namespace).members
+        kept_alive.append(members)
+        found[name] = [id(members[number]) for number in numbers]
+    return pickle.dumps(found)
+
+
+def send(groups: list[list[str]], kept: set[int], buffers: set[int]) -> Iterator[Any]:
+    """Yield the size and the pickle of the values of each group. One that fails has size 0."""
+    namespace, owned = get_shell().user_ns, _prepare()
+    for names in groups:
+        sender = Sender(owned, kept, buffers)
+        try:
+            sender.dump([subject(namespace[name]) for name in names])
+        except Exception:
+            sender.pieces.clear()
+        yield SIZE.pack(sum(memoryview(piece).nbytes for piece in sender.pieces))
+        yield from sender.pieces
+
+
+def module_checksums(used: set[module_state.Use]) -> bytes:
+    return pickle.dumps(module_state.checksums(used, get_shell().user_ns))
