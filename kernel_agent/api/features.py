@@ -19,6 +19,7 @@ from kernel_agent.features.spending import Spending
 from kernel_agent.features.titles import Titles
 from kernel_agent.features.undo.effects import Effects
 from kernel_agent.features.undo.hook import Undo
+from kernel_agent.features.undo.variables import Freezing
 from kernel_agent.plugin_host.hook import Plugins
 from kernel_agent.session.hooks import Hook
 
@@ -30,6 +31,7 @@ FEATURES: tuple[type[Hook], ...] = (
     Guard,
     Sandboxing,
     Effects,
+    Freezing,
     Undo,
     Provenance,
     ExportCommand,

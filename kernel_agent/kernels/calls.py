@@ -161,9 +161,21 @@ def prepare_effects(*, watch_files: bool) -> None:
     """Load the modules that observe a cell, so that the first cell need not wait for them."""
 
 
-@_in_kernel("variables.undo_log.undo")
-def undo_variables(*, turn: str, wrote_files: bool) -> dict[str, Any] | None:
-    """Restore the variables from before a turn. Returns None if the kernel does not know it."""
+@_in_kernel("variables.history.prepare_turn")
+def prepare_turn() -> None:
+    """Freeze a copy of the kernel for the next turn, so that its first cell need not wait."""
+
+
+@_in_kernel("variables.history.end_turn")
+def end_turn(*, max_memory: int) -> None:
+    """Freeze a copy of the kernel as the turn left it, and drop the oldest that don't fit."""
+
+
+@_in_kernel("variables.history.restore")
+def restore_variables(
+    *, turns: list[str], redo: bool, wrote_files: bool, request: str
+) -> dict[str, Any]:
+    """Undo or redo the variables of these turns. A repeated `request` is not carried out again."""
 
 
 # Checkpoints

@@ -104,8 +104,6 @@ class Effects(Hook):
             "root": workspace and workspace.root,
             "turn": turn,
             "turns": settings.max_turns if settings.enabled else 0,
-            "memory": settings.max_memory if settings.enabled else 0,
-            "borrowed": not self.state.kernel.link.owned,
         }
         if workspace:
             if turn is not None and run.author != "agent":

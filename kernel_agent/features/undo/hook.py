@@ -11,7 +11,7 @@ from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import CellStatus
 from kernel_agent.features.notices.updates import Updates
 from kernel_agent.features.undo.effects import Effects, listed
-from kernel_agent.kernels import calls
+from kernel_agent.features.undo.variables import undo as undo_variables
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session import transcript
@@ -20,14 +20,6 @@ from kernel_agent.session.hooks import Hook
 
 _NEVER_RAN = (CellStatus.REFUSED, CellStatus.INVALID, CellStatus.SKIPPED, CellStatus.PENDING)
 _NAMED = 12
-_WHY_LOST = {
-    "theirs": "changed since",
-    "memory": "too big to hold, by undo.max_memory",
-    "sampled": "a big array, of which no copy had been taken",
-    "deep": "too big to follow in full, so changes deep inside may remain",
-    "handle": "an open file or connection was let go",
-    "state": "an iterator, connection or library object, whose state can't be set",
-}
 
 
 @dataclass(frozen=True)
@@ -243,20 +235,11 @@ class Undo(Hook):
         return sorted(done.restored), sorted(done.removed), _left("file", left)
 
     async def _variables(self, turn: _Turn) -> tuple[tuple[str, ...], dict[str, str]]:
-        state, done = self.state, None
-        why = "the kernel that ran the turn is gone, or is not this one"
-        if state.kernel.alive and state.kernel.token:
-            try:
-                wrote = bool(turn.describe().files)
-                done = await state.kernel.call(
-                    calls.undo_variables, turn=turn.id, wrote_files=wrote
-                )
-            except KernelAgentError as error:
-                why = str(error).rstrip(".")
-        if done is None:
-            return (), dict.fromkeys(turn.describe().variables, why)
-        state.kernel_cwd = done["cwd"] or state.kernel_cwd
-        return tuple(done["restored"]), {name: _WHY_LOST[key] for name, key in done["lost"].items()}
+        described = turn.describe()
+        done = await undo_variables(
+            self.state, [turn.id], names=described.variables, wrote_files=bool(described.files)
+        )
+        return done.restored, done.left
 
     def _mark(self, turn: _Turn, result: UndoResult) -> None:
         state, news = self.state, self.state.feature(Updates)

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import audit
 from ..cell import Cell, sendable
-from ..variables import undo_log
+from ..variables import history
 from ..variables.tracking import Variables
 from .auditing import Recorder
 
@@ -46,9 +46,9 @@ def before(cell: Cell, options: dict[str, Any]) -> None:
         # Drop what happened between cells.
         _tree.changes()
         _tree.reads()
-    if options["turns"]:
-        undo_log.begin(cell.shell, options)
-    _observer = _Observer(root, Variables(cell.shell, options["memory"]))
+    if options["turns"] and options["turn"]:
+        history.begin_cell(options["turn"], options["turns"])
+    _observer = _Observer(root, Variables(cell.shell))
     audit.subscribe(_observer)
 
 
@@ -72,8 +72,7 @@ def after(cell: Cell, options: dict[str, Any]) -> dict[str, Any]:
     observer.errors.clear()  # Their tracebacks keep the cell's values alive.
     variables = observer.variables
     variables.finish(cell.failed)
-    if options["turns"]:
-        undo_log.record(variables, options)
+    history.end_cell(variables)
     files = observer.files()
     if not options["root"]:
         files = _tree.file_effects(_tree.changes(), _tree.reads(), files)
@@ -81,11 +80,12 @@ def after(cell: Cell, options: dict[str, Any]) -> dict[str, Any]:
         "read": variables.read,
         "bound": variables.bound,
         "changed": variables.changed,
+        "may_have_changed": variables.may_have_changed,
         "deleted": variables.deleted,
         "connections": observer.connections,
         "subprocesses": observer.subprocesses,
         **files,
     }
     report = {key: sorted(names) for key, names in found.items() if names}
-    report["phrases"] = variables.summary()
+    report["phrases"] = variables.summary(cell.source, cell.failed)
     return {key: [sendable(text) for text in texts] for key, texts in report.items()}

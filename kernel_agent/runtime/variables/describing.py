@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
-from .layout import is_array, is_frame
+from .layout import is_array, is_frame, layout_of
 
 
 class Outline(NamedTuple):
@@ -18,6 +18,8 @@ class Outline(NamedTuple):
 
 def outline(value: Any) -> Outline | None:
     kind = type(value)
+    if layout_of(kind).is_own and not layout_of(kind).container:
+        return None  # Its `shape` could be the person's own code.
     polars = kind.__name__ == "DataFrame" and str(kind.__module__).startswith("polars.")
     if polars or is_frame(value):
         return Outline("row", *value.shape)

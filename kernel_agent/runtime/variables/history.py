@@ -34,6 +34,8 @@ class Span:
         self.touched: set[str] = set()
         """The names that the cells' records give as bound, changed or deleted."""
         self.changed: set[str] = set()
+        self.unchecked: set[str] = set()
+        """The names that the records give as "may have changed"."""
         self.module_uses: set[module_state.Use] = set()
         self.removed: dict[str, Any] = {}
         """What an undo unbound and no copy could bring back, such as a connection."""
@@ -75,8 +77,8 @@ def _before_any_code() -> None:
     request = (get_shell().kernel.get_parent().get("metadata") or {}).get(KEY) or {}
     if "function" in request:
         return
-    turn = (request.get("watch", {}).get("effects.observer") or {}).get("turn")
-    if turn is None:
+    options = request.get("watch", {}).get("effects.observer") or {}
+    if not (options.get("turn") and options.get("turns")):
         _close_span()
         _latest = None
 
@@ -117,6 +119,7 @@ def end_cell(variables: Variables) -> None:
     if _open is not None:
         span = _open[1]
         span.used |= variables.read | variables.changed
+        span.unchecked |= variables.may_have_changed
         span.touched |= variables.bound | variables.changed | variables.deleted
         span.changed |= variables.changed
         span.module_uses |= variables.module_uses
@@ -196,7 +199,10 @@ def _move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
             return Restoration(start, goal, Snapshot()).run(span.used)
         except forking.CopyError as error:
             why = str(error)
-    return restore_without_copies(start, goal, span.touched, span.changed, why)
+    outcome = restore_without_copies(start, goal, span.touched, span.changed, why)
+    for name in (span.unchecked & goal.addresses.keys()) - span.touched:
+        outcome.left[name] = f"it may have changed, and {why}"
+    return outcome
 
 
 def _module_state(span: Span) -> dict[str, str]:

@@ -32,6 +32,11 @@ from typing import Any
 
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range})
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_WRAPPERS = (
+    *(MethodType, BuiltinFunctionType, CellType, MemberDescriptorType, GetSetDescriptorType),
+    *(property, staticmethod, classmethod),
+)
+"""Types written in C that keep no state but the objects that they refer to."""
 _KERNEL_PACKAGES = ("IPython", "ipykernel", "zmq", "_kernel_agent")
 _HEAP_TYPE = 1 << 9
 _MOST_ITEMS = 2_000
@@ -43,15 +48,19 @@ _SAMPLE_ELEMENTS = 256
 class Contents:
     """What one object holds."""
 
-    __slots__ = ("data", "is_exact", "parts")
+    __slots__ = ("data", "is_exact", "omits_objects", "parts")
 
-    def __init__(self, parts: list[Any], data: Any = None, is_exact: bool = True) -> None:
+    def __init__(
+        self, parts: list[Any], data: Any = None, is_exact: bool = True, omits_objects: bool = False
+    ) -> None:
         self.parts = parts
         """The objects that it refers to."""
         self.data = data
         """A hashable summary of the rest of its state."""
         self.is_exact = is_exact
         """False if it could change without a change to these."""
+        self.omits_objects = omits_objects
+        """Whether `parts` is only a sample."""
 
 
 class Layout:
@@ -68,6 +77,8 @@ class Layout:
         self.is_kernels = self.package in _KERNEL_PACKAGES
         self.is_value = _is_value(kind, self)
         """Whether its objects never change, so that a copy is as good as the original."""
+        self.is_constant = self.is_value or issubclass(kind, (ModuleType, type))
+        """Whether it is of no interest which variables share one of its objects."""
         self.is_handle = not self.is_own and (
             _declared(kind, "__next__") is not None
             or (_declared(kind, "close") is not None and _declared(kind, "__exit__") is not None)
@@ -159,6 +170,11 @@ def _is_value(kind: type, layout: Layout) -> bool:
     return hashes and _declared(kind, "__eq__") is not vars(object)["__eq__"]
 
 
+def ndarray() -> Any:
+    """NumPy's array class, or None if NumPy is not imported."""
+    return getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
 def is_array(value: Any) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("numpy"), "ndarray", ()))
 
@@ -198,7 +214,7 @@ def _reader(kind: type, layout: Layout) -> Callable[[Any, Layout], Contents]:
         return _read_frame
     if layout.package == "pandas":
         return _read_part_of_frame
-    if not layout.is_own and _declared(kind, "__arrow_c_stream__") is not None:
+    if layout.package == "polars" and _declared(kind, "n_chunks") is not None:
         return read_table
     return _read_object
 
@@ -212,9 +228,11 @@ def _read_class(target: Any, layout: Layout) -> Contents:
 
 def _read_function(target: Any, layout: Layout) -> Contents:
     if target.__globals__.get("__name__") != "__main__":
-        return Contents([target.__dict__.get("__wrapped__")])
+        wrapped = target.__dict__.get("__wrapped__")
+        return Contents([wrapped], is_exact=wrapped is not None or not target.__closure__)
     defaults = [target.__defaults__, target.__kwdefaults__]
-    return Contents([target.__code__, target.__closure__, target.__dict__, *defaults])
+    attributes = [*target.__dict__, *target.__dict__.values()]
+    return Contents([target.__code__, target.__closure__, *attributes, *defaults])
 
 
 def _read_value(target: Any, layout: Layout) -> Contents:
@@ -222,7 +240,9 @@ def _read_value(target: Any, layout: Layout) -> Contents:
     if type(target) is layout.native and layout.package != "weakref":
         with suppress(Exception):
             return Contents([], hash(target))
-    return Contents([])
+    # A class that is written in Python may hash by value and change all the same.
+    is_fixed = issubclass(type(target), Enum) or layout.package in ("pandas", "pyarrow", "pathlib")
+    return Contents([], is_exact=is_fixed)
 
 
 def _read_object(target: Any, layout: Layout) -> Contents:
@@ -239,7 +259,7 @@ def _read_object(target: Any, layout: Layout) -> Contents:
 
 
 def _attributes(target: Any, layout: Layout) -> list[Any]:
-    found = []
+    found: list[Any] = []
     if layout.dict is not None:
         for name, value in list(dict.items(layout.dict.__get__(target))):
             if not layout.is_cache(name):
@@ -262,14 +282,14 @@ def _read_container(target: Any, base: Any) -> Contents:
     parts = list(islice(keys(target), count))
     if base is dict:
         parts += islice(dict.values(target), count)
-    return Contents(parts, length, count == length)
+    return Contents(parts, length, count == length, count < length)
 
 
 def _read_native(target: Any, layout: Layout) -> Contents:
     """An object written in C, which may keep more in memory that only it knows of."""
     kind = type(target)
     parts = [] if layout.dict is not None else gc.get_referents(target)[:_MOST_ITEMS]
-    if kind in (MethodType, BuiltinFunctionType, CellType, property, staticmethod, classmethod):
+    if kind in _WRAPPERS:
         return Contents(gc.get_referents(target))
     if layout.package in ("functools", "types"):
         return Contents([part for part in gc.get_referents(target) if type(part) is not dict])
@@ -304,7 +324,7 @@ def _read_array(target: Any, layout: Layout) -> Contents:
         count = _SAMPLE_ITEMS if holds_objects else _SAMPLE_ELEMENTS
         array = array.flat[:: array.size // count | 1]
     if array.dtype == object:
-        return Contents([*parts, *array.flat], shape, is_exact)
+        return Contents([*parts, *array.flat], shape, is_exact, not is_exact)
     if array.dtype.kind == "T":  # The strings are stored elsewhere.
         return Contents(parts, (shape, tuple(array.flat)), is_exact)
     return Contents(parts, (shape, zlib.crc32(array.tobytes("A"))), is_exact)
@@ -329,8 +349,10 @@ def _read_part_of_frame(target: Any, layout: Layout) -> Contents:
 
 
 def read_table(target: Any, layout: Layout) -> Contents:
-    """A table that keeps its data outside Python, as in Polars: the pickle of some of its rows."""
+    """A Polars frame or series, whose data is outside Python: the pickle of some of its rows."""
     length = len(target)
     step = length // _SAMPLE_ELEMENTS if length > _MOST_ITEMS else 1
-    rows = target[::step] if step > 1 else target
+    rows = target[::step] if step > 1 else target.clone()
+    if "Object" in str(rows.schema if hasattr(type(rows), "schema") else rows.dtype):
+        return Contents([], length, is_exact=False, omits_objects=True)
     return Contents([], (length, zlib.crc32(pickle.dumps(rows))), step == 1)

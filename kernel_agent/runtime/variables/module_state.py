@@ -101,13 +101,13 @@ def checksums(used: Iterable[Use], namespace: dict[str, Any]) -> dict[tuple[str,
 
 
 def _global_generators() -> Iterator[tuple[str, str, Any]]:
-    """Each object whose method `seed` a module offers as its own function."""
+    """Each object whose method `random` a module offers as its own function."""
     seen = set()
     for module in sorted(sys.modules, key=len):
-        generator = _bound_to(_members(module).get("seed"))
+        generator = _bound_to(_members(module).get("random"))
         if generator is not None and id(generator) not in seen:
             seen.add(id(generator))
-            yield module, "seed", generator
+            yield module, "random", generator
 
 
 def _bound_to(value: Any) -> Any:
@@ -123,7 +123,7 @@ def _state_behind(use: Use) -> Iterator[tuple[str, str, Any]]:
         for name, data in _globals_used(value):
             yield use.label, name, data
     elif (instance := _bound_to(value)) is not None:
-        if instance is not _bound_to(members.get("seed")):
+        if instance is not _bound_to(members.get("random")):
             yield use.label, use.attribute, instance
     elif value is not MISSING and value is not os.environ:
         yield f"{use.label}.{use.attribute}", "", value
@@ -140,8 +140,5 @@ def _globals_used(function: Any) -> Iterator[tuple[str, Any]]:
                 is_new = value.__globals__ is members and value not in functions
                 if is_new and len(functions) < _MOST_FUNCTIONS:
                     functions.append(value)
-            elif is_own:
-                yield name, value
-            # A library sets up much of its own on first use, so only its tables count.
-            elif type(value) in (dict, list, set) and "cache" not in name.lower():
+            elif is_own or (type(value) in (dict, list, set) and "cache" not in name.lower()):
                 yield name, value

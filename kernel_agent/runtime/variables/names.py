@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import re
+from collections import Counter
 from typing import Any
 
 _IPYTHON = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
@@ -17,3 +19,14 @@ def is_variable(shell: Any, name: Any, value: Any) -> bool:
 
 def variables(shell: Any) -> dict[str, Any]:
     return {n: v for n, v in shell.user_ns.copy().items() if is_variable(shell, n, v)}
+
+
+def cached_results(shell: Any) -> Counter[int]:
+    """How often IPython refers to each object that it has shown, by the object's address."""
+    found = Counter(map(id, shell.history_manager.output_hist.values()))
+    found[id(getattr(builtins, "_", None))] += 1
+    found[id(getattr(shell.last_execution_result, "result", None))] += 1
+    for place in (shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)):
+        names = (name for name in list(place) if type(name) is str and name.startswith("_"))
+        found.update(id(place.get(name)) for name in names if _IPYTHON.fullmatch(name))
+    return found

@@ -18,6 +18,7 @@ from collections.abc import Collection
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from ..forking import without_threads
 from .layout import ATOMS, class_attributes, is_array, is_own, layout_of, owner
 from .signature import Signature
 
@@ -27,7 +28,7 @@ _PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate_
 
 
 class ClassState:
-    """Stands for a class of the person's. It is restored in place, so its instances stay its own."""
+    """Stands for a class of the person's, which is restored in place for its instances' sake."""
 
     def __init__(self, kind: type) -> None:
         self.kind = kind
@@ -73,17 +74,6 @@ def owned_by_modules() -> dict[int, tuple[Any, ...]]:
     return found
 
 
-def without_threads(value: Any) -> Any:
-    """An equal value that can be pickled in a fork, where a library's threads are gone.
-
-    Polars joins the chunks of a frame on its thread pool, but those of one column without it.
-    """
-    kind = type(value)
-    if layout_of(kind).package != "polars" or not hasattr(kind, "n_chunks"):
-        return value
-    return kind([column.rechunk() for column in value]) if hasattr(kind, "width") else value.rechunk()
-
-
 class _Pickler(pickle.Pickler):
     """What fingerprinting and sending have in common: how each object is taken apart."""
 
@@ -112,7 +102,11 @@ class _Pickler(pickle.Pickler):
         if kind in _REDUCERS:
             return _REDUCERS[kind](value)
         has_finalizer = type(getattr(kind, "__del__", None)) is FunctionType
-        if has_finalizer or kind is weakref.finalize or (layout.is_kernels and kind is not ClassState):
+        if (
+            has_finalizer
+            or kind is weakref.finalize
+            or (layout.is_kernels and kind is not ClassState)
+        ):
             raise TypeError("It stands for something outside itself.")
         if is_array(value) and _is_mapped(value):
             raise TypeError("A fork does not freeze shared memory.")
@@ -123,7 +117,7 @@ class _Pickler(pickle.Pickler):
         if layout.dict is not None and not layout.is_own:
             _empty_caches(value)
         reducer = copyreg.dispatch_table.get(kind)
-        reduced = reducer(value) if reducer else kind.__reduce_ex__(without_threads(value), 5)  # type: ignore[call-arg, arg-type]
+        reduced = reducer(value) if reducer else kind.__reduce_ex__(without_threads(value), 5)  # type: ignore[call-arg]
         if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
             raise TypeError("Its pickle is only its name.")
         return reduced
@@ -244,11 +238,11 @@ class Sender(_Pickler):
         return ("kept", id(value)) if id(value) in self._kept else self.reference(value)
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _ndarray() and (base := owner(value)) is not value:
-            if id(base) in self._buffers:
-                offset = value.ctypes.data - base.ctypes.data
-                layout = (offset, value.shape, value.strides, value.dtype)
-                return _view, (base, *layout, value.flags.writeable)
+        base = owner(value) if type(value) is _ndarray() else value
+        if base is not value and id(base) in self._buffers:
+            offset = value.ctypes.data - base.ctypes.data
+            layout = (offset, value.shape, value.strides, value.dtype)
+            return _view, (base, *layout, value.flags.writeable)
         return self.reduce(value)
 
 
@@ -355,7 +349,9 @@ def _fill_cell(cell: Any, contents: tuple[Any]) -> None:
 
 def _view(base: Any, offset: int, shape: Any, strides: Any, dtype: Any, writeable: bool) -> Any:
     memory = base.ravel("K")
-    view = _ndarray()(shape, dtype, memory if dtype.hasobject else memory.view("u1"), offset, strides)
+    view = _ndarray()(
+        shape, dtype, memory if dtype.hasobject else memory.view("u1"), offset, strides
+    )
     view.flags.writeable = writeable
     return view
 

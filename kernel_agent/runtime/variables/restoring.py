@@ -63,7 +63,9 @@ def _is_as_left(name: str, snapshot: Snapshot) -> bool:
     if value is MISSING or name not in snapshot.addresses:
         return value is MISSING and name not in snapshot.addresses
     if type(value) in ATOMS and name in snapshot.simple:
-        return type(value) is type(snapshot.simple[name]) and repr(value) == repr(snapshot.simple[name])
+        return type(value) is type(snapshot.simple[name]) and repr(value) == repr(
+            snapshot.simple[name]
+        )
     return id(value) == snapshot.addresses[name] and checksum(name) == snapshot.checksums.get(name)
 
 
@@ -72,7 +74,7 @@ def _digest(variable: Variable | None) -> bytes | None:
 
 
 class Restoration:
-    """One move between two frozen copies. Nothing is bound until all has been loaded and checked."""
+    """One move between two frozen copies. Nothing is bound until it is loaded and checked."""
 
     def __init__(self, start: Snapshot, goal: Snapshot, now: Snapshot) -> None:
         self._goal_snapshot, self._now_snapshot = goal, now
@@ -225,7 +227,7 @@ class Restoration:
             return {}
         wanted = {name: list(numbers.values()) for name, numbers in by_name.items()}
         answer = self._now_snapshot.frozen().call(survey.locate, wanted, timeout=JOB_SECONDS)
-        found = {}
+        found: dict[int, Any] = {}
         for name, addresses in pickle.loads(answer).items():
             objects = _reachable(self._namespace[name], set(addresses), self._namespace)
             pairs = zip(by_name[name], addresses)

@@ -8,23 +8,24 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from .layout import ATOMS, Contents, is_array, layout_of, read_table
+from .layout import ATOMS, Contents, is_array, layout_of, ndarray, read_table
 
 _MOST_OBJECTS = 1_000
 _MOST_PARTS = 10_000
 _MOST_BYTES = 8_000_000
 _LONGEST_TEXT = 100_000
-_SEARCHED_PER_VARIABLE = 300
-_SEARCHED_IN_ALL = 30_000
 
 
-def _read(target: Any, *, tables: bool) -> Contents:
+def read(target: Any, *, tables: bool, sums: bool = True) -> Contents:
+    """What an object holds. With `sums` false only the objects matter, and numbers are skipped."""
     layout = layout_of(type(target))
     try:
+        if not sums and type(target) is ndarray() and not target.dtype.hasobject:
+            return Contents([], is_exact=False)
         if tables or layout.read is not read_table:
             return layout.read(target, layout)
     except Exception:  # It is half built, say, or a thread is filling it.
@@ -55,6 +56,8 @@ class Signature:
         """The objects that the person's own containers and classes lead to."""
         self.inexact: set[int] = set()
         """The objects that could change unseen."""
+        self.has_unseen_objects = False
+        """Whether it holds objects that were not looked at."""
         self.handles: set[int] = set()
         self.functions: list[CodeType] = []
         """The code of the functions that use the namespace."""
@@ -67,13 +70,15 @@ class Signature:
         queue, parts_left, bytes_left = deque([value]), _MOST_PARTS, _MOST_BYTES
         while queue:
             if len(self.states) >= _MOST_OBJECTS or parts_left < 0 or bytes_left < 0:
-                self.inexact.add(self.address)
+                self.inexact.update((self.address, *map(id, queue)))
+                self.has_unseen_objects = True
                 return
             target = queue.popleft()
             address, layout = id(target), layout_of(type(target))
-            contents = _read(target, tables=tables)
+            contents = read(target, tables=tables)
             self.states[address] = _checksum(contents)
             parts_left -= len(contents.parts)
+            self.has_unseen_objects = self.has_unseen_objects or contents.omits_objects
             if not contents.is_exact:
                 self.inexact.add(address)
             elif is_array(target):
@@ -101,7 +106,9 @@ class Signature:
     def differences(self, earlier: Signature) -> set[int]:
         """The objects whose state is not what it was."""
         was = earlier.states
-        return {address for address, state in self.states.items() if was.get(address, state) != state}
+        return {
+            address for address, state in self.states.items() if was.get(address, state) != state
+        }
 
     def with_ancestors(self, addresses: Iterable[int]) -> set[int]:
         found: set[int] = set()
@@ -113,54 +120,17 @@ class Signature:
         return found
 
 
-def nearest_objects(value: Any, namespace: dict[str, Any], most: int) -> Iterator[Any]:
-    """The value and the objects within it, nearest first."""
-    seen, queue = {id(value), id(namespace)}, deque([value])
-    while queue:
-        target = queue.popleft()
-        yield target
-        if len(seen) < most:
-            for part in _read(target, tables=False).parts[:most]:
-                if type(part) not in ATOMS and id(part) not in seen:
-                    seen.add(id(part))
-                    queue.append(part)
-
-
 def objects_at(addresses: set[int], value: Any, namespace: dict[str, Any]) -> list[Any]:
     """The objects with these addresses, among those that the value's signature covers."""
-    found = []
-    for target in nearest_objects(value, namespace, _MOST_PARTS):
+    found, seen, queue = [], {id(value), id(namespace)}, [value]
+    for target in queue:
         if id(target) in addresses:
             found.append(target)
             if len(found) == len(addresses):
                 break
+        if len(seen) < _MOST_PARTS:
+            for part in read(target, tables=False, sums=False).parts:
+                if type(part) not in ATOMS and id(part) not in seen:
+                    seen.add(id(part))
+                    queue.append(part)
     return found
-
-
-def is_shared(objects: list[Any]) -> bool:
-    """Whether any of the objects has a second referrer, or is a view of other memory."""
-    # One reference is its parent's, one is the list's, and one is the argument.
-    if any(sys.getrefcount(objects[index]) > 3 for index in range(len(objects))):
-        return True
-    return any(is_array(target) and target.base is not None for target in objects)
-
-
-def holders(
-    addresses: set[int], written: list[Any], values: dict[str, Any], namespace: dict[str, Any]
-) -> Iterator[tuple[str, Any]]:
-    """Each variable that holds one of these objects or a view of a written array, with that."""
-    most = max(4, min(_SEARCHED_PER_VARIABLE, _SEARCHED_IN_ALL // max(len(values), 1)))
-    for name, value in values.items():
-        if type(value) in ATOMS:
-            continue
-        for part in nearest_objects(value, namespace, most):
-            if id(part) in addresses or (written and is_array(part) and _overlaps(part, written)):
-                yield name, part
-                break
-
-
-def _overlaps(array: Any, others: list[Any]) -> bool:
-    numpy = sys.modules["numpy"]
-    view = numpy.ndarray.view  # A subclass could intercept the call.
-    plain = view(array, numpy.ndarray)
-    return any(numpy.may_share_memory(plain, view(other, numpy.ndarray)) for other in others[:50])

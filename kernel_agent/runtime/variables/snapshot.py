@@ -1,4 +1,4 @@
-"""The variables at one moment: a frozen copy of the kernel, and the little that is kept without one."""
+"""The variables at one moment: a frozen copy of the kernel, and what is kept without one."""
 
 from __future__ import annotations
 

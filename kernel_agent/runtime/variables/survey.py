@@ -105,9 +105,9 @@ def _internals(value: Any, signature: Signature, namespace: dict[str, Any]) -> i
     for part in objects_at(set(signature.states), value, namespace):
         layout = layout_of(type(part))
         is_data = layout.package == "pandas" or layout.read is read_table or layout.is_value
-        if layout.native is object and not layout.is_plain and not is_data:
-            addresses.add(id(part))
-        elif layout.container and signature.parents[id(part)] in addresses:
+        if (layout.native is object and not layout.is_plain and not is_data) or (
+            layout.container and signature.parents[id(part)] in addresses
+        ):
             addresses.add(id(part))
     return signature.checksum(addresses)
 

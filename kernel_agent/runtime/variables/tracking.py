@@ -13,8 +13,9 @@ from typing import Any
 from . import layout, module_state
 from .bytecode import Uses, uses
 from .describing import Outline, difference, outline
-from .names import MISSING, is_variable, variables
-from .signature import Signature, holders, is_shared, objects_at
+from .names import MISSING, cached_results, is_variable, variables
+from .sharing import Search, held_elsewhere, is_shared, shared_parts
+from .signature import Signature, objects_at
 
 _EARLIER_RESULT = re.compile(r"_+|_\d+")
 
@@ -30,6 +31,9 @@ class Variables:
         self.bound: set[str] = set()
         self.deleted: set[str] = set()
         self.changed: set[str] = set()
+        """Seen to change in place, or given to code that writes and too large to compare."""
+        self.may_have_changed: set[str] = set()
+        """The others that the cell could reach, and whose state could not be compared in full."""
         self.module_uses: set[module_state.Use] = set()
         self._signatures: dict[str, Signature] = {}
         """Each variable as it was when the cell first named it."""
@@ -40,10 +44,11 @@ class Variables:
         self._maybe_written: set[str] = set()
         self._sources: dict[str, set[str]] = {}
         """For each name that the cell binds, the variables whose parts it may stand for."""
-        self._shared: set[str] = set()
-        """The variables whose value had another referrer when the cell first named them."""
+        self._shared: dict[str, set[int]] = {}
+        """For a variable that the cell may bind again, its objects that have another referrer."""
         self._paths: set[tuple[str, ...]] = set()
         self._storing: frozenset[str] = frozenset()
+        self._has_noted_parts = False
         self._shown: set[str] = set()
         """The variables of the last statement, if it shows the result of a call."""
 
@@ -67,7 +72,8 @@ class Variables:
             self._paths |= each.paths
             for name in each.may_rebind:
                 self._sources[name] = sources
-                self._remember(name)
+                if (signature := self._remember(name)) is not None and name in self._loaded:
+                    self._shared[name] = shared_parts(signature, self.namespace, name)
 
     def _follow(self, used: Uses) -> tuple[set[str], list[Uses]]:
         """Remember what the code loads, and what the functions among that load in turn."""
@@ -99,8 +105,6 @@ class Variables:
         if name not in self._signatures:
             if not self._is_variable(name) and not _EARLIER_RESULT.fullmatch(name):
                 return None
-            if type(self.namespace[name]) not in layout.ATOMS and is_shared([self.namespace[name]]):
-                self._shared.add(name)
             value = self.namespace[name]
             self._signatures[name] = Signature(value, self.namespace)
             self._outlines.setdefault(id(value), outline(value))
@@ -116,23 +120,38 @@ class Variables:
                 if seen:  # A new value has the old one's address.
                     self.bound.add(name)
                 continue
-            unseen = set(now.handles) if name in self._loaded else set()
+            unchecked = now.inexact if name in self._loaded else set()
+            likely = set(now.handles) if name in self._loaded else set()
             if name in self._maybe_written:
-                unseen |= now.inexact
-            if seen or unseen:
-                found = self._holders(name, seen | unseen, now)
+                likely |= now.inexact
+            if seen or likely:
+                found = self._holders(name, seen | likely, now)
                 self.changed |= found
-                if seen:
+                # What a connection or an iterator does inside is no news to a reader.
+                if any(now.handles.isdisjoint(now.with_ancestors([part])) for part in seen):
                     self._seen_to_change |= found
+            if unchecked - likely:
+                self.may_have_changed |= self._holders(name, unchecked, now)
+            if unchecked:
+                self._note_possible_parts(now)
 
     def _holders(self, name: str, changed: set[int], signature: Signature) -> set[str]:
+        """The variables that hold one of these objects. Those that might are noted as such."""
         addresses = signature.with_ancestors(changed)
         objects = objects_at(addresses, self.namespace[name], self.namespace)
         if not is_shared(objects):
             return {name}
         written = [part for part in objects if id(part) in changed and layout.is_array(part)]
-        found = holders(addresses, written, self._kept(), self.namespace)
-        return {name, *(holder for holder, _ in found)}
+        search = Search(addresses, written, self._kept(), self.namespace)
+        self.may_have_changed |= search.unsure
+        return {name, *search.found}
+
+    def _note_possible_parts(self, signature: Signature) -> None:
+        """A large container may hold another variable's value beyond its signature's reach."""
+        if signature.has_unseen_objects and not self._has_noted_parts:
+            self._has_noted_parts = True
+            held = held_elsewhere(self._kept(), cached_results(self._shell))
+            self.may_have_changed |= held - self._signatures.keys()
 
     def _kept(self) -> dict[str, Any]:
         """The variables that still have the value that they had before the cell."""
@@ -151,25 +170,43 @@ class Variables:
             stored.update(name for name, _ in now.items() - self._start.items())
             gone = self._start.keys() - now.keys()
             hidden = self._shell.user_ns_hidden
-            self.deleted = {n for n in gone if is_variable(self._shell, n, None) and id(hidden.get(n, MISSING)) != self._start[n]}
+            self.deleted = {
+                n
+                for n in gone
+                if is_variable(self._shell, n, None)
+                and id(hidden.get(n, MISSING)) != self._start[n]
+            }
         self.bound = set(filter(self._is_variable, stored))
-        self.changed = {n for n in self.changed if self._has_first_value(n) and self._is_variable(n)}
+        self.changed = {
+            n for n in self.changed if self._has_first_value(n) and self._is_variable(n)
+        }
+        self.may_have_changed = {
+            n
+            for n in self.may_have_changed - self.changed
+            if self._has_first_value(n) and self._is_variable(n)
+        }
         self.module_uses = module_state.uses_in(self._paths, self.namespace)
         layout.forget_own_classes()
 
     def _compare_replaced(self) -> None:
         """After `x = f(x)`, another variable may still hold the old value, which `f` changed."""
         replaced = {
-            self._signatures[name].address: name
-            for name in self._loaded & self._maybe_written
-            if not self._has_first_value(name) and name in self._shared
+            address: name
+            for name in self._loaded
+            if not self._has_first_value(name)
+            for address in self._shared.get(name, ())
         }
         if not replaced:
             return
-        for holder, value in holders(set(replaced), [], self._kept(), self.namespace):
-            now = Signature(value, self.namespace)
-            if now.inexact or now.differences(self._signatures[replaced[id(value)]]):
+        search = Search(set(replaced), [], self._kept(), self.namespace)
+        self.may_have_changed |= search.unsure
+        for holder, value in search.found.items():
+            name, now = replaced[id(value)], Signature(value, self.namespace)
+            is_seen = now.differences(self._signatures[name])
+            if is_seen or (now.inexact and name in self._maybe_written):
                 self.changed.add(holder)
+            elif now.inexact:
+                self.may_have_changed.add(holder)
 
     def summary(self, source: str, failed: bool) -> list[str]:
         """A phrase for each variable whose change a reader would want to know of."""

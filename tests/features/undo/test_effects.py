@@ -48,8 +48,13 @@ groups = df.groupby("s"); growing = np.arange(3)
 VARIABLES = [
     ("1 + 1", "", ""),
     ("df.describe(); df.values; df.T; df.head(); df.s.str.upper()", "read df", ""),
-    ("groups.a.sum(); array.sum(); big.max(); len(records)", "read array big groups records", ""),
+    (
+        "array.sum(); big.max(); len(records)",
+        "read array big records; may_have_changed big df records same",
+        "",
+    ),
     ("df.query('a > @limit')", "read df limit", ""),
+    ("groups.a.sum()", "read groups; may_have_changed groups", ""),
     ("df.loc[0, 'a'] = 9", "read df; changed df holder same", "df: changed in place"),
     ("same['c'] = 1", "read same; changed df holder same", "same: +1 column"),
     ("df.dropna(inplace=True)", "read df; changed df holder same", "df: 3 -> 2 rows"),
@@ -69,7 +74,7 @@ VARIABLES = [
     (
         f"growing.resize(5, refcheck={sys.version_info < (3, 14)})",
         "read growing; changed growing",
-        "",
+        "growing: 3 -> 5 array",
     ),
     ("grow()", "read grow helper limit numbers; changed numbers", "numbers: 1 -> 2 items"),
     ("box.add()", "read box limit; changed box", ""),
@@ -81,8 +86,12 @@ VARIABLES = [
         "read lines rng text; changed lines rng text",
         "",
     ),
-    ("records[-1]['n'] = 0", "read records; changed records", ""),
-    ("records.pop()", "read records; changed records", "records: 60,000 -> 59,999 items"),
+    ("records[-1]['n'] = 0", "read records; changed records; may_have_changed array df same", ""),
+    (
+        "records.pop()",
+        "read records; changed records; may_have_changed array df same",
+        "records: 60,000 -> 59,999 items",
+    ),
     ("%time numbers.clear()", "read numbers; changed numbers", "numbers: 1 -> 0 items"),
     ("globals()['numbers'].pop()", "read numbers; changed numbers", "numbers: 1 -> 0 items"),
     ("limit = 2; print(limit)", "bound limit", ""),
@@ -106,14 +115,14 @@ def turn(session, model, *codes):
 def test_names_read_bound_changed_and_deleted(session):
     seen, expected = {}, {}
     for code, record, line in VARIABLES:
-        records = "records = [{'n': n} for n in range(60_000)]" if "records" in code else ""
+        records = f"records = [{{'n': n}} for n in range({60_000 if 'records' in code else 0})]"
         assert session.run(SETUP + records).status == "ok"
         result = session.run(code)
         assert result.status == ("error" if "1 / 0" in code else "ok"), result.text
         parts = (part.split() for part in record.split(";") if part)
         expected[code] = ({key: names for key, *names in parts}, line)
         seen[code] = (effects(session, result), result.changes)
-    assert seen == expected
+    assert [(code, seen[code]) for code in seen if seen[code] != expected[code]] == []
 
 
 def test_watching_runs_none_of_an_objects_own_code(session):
@@ -222,3 +231,53 @@ def test_a_tree_finds_the_same_changes_however_it_must_look(work, monkeypatch, h
     assert list(tree.changes()) == ["b/one"]
     assert tree.changes() == {}
     tree.close()
+
+
+def test_watching_changes_no_result(session, model):
+    session.run(
+        "import numpy as np, pandas as pd, weakref\n"
+        "f = open('note', 'w'); f.write('hello')\n"
+        "array = np.zeros((2, 2)); frame = pd.DataFrame(array, copy=False)\n"
+        "big = np.zeros(9); alive = weakref.ref(big)"
+    )
+    turn(
+        session,
+        model,
+        "f.name; del f; text = open('note').read()\n"
+        "frame.shape; frame.iloc[0, 0] = 7\n"
+        "big[0] = 1; del big; freed = alive() is None",
+    )
+    assert session.run("text, int(array[0, 0]), freed").text == "('hello', 7, True)"
+
+
+LARGE = """\
+import heapq, networkx as nx, numpy as np, polars as pl
+p = pl.DataFrame({"a": [1, 2]}); long = pl.DataFrame({"a": range(50_000)})
+G = nx.path_graph(5000); heap = list(range(9000)); rows = [[n] for n in range(9000)]
+a = [1]; b = a
+def grown(items): items.append(1); return list(items)
+"""
+LARGE_CHANGES = [
+    ("p.replace_column(0, pl.Series('a', [3, 4]))", ["p"], "p: changed in place"),
+    ("long.replace_column(0, long['a'] * 2)", ["long"], "long: changed in place"),
+    (
+        "p.head(); n = long.select(pl.len()); G.degree[7], G.number_of_edges()",
+        [],
+        "n: 1 row x 1 column",
+    ),
+    ("G.add_edge(4000, 4500)", ["G"], ""),
+    ("heapq.heapreplace(heap, 8000); 1", ["heap"], "heap: changed in place"),
+    ("row = rows[5000]\nrow[0] = 0", ["rows"], ""),
+    ("a = grown(a)", ["b"], "a: 1 -> 2 items"),
+    ("a = b\na.append(2); del a", ["b"], "b: 2 -> 3 items; del a"),
+]
+
+
+def test_changes_to_large_and_compiled_objects_are_recorded(session):
+    assert session.run(LARGE).status == "ok"
+    seen = []
+    for code, _, _ in LARGE_CHANGES:
+        result = session.run(code)
+        assert result.status == "ok", result.text
+        seen.append((code, effects(session, result).get("changed", []), result.changes))
+    assert seen == LARGE_CHANGES

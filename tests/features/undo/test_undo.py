@@ -30,11 +30,11 @@ def show(v, seen):
     if isinstance(v, (int, float, str)): return v
     if id(v) in seen: return f"alias of {{seen[id(v)]}}"
     seen[id(v)] = len(seen)
-    if isinstance(v, dict): return id(v), [(k, show(x, seen)) for k, x in v.items()]
-    if isinstance(v, list): return id(v), [show(x, seen) for x in v]
-    if isinstance(v, types.SimpleNamespace): return id(v), show(vars(v), seen)
+    if isinstance(v, dict): return [(k, show(x, seen)) for k, x in v.items()]
+    if isinstance(v, list): return [show(x, seen) for x in v]
+    if isinstance(v, types.SimpleNamespace): return show(vars(v), seen)
     if isinstance(v, np.random.Generator): return v.bit_generator.state
-    return id(v), repr(v), str(getattr(v, "dtypes", ""))
+    return repr(v), str(getattr(v, "dtypes", ""))
 def state():
     seen = {{}}
     print([(n, show(globals()[n], seen)) for n in "abcdefghij" if n in globals()], os.getcwd())

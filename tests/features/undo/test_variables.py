@@ -1,4 +1,5 @@
 from kernel_agent import Session
+from kernel_agent.features.undo import variables
 from tests.features.undo.support import left, turn
 from tests.gateways import live_kernel
 from tests.support import cli
@@ -51,3 +52,216 @@ def test_variables_that_the_person_changed_are_not_overwritten(session, model):
     session.run("rebound = 3; mutated.append(2)")
     assert sorted(left(session.undo(), "variable")) == ["mutated", "rebound"]
     assert session.run("rebound, mutated, plain").text == "(3, [1, 2], [])"
+
+
+def move(session, action, turns=1):
+    """Undo or redo the variables of the last turns, and nothing else."""
+    state = session._session._state
+    ids = list(dict.fromkeys(cell.meta.turn for cell in state.notebook.cells if cell.meta.turn))
+    return session._wait(lambda: action(state, ids[::-1][:turns]))
+
+
+def check(session, code):
+    result = session.run(code)
+    assert result.status == "ok", result.text
+
+
+CLASSES = """\
+import dataclasses, enum
+calls = []
+class Colour(enum.Enum): RED = 1; BLUE = 2
+@dataclasses.dataclass
+class Box:
+    items: list
+    colour: Colour = Colour.RED
+    count = 0
+    @property
+    def size(self): return len(self.items)
+class Secretive:
+    __slots__ = ("shown", "hidden")
+    def __getstate__(self): calls.append(1); return None, {"shown": self.shown}
+def counter():
+    n = 0
+    def step():
+        nonlocal n
+        n += 1
+        return n
+    return step
+box, other, secret, step = Box([1]), Box([2]), Secretive(), counter()
+secret.shown = secret.hidden = 1
+"""
+WHOLE = {
+    "a large graph": (
+        "import networkx as nx; G = nx.path_graph(5000); G.nodes",
+        "G.remove_node(4000); G.edges, G.degree",
+        "G.has_edge(3999, 4000) and G.has_edge(4000, 3999) and len(G) == 5000",
+        "4000 not in G and 4000 not in G[3999]",
+        "G",
+    ),
+    "a polars frame in chunks": (
+        "import polars as pl\n"
+        "p = pl.concat([pl.DataFrame({'a': [1, 2]})] * 2, rechunk=False); p.group_by('a').len()",
+        "p.replace_column(0, pl.Series('a', [5, 6, 7, 8]))",
+        "p['a'].to_list() == [1, 2, 1, 2]",
+        "p['a'].to_list() == [5, 6, 7, 8]",
+        "p",
+    ),
+    "aliases and shared parts": (
+        "part = {'k': {1, 'two', (3,)}}; a = b = [part]; holder = {'a': a}; was = id(part)",
+        "a.append(1); b = list(b)",
+        "a is b is holder['a'] and a == [part] and a[0] is part and id(part) == was",
+        "a is holder['a'] and b is not a and a == b == [part, 1] and b[0] is part",
+        "a b holder",
+    ),
+    "views and frames on one array": (
+        "import numpy as np, pandas as pd\n"
+        "grid = np.zeros((3, 2)); row, last = grid[0], grid[2]\n"
+        "frame = pd.DataFrame(grid, copy=False)",
+        "row += 1",
+        "not grid.any() and all(np.shares_memory(grid, v) for v in (row, last, frame.values))",
+        "grid.sum() == 2 and all(np.shares_memory(grid, v) for v in (row, last, frame.values))",
+        "frame grid row",
+    ),
+    "frames that share until written": (
+        "one = pd.DataFrame({'a': [1, 2], 's': list('xy')}); two = one.copy(deep=False)",
+        "del one, two",
+        "one.equals(two) and not np.shares_memory(one.a.values, two.a.values)",
+        "'one' not in dir()",
+        "one two",
+    ),
+    "the notebook's own classes": (
+        CLASSES,
+        "box.items.append(2); box.colour = Colour.BLUE; Box.count += 1; secret.hidden = 2; step()",
+        "(box, Box.count, secret.hidden, calls) == (Box([1]), 0, 1, [])"
+        " and type(other) is Box and step.__closure__[0].cell_contents == 0",
+        "(box, Box.count, secret.hidden, calls) == (Box([1, 2], Colour.BLUE), 1, 2, [])",
+        "Box box secret step",
+    ),
+    "definitions that were replaced": (
+        "class Old: pass\nold = Old()\ndef answer(n=1): return n + offset\noffset = 1",
+        "class Old: new = True\nold = Old()\ndef answer(): return 0",
+        "type(old) is Old and not hasattr(Old, 'new') and answer() == 2",
+        "type(old) is Old and Old.new and answer() == 0",
+        "Old answer old",
+    ),
+    "generators of random numbers": (
+        "import random; rng, dice = np.random.default_rng(0), random.Random(0)",
+        "rng.random(); dice.random()",
+        "dice.getstate() == random.Random(0).getstate()"
+        " and rng.bit_generator.state == np.random.default_rng(0).bit_generator.state",
+        "dice.getstate() != random.Random(0).getstate()",
+        "dice rng",
+    ),
+}
+
+
+def test_values_come_back_whole_and_redo_gives_the_later_state(session, model):
+    for case, (setup, change, earlier, later, names) in WHOLE.items():
+        check(session, setup)
+        turn(session, model, change)
+        for action, expected in ((variables.undo, earlier), (variables.redo, later)):
+            done = move(session, action)
+            assert (case, done.restored, done.left) == (case, tuple(names.split()), {})
+            check(session, f"assert {expected}")
+
+
+def test_several_turns_are_undone_at_once(session, model):
+    check(session, "shared = [0]; a = [shared]")
+    turn(session, model, "a.append(1); made = 1")
+    turn(session, model, "shared.append(2); del made")
+    assert move(session, variables.undo, turns=2).left == {}
+    check(session, "assert a == [[0]] and a[0] is shared and 'made' not in dir()")
+    assert move(session, variables.redo, turns=2).left == {}
+    check(session, "assert a == [[0, 2], 1] and a[0] is shared and 'made' not in dir()")
+
+
+def test_what_cannot_be_checked_is_named_and_left_whole(session, model):
+    check(
+        session,
+        "import duckdb, logging, os, random, sqlite3, sys, numpy.random, numpy as np\n"
+        "duckdb.execute('create table t as select 1 a')\n"
+        "db = {'connection': sqlite3.connect(':memory:'), 'n': 1}\n"
+        "unused = sqlite3.connect(':memory:')\n"
+        "lines = (n for n in range(9)); logger = logging.getLogger('mine'); path = sys.path\n"
+        "mapped = np.memmap('mapped', mode='w+', shape=4)",
+    )
+    turn(
+        session,
+        model,
+        "duckdb.execute('delete from t'); db['connection'].execute('create table t(a)')\n"
+        "db['n'] = 2; next(lines); logger.setLevel(5); path.append('x'); mapped[0] = 1\n"
+        "os.environ['MINE'] = '1'; random.random(); np.random.seed(1); os.getcwd(); np.zeros(1)\n"
+        "made = sqlite3.connect(':memory:'); made.execute('create table kept(a)')",
+    )
+    done = move(session, variables.undo)
+    assert done.restored == ("made",)
+    assert sorted(done.left) == [
+        *("db", "duckdb", "lines", "logger", "mapped"),
+        *("numpy.random", "os.environ", "path", "random"),
+    ]
+    assert "Connection" in done.left["db"]
+    check(session, "assert db['n'] == 2")
+    assert move(session, variables.redo).restored == ("made", "path")
+    check(session, "made.execute('select * from kept')")
+
+
+def test_a_value_that_shares_with_one_of_the_persons_is_left(session, model):
+    check(session, "a = []; holder = [a]; b = alias = []")
+    turn(session, model, "a.append(1); b.append(1)")
+    check(session, "holder.append('mine'); alias = 'mine'")
+    result = session.undo()
+    assert (result.variables, sorted(left(result, "variable"))) == (
+        ("b",),
+        ["a", "alias", "holder"],
+    )
+    check(session, "assert holder == [[1], 'mine'] and holder[0] is a and b == []")
+
+
+def test_a_copy_that_is_wrong_or_hangs_is_not_called_put_back(session, model):
+    check(
+        session,
+        "import threading, time\n"
+        "class Lossy(list):\n"
+        "    def __reduce__(self): return Lossy, (self[1:],)\n"
+        "class Stuck(list):\n"
+        "    def __reduce__(self): threading.Event().wait()\n"
+        "lossy, stuck, plain = Lossy([1, 2]), Stuck(), []",
+    )
+    turn(session, model, "lossy.append(3); stuck.append(1); plain.append(1)")
+    result = session.undo()
+    reasons = left(result, "variable")
+    assert (result.variables, sorted(reasons)) == (("plain",), ["lossy", "stuck"])
+    assert "did not match" in reasons["lossy"]
+    check(session, "assert (lossy, stuck, plain) == ([1, 2, 3], [1], [])")
+
+
+def test_without_forking_less_is_restored_and_the_report_says_so(session, model):
+    check(
+        session,
+        "import sys; sys.modules['_kernel_agent.forking'].available = lambda: False\n"
+        "number, text, items, mine = 1, 'a', [1], 1",
+    )
+    turn(session, model, "number = mine = 2; del text; items.append(2); made = [3]")
+    check(session, "mine = 3")
+    done = move(session, variables.undo)
+    assert done.restored == ("made", "number", "text")
+    assert done.left == {
+        "items": "no copy was kept, because this system cannot fork the kernel",
+        "mine": "changed since",
+    }
+    check(session, "assert (number, text, items, mine) == (1, 'a', [1, 2], 3)")
+    assert move(session, variables.redo).restored == ("made", "number", "text")
+    check(session, "assert (number, made) == (2, [3]) and 'text' not in dir()")
+
+
+def test_memory_that_several_copies_share_counts_against_the_limit(work, model, configure):
+    configure("[undo]\nmax_memory = 100_000_000")
+    with Session("session.ipynb", mode="auto") as session:
+        check(session, "big = b'x' * 150_000_000; items = []")
+        turn(session, model, "items.append(1)")
+        assert session.undo().variables == ("items",)
+        turn(session, model, "items.append(2)")
+        turn(session, model, "del big")
+        assert left(session.undo(), "variable") == {
+            "big": "its copy was dropped, by undo.max_memory"
+        }
