@@ -4,13 +4,42 @@ Besides variables, a flow names hidden state, each kind of which starts with `~`
 """
 
 import ast
+import builtins
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 
-from kernel_agent.analysis.syntax import dotted
+from kernel_agent.analysis.syntax import SETTING, dotted
 
 SETTINGS = "~settings"
 """Options, patches, the folder, `sys.path` and the like, on which any later cell may depend."""
+ROWS = "~external rows"
+"""The contents of every database."""
+QUERY = "~query"
+"""Code that runs SQL reads this, and nothing writes it."""
+OUR_NAMES = ("rt", "agent_rt")
+_PREDEFINED = {*vars(builtins), *OUR_NAMES, SETTING, "get_ipython", "display", "In", "Out"}
+_MAX_HELD = 32
+
+
+class Check(IntEnum):
+    """How surely code is there to stop the run on bad data."""
+
+    NONE = 0
+    POSSIBLE = 1
+    """It calls something that may raise, and has no other visible purpose."""
+    NAMED = 2
+    """It calls a library's function whose name or options say that it validates."""
+    CERTAIN = 3
+    """It runs an `assert` or a `raise` of the notebook's own."""
+
+
+class Shown(IntEnum):
+    """The most that code may print or display."""
+
+    NOTHING = 0
+    PEEK = 1
+    RESULT = 2
 
 
 @dataclass
@@ -25,6 +54,12 @@ class Flow:
     """What it surely replaces, so that earlier values no longer matter."""
     changes: set[str] = field(default_factory=set)
     """What it changes in place."""
+    check: Check = Check.NONE
+    checks: list[tuple[ast.stmt, Check]] = field(default_factory=list)
+    """The top-level statements of a cell that check something."""
+    shown: Shown = Shown.NOTHING
+    prints: bool = False
+    """Whether it has a call such as `print`, as opposed to one that merely may print."""
 
 
 @dataclass
@@ -76,12 +111,44 @@ class Value:
     """Names of the functions and classes that it may carry."""
     is_stateful: bool = False
     """Whether any use changes it, as with an iterator."""
+    is_instance: bool = False
+    """Whether a class or a function of the notebook's own made it."""
     returns: "Value | None" = None
     """What a call returns, if that carries code."""
-    changes_arguments: bool = False
-    """Whether a call changes its arguments in place."""
+    changed_parameters: set[str] = field(default_factory=set)
+    """The parameters whose objects a call changes in place."""
     module: str = ""
     """Its dotted name, if it was imported."""
+    text: str = ""
+    """Its text, as far as that is known, if it is a string."""
+    runs_given_sql: bool = False
+    """Whether it is a function that runs one of its arguments as SQL."""
+    is_raw: bool = False
+    """Whether it holds rows as they were loaded or tidied, and not a result."""
+    is_unfamiliar: bool = False
+    """Whether it comes from a library of which we know nothing."""
+    identity: str = ""
+    """The hidden state that a change to the object itself writes. Empty if it may be a part of
+    another object."""
+    holds: set[str] = field(default_factory=set)
+    """The identities of the objects that it may contain, or be a part of."""
+    family: str = ""
+    """The hidden state that a change to one of its items writes. Values that were computed from
+    one another have the same family, since they may share items."""
+
+    @property
+    def states(self) -> set[str]:
+        """The hidden state that any use of it reads."""
+        return {self.identity, self.family, *self.holds} - {""}
+
+    @property
+    def has_code(self) -> bool:
+        """Whether it is, or carries, a function or a class of the notebook's own."""
+        return bool(self.bodies or self.references)
+
+    @property
+    def changes_arguments(self) -> bool:
+        return bool(self.changed_parameters)
 
 
 class Names:
@@ -89,13 +156,25 @@ class Names:
 
     def __init__(self) -> None:
         self.values: dict[str, Value] = {}
-        self.aliases: list[set[str]] = []
-        """Groups of names that may refer to the same object."""
+        self.connections: set[str] = set()
+        """The variables through which SQL has run."""
+        self._merged: dict[str, str] = {}
+        """Identities and families, each with the one that it was merged into, or with itself."""
         self.changing_methods: set[str] = set()
         """The methods of the notebook's own classes that change their object."""
+        self.methods_changing_arguments: set[str] = set()
         self.seeded: set[str] = set()
         """The global random generators that have been seeded."""
         self.keeps_figures_open = False
+        self.unseen: Value | None = None
+        """What stands for the names that code out of sight, such as `%run`, may have bound."""
+
+    def is_predefined(self, name: str) -> bool:
+        return name in _PREDEFINED and name not in self.values
+
+    def is_undefined(self, name: str) -> bool:
+        """Whether no code that was analysed so far has bound a name."""
+        return name not in _PREDEFINED and name not in self.values
 
     def value(self, name: str) -> Value:
         return self.values.get(name) or Value()
@@ -105,13 +184,33 @@ class Names:
         root, dot, rest = dotted(node).partition(".")
         return (self.value(root).module or root) + dot + rest
 
-    def aliases_of(self, name: str) -> set[str]:
-        """The names that may refer to the same object as `name`, including itself."""
-        return {name}.union(*(group for group in self.aliases if name in group))
+    def new_state(self) -> str:
+        """A name for a new identity or family."""
+        name = f"~object {len(self._merged)}"
+        self._merged[name] = name
+        return name
 
-    def bind(self, name: str, value: Value, aliases: Iterable[str]) -> None:
-        """Give a name a new value, which it may share with `aliases`."""
-        others = {alias for each in aliases for alias in self.aliases_of(each)}
-        groups = [group - {name} for group in self.aliases]
-        self.aliases = [group for group in (*groups, {name, *others}) if len(group) > 1]
-        self.values[name] = value
+    def resolve(self, name: str) -> str:
+        """The name that stands for an identity or a family, after all merges so far."""
+        while (parent := self._merged.get(name, name)) != name:
+            self._merged[name] = self._merged[parent]
+            name = self._merged[name]
+        return name
+
+    def _merge(self, kept: str, other: str) -> None:
+        self._merged[self.resolve(other)] = self.resolve(kept)
+
+    def share(self, value: Value, sources: Iterable[Value], held: Iterable[Value]) -> None:
+        """Note that a value may share items with `sources`, and may contain or be in `held`."""
+        value.family = value.family or self.new_state()
+        for source in sources:
+            if source.family:
+                self._merge(source.family, value.family)
+            value.holds |= source.holds
+        value.holds |= {each.identity for each in held if each.identity}
+        if len(value.holds) > _MAX_HELD:
+            # Taking them for one object keeps more cells, but keeps the analysis linear.
+            first, *others = sorted(value.holds)
+            for other in others:
+                self._merge(first, other)
+            value.holds = {first}

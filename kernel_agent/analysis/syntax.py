@@ -47,6 +47,22 @@ def tree(source: str) -> ast.Module:
     return parse(source)
 
 
+def top_level(source: str) -> tuple[list[ast.stmt], list[str]]:
+    """A cell's statements with magics left as calls, and the lines that their numbers refer to.
+
+    The lines are the cell's own, unless IPython joins, splits or unindents them.
+    """
+    source = re.sub(r"\A\s*\n", "", source)
+    lines = re.split(r"\r\n?|\n", source.rstrip())
+    module = _parse_python(source)
+    if module is None or _may_be_rewritten(source):
+        python = _transform(source)
+        module, rewritten = _parse_python(python), python.rstrip().split("\n")
+        if len(rewritten) != len(lines) or lines[0][:1].isspace() or _may_be_rewritten(source):
+            lines = rewritten
+    return module.body if module else [], lines
+
+
 def _parse_python(source: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -10,9 +10,9 @@ from kernel_agent.export import parameters, record, selection
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import RecordedTurn
-from kernel_agent.export.sources import linking
+from kernel_agent.export.sources import answer_calls, linking
 from kernel_agent.notebook import setup
-from kernel_agent.notebook.cells import FAILS_TAG, KEY, Cell, Role
+from kernel_agent.notebook.cells import KEY, Cell, Role
 
 START = "start"
 """The id of the cell that finds the data, or that provides `rt`."""
@@ -26,7 +26,7 @@ _LOOKS_AHEAD = re.compile(r"(I['’]ll|I will|Let me|Let['’]s|Now|Next|Then|Fi
 _LOOKS_BACK = re.compile(r"\b(th(at|is|ese|ose|em)|it|above|also|too|other|another)\b", re.I)
 _CONCLUSION = re.compile(r"(## Conclusion|\*\*Conclusion\*\*)\n")
 _OUTDATED_NOTE = "*This was written for the first run, and not for the outputs above.*"
-_KEPT_METADATA: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds")
+_KEPT_METADATA: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds", "cut")
 _MAX_HEADING, _MAX_REMARK = 100, 400
 _CHDIR_CELL = """\
 # The data is in this folder, seen from the notebook's own.
@@ -46,7 +46,7 @@ def as_text(text: str) -> str:
 
 def uses_rt(cells: Sequence[Cell]) -> bool:
     """Whether the cells use our `rt`, and not a variable of their own with that name."""
-    sources = [cell.source for cell in cells if cell.role is not Role.SETUP]
+    sources = [answer_calls.as_plain_display(c.source) for c in cells if c.role is not Role.SETUP]
     nodes = (node for source in sources for node in ast.walk(syntax.tree(source)))
     uses = {type(node.ctx) for node in nodes if isinstance(node, ast.Name) and node.id == "rt"}
     return uses == {ast.Load} or any(map(_IMPORTS_RT.search, sources))
@@ -56,6 +56,7 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
     """The code cells, exactly as they will be saved at `path`. They keep their ids."""
     cells = list(_start_cell(recorded, kept, path))
     counts: dict[str, int] = {}
+    answers = {c.meta.answer_of: c.meta.answer for c in recorded.notebook.cells if c.meta.answer_of}
 
     def renumbered(match: re.Match[str]) -> str:
         old = match[1] or match[2]
@@ -63,16 +64,15 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
 
     for original in kept:
         cell, meta = original.copy(), original.meta.stored
-        cell.data["source"] = OUT.sub(
-            renumbered, recorded.source_for_folder(cell.source, path.parent)
-        )
+        source = OUT.sub(renumbered, recorded.source_for_folder(cell.source, path.parent))
+        cell.data["source"] = answer_calls.as_plain_display(source)
+        if answer := answers.get(cell.id):  # In the session, the turn showed it and not the cell.
+            cell.outputs.append(answer_calls.answer_output(answer))
         counts[str(cell.data.get("execution_count"))] = len(cells) + 1
         cell.data["metadata"] = {}
         for tag in (parameters.TAG, parameters.INJECTED_TAG):
             if parameters.has_tag(original, tag):
                 cell.tag(tag)
-        if record.has_failed(original):
-            cell.tag(FAILS_TAG)
         # Keep the metadata that `replay` needs to check the exported notebook later.
         ours = {key: meta[key] for key in _KEPT_METADATA if key in meta}
         noted = record.table(record.provenance(original), "files")
@@ -197,10 +197,12 @@ def _body(
     replies = {cell.meta.reply for cell in turn.calls if cell.id in by_id}
     for cell in turn.cells:
         if cell.id in by_id:
-            if record.has_failed(cell):
-                note = "The next cell ends in an error, but later cells need what it does first."
-                yield markdown(f"{cell.id[:50]}-note", note)
             yield by_id[cell.id]
+        elif cell is answer and cell.meta.answer_of in by_id:
+            # The cell above displays the answer, so only the flag on typed figures is left.
+            unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
+            if flag := linking.footer(unsourced, ()).strip():
+                yield markdown(cell.id, flag)
         elif cell is answer:
             label = "## Conclusion\n\n" if is_only else "**Conclusion**\n\n"
             yield _conclusion(cell, label if replies else "", recorded, by_id)

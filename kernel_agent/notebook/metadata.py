@@ -131,6 +131,8 @@ class CellMetadata(Metadata):
     output_digest = _Key(str)
     same_as = _Key(str)
     """The id of an earlier cell with the same output, to which the view refers."""
+    cut = _Key(bool)
+    """Whether this is a failed cell that an export has cut down to statements that ran."""
     mirrored = _Key(str)
     """On a copy of a cell that the person ran in their own notebook: that kernel's token."""
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from kernel_agent.api.reproduce import export_notebook
-from kernel_agent.export.dataflow import behind
+from kernel_agent.export.dataflow import dependencies_of as behind
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.store import Notebook
 from tests.export import generated

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_agent.export import composing, external_effects, initial_files, record, selection
-from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.export.verdict import causes, findings
 from kernel_agent.export.verdict.findings import Finding
@@ -45,20 +44,12 @@ class Proof:
 
     def __init__(self, config: ReplayConfig, path: Path) -> None:
         self._config, self._path, self._record = config, path, config.record
-        self.flow = Dataflow(config.record)
+        self.selection = selection.Selection(config.record)
+        self.flow = self.selection.flow
         self.runs = 0
-        self._targets = selection.results(config.record)
-        self.needed = self._needed_cells(wide=False)
+        self._targets = self.selection.results
+        self.needed = self.selection.needed
         self._initial_files: initial_files.InitialFiles | None = None
-
-    def _needed_cells(self, *, wide: bool) -> set[str]:
-        """The ids of the result cells, and of every cell that they depend on."""
-        targets = set(self._targets)
-        while True:
-            kept = self.flow.behind(targets, wide=wide)
-            if (more := selection.last_writers(self._record, kept)) <= targets:
-                return {cell.id for cell in kept if record.is_runnable(cell)}
-            targets |= more
 
     async def search(self) -> tuple[ProofAttempt, str]:
         """The best attempt, and why it is unverified, if it is."""
@@ -69,6 +60,8 @@ class Proof:
         # An allowed effect must happen only once, so no attempt follows one that had effects.
         if best.findings and not is_hopeless and not best.had_effects:
             best = await self._search_wider() or best
+        if best.findings and self.selection.doubts:
+            return best, self.selection.doubts[0]
         if best.findings:
             return best, _reason(best.findings[0])
         return best, await self._reason_to_doubt(best)
@@ -78,7 +71,7 @@ class Proof:
     ) -> ProofAttempt:
         """Run a selection and compare it. `expected` supplies outputs that the session lacks."""
         recorded, config = self._record, self._config
-        kept = [cell for cell in self.flow.cells if cell.id in ids]
+        kept = self.selection.cells(ids)
         cells = composing.code(recorded, kept, self._path)
         if expected:
             for cell in cells:
@@ -103,7 +96,7 @@ class Proof:
         everything = {cell.id for cell in cells} - set(
             external_effects.blocked_cells(cells, self._record.history)
         )
-        yield self._needed_cells(wide=True) & everything
+        yield self.selection.wider() & everything
         yield everything
         # A person may have added cells to the notebook without ever running them.
         yield {c.id for c in cells if record.has_outputs(c) or c.meta} & everything
