@@ -2,7 +2,6 @@
 
 from kernel_agent.features.answers.hook import Answers
 from kernel_agent.features.checkpoints.hook import Checkpoints
-from kernel_agent.features.citations import Citations
 from kernel_agent.features.commands.hook import BuiltinCommands
 from kernel_agent.features.compaction.hook import Compaction
 from kernel_agent.features.compaction.repeats import Repeats
@@ -44,5 +43,4 @@ FEATURES: tuple[type[Hook], ...] = (
     Spending,
     Compaction,
     Answers,
-    Citations,
 )

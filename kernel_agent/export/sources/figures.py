@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 SCALES = {
@@ -20,11 +20,14 @@ DATES = (
     r"\b(?:19|20)\d\d[-/][01]\d(?:[-/][0-3]\d)?(?:T[\d:.]+\dZ?)?(?!\d)"
     r"|\b\d{1,2}/\d{1,2}/\d{2,4}\b|\b\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\b"
 )
+_AMOUNT = (
+    r"(?:[a-zA-Z]\w* ?[=≈] ?)?[-+−~]?[$€£¥₹]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)? ?(?:%|[a-zA-Z]{1,8})?"
+)
 _NO_FIGURES = re.compile(
     "|".join(
         (
             r"^[ \t]*(?P<fence>`{3,}|~{3,})[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)",
-            r"(?P<ticks>`+)[^`\n][^\n]*?(?P=ticks)",
+            rf"(?P<quoted>`{_AMOUNT}`)|(?P<ticks>`+)[^`\n][^\n]*?(?P=ticks)",
             r"\]\([^)\n]*\)|\b(?:https?|file)://\S+|</?[A-Za-z][^<>\n]*>|&#?\w+;|\[\^?\d+\]",
             r"^[ \t>#*+-]*\(?\d{1,3}[.)](?=\**[ \t]+\S)|^#+ \d+(?:\.\d+)+",
             DATES,
@@ -35,7 +38,10 @@ _NO_FIGURES = re.compile(
             r"\b(?i:version|python|pandas|numpy|scipy|polars|matplotlib) \d+(?:\.\d+)*(?![\d%])",
             r"\b(?i:step|cell|line|row|column|figure|fig\.|table|section|page|option|week|day|"
             rf"cluster|group|class|id|no\.|top|bottom|first|last)s? \d+(?:[-–]\d+)?{_ENDS}",
-            r"#\d+\b|\bper \d[\d,]*|\b9[059] ?% (?:CI|confidence|credible)",
+            r"#\d+\b|\bper \d[\d,]*|\b(?:80|9[059]) ?% (?:CI|confidence|credible|interval)",
+            r"\b(?:1|5|10|9[059]) ?% (?:significance|level)|\b(?:confidence|significance) level"
+            r" (?:of )?\d\d? ?%",
+            r"\b\d+-(?:second|minute|hour|day|week|month|quarter|year|fold(?= cross| CV))\b",
             r"\b(?:p|α|alpha) ?[<>≤≥] ?0?\.0*[15]\b",
             r"(?<![\w.-])[A-Za-z]\w*(?:[-_./]\w+)+|\b[\w-]+\.[a-z]{2,8}\b",
         )
@@ -53,7 +59,8 @@ _FIGURE = re.compile(
       | \d+(?:\.\d+)? | (?<![\w.])\.\d+)
     (?:[eE](?P<exponent>[-+−]?\d{1,3})
       | \ ?(?:[×x*·]|\\times)\ ?10(?:\^\{?(?P<power>[-−]?\d{1,3})\}?|(?P<raised>⁻?[⁰¹²³⁴-⁹]{1,3})))?
-    (?:(?P<percent>[ \u00a0\u202f]?\\?%|\ ?(?:per\ ?cent(?:age\ points?)?|pp)\b)
+    (?:(?P<percent>[ \u00a0\u202f]?\\?%|\ ?(?:per\ ?cent(?:age\ points?)?|pp)\b
+        | \ ?(?P<basis>bps?|basis\ points?)\b)
       | (?P<scale>(?:[kKMBT]|MM|\ ?[mbt]n|(?(currency)m|(?!))|\ [kM]
                   |\ (?i:thousand|[mb]illion|trillion))\b)
       | (?=(?:x|[mµn]?s|min|h|[km]?g|[kcm]?m|[kKMGT]i?B|px)\b)
@@ -65,7 +72,15 @@ _HEDGE = re.compile(
     re.IGNORECASE,
 )
 _STATED = re.compile(r"(?:\b(?:is|are|was|were|has|have|total of)|[=:])[ *]*$")
+_DATING = re.compile(r"\b(?:in|since|until|by|during|the|from|to|for|year|fiscal)[ *]*$", re.I)
 _COUNTED = re.compile(r"[ *]*(?:rows|records|lines|files|items|entries|values|units|orders)\b")
+# A plural after a number such as 1987 makes it a count, unless it is what a year has, or a verb.
+_PLURAL = re.compile(
+    r"[ *]+(?!(?:sales|results|figures|numbers|totals|earnings|revenues|profits|levels|prices"
+    r"|costs|rates|targets|shows|looks|seems|stands|remains|leads|marks|does|versus)\b)"
+    r"(?:[a-z]{2,}[^\Wsiua]s|people)\b"
+)
+_UNITS = (1, 100, 0.01, 1e-3, 1e-6, 1e-9)
 _PLAIN = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹−", "-0123456789-")
 
 
@@ -86,7 +101,7 @@ class Figure:
 
 
 def figures(text: str) -> list[Figure]:
-    prose = _NO_FIGURES.sub(lambda match: "\0" * len(match[0]), text)
+    prose = _NO_FIGURES.sub(lambda match: match["quoted"] or "\0" * len(match[0]), text)
     matches = list(_FIGURE.finditer(prose))
     # 1.234 is read as 1234 only if another figure, such as 12,5, shows a decimal comma.
     comma = any(re.search(r",\d\d?$|\.\d{3}[.,]", match["digits"]) for match in matches)
@@ -106,7 +121,10 @@ def _read(match: re.Match[str], prose: str, decimal_comma: bool) -> Iterator[Fig
     if re.fullmatch(r"0\d+", match[0]):
         return
     is_year = re.fullmatch(r"(19|20)\d\d", match[0])
-    if is_year and not (_STATED.search(before) or _COUNTED.match(prose, match.end())):
+    is_count = _COUNTED.match(prose, match.end()) or (
+        _PLURAL.match(prose, match.end()) and not _DATING.search(before)
+    )
+    if is_year and not (_STATED.search(before) or is_count):
         return
     whole, decimals = _parts(match["digits"], decimal_comma)
     exponent = int(
@@ -125,10 +143,26 @@ def _read(match: re.Match[str], prose: str, decimal_comma: bool) -> Iterator[Fig
     sign = match["sign"] or match["inner_sign"]
     word = (match["scale"] or "").strip()
     scale = 1e6 if word == "m" else SCALES.get(word) or SCALES.get(word.lower(), 1.0)
+    if match["basis"]:
+        scale = 0.01
     direction = 0
     if sign:
         direction = 1 if sign == "+" else -1
     yield Figure(*match.span(), size, tolerance, direction, scale, bool(match["percent"]))
+
+
+def is_typed(digits: str, typed: Iterable[float]) -> bool:
+    """Whether these digits repeat a typed number, perhaps rounded or in another unit."""
+    if not typed or not (plain := re.fullmatch(r"\d*(?:\.(\d*))?", digits.replace(",", ""))):
+        return False
+    size = float(plain[0])
+    if size == 0:  # Counters and sums start from a typed zero, and may rightly end there.
+        return False
+    tolerance = 0.500001 * 10 ** -len(plain[1] or "")
+    if size < 5 and not plain[1]:  # Too many numbers round to a small count.
+        return size in typed
+    units = _UNITS if size >= 20 * tolerance else _UNITS[:2]
+    return any(abs(abs(n) * unit - size) <= tolerance for n in typed for unit in units)
 
 
 def _parts(digits: str, decimal_comma: bool) -> tuple[str, str]:
