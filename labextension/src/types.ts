@@ -7,6 +7,9 @@ export interface Source {
   start: number;
   end: number;
   cell_id: string | null;
+  /** Missing in sessions of version 0.1. */
+  how?: 'computed' | 'printed' | 'derived' | 'possible' | 'none';
+  expression?: string;
 }
 
 export interface Fix {

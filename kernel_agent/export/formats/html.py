@@ -17,7 +17,7 @@ from pygments.util import ClassNotFound
 from kernel_agent.context import views
 from kernel_agent.events import Output
 from kernel_agent.export.formats import content
-from kernel_agent.export.sources import linking
+from kernel_agent.export.sources import records
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import settle
 from kernel_agent.notebook.store import Notebook
@@ -106,7 +106,7 @@ class _Page:
         return content.static_markup(bundle, self._notebook, cell) or plain
 
     def _prose(self, cell: Cell) -> str:
-        sources, text = linking.recorded(cell), cell.text.translate(_NO_MARKS)
+        sources, text = records.recorded(cell), cell.text.translate(_NO_MARKS)
         for n, source in reversed(list(enumerate(sources))):
             start, end = source["start"], source["end"]
             text = f"{text[:start]}\ue000{n}\ue001{text[start:end]}\ue002{text[end:]}"
@@ -116,17 +116,18 @@ class _Page:
         markup = (self._without_html if cell.role in _SPEAKERS else self._with_html).render(text)
         markup = _MARKED.sub(lambda match: self._figure(match, sources), markup)
         markup = content.sanitise(markup, self._notebook, cell)
-        if missing := dict.fromkeys(s["text"] for s in sources if s["cell_id"] is None):
-            markup += f'<p class="unsourced">⚠ Printed by no cell: {escape(", ".join(missing))}</p>'
+        for how, texts in records.unlinked(sources).items():
+            warning = f"{records.WARNINGS[how]}: {', '.join(texts)}"
+            markup += f'<p class="unsourced">⚠ {escape(warning)}</p>'
         return markup
 
-    def _figure(self, match: re.Match[str], sources: list[linking.Source]) -> str:
+    def _figure(self, match: re.Match[str], sources: list[records.Source]) -> str:
         if int(match[1]) >= len(sources):  # Marks of the cell's own, written as entities.
             return match[2]
-        cell_id = sources[int(match[1])]["cell_id"]
-        if cell_id is None:
-            return f'<mark title="Printed by no cell">{match[2]}</mark>'
+        source = sources[int(match[1])]
+        if (cell_id := source["cell_id"]) is None:
+            return f'<mark title="{records.WARNINGS[source["how"]]}">{match[2]}</mark>'
         if cell_id not in self._numbers:
             return match[2]
-        tip = f"Printed by cell {self._numbers[cell_id]}"
+        tip = escape(records.describe(source, self._numbers[cell_id]))
         return f'<a href="#cell-id={cell_id}" title="{tip}">{match[2]}</a>'

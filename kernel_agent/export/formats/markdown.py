@@ -15,7 +15,7 @@ from nbconvert import MarkdownExporter
 from kernel_agent.context import views
 from kernel_agent.events import Output
 from kernel_agent.export.formats import content
-from kernel_agent.export.sources import linking
+from kernel_agent.export.sources import records
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.store import Notebook
 
@@ -26,7 +26,7 @@ _INLINE = re.compile(r"(?<=\]\()data:(image/[\w+]+);base64,([A-Za-z0-9+/=]+)")
 def render(notebook: Notebook) -> str:
     cells = content.shown(notebook)
     ids = {cell.id for cell in cells}
-    cited = {s["cell_id"] for cell in cells for s in linking.recorded(cell) if s["cell_id"] in ids}
+    cited = {s["cell_id"] for cell in cells for s in records.recorded(cell) if s["cell_id"] in ids}
     parts = []
     for cell in cells:
         if cell.id in cited:
@@ -64,17 +64,17 @@ def with_files(notebook: Notebook, folder: str) -> tuple[str, dict[str, bytes]]:
 
 
 def _prose(notebook: Notebook, cell: Cell, cited: set[str]) -> str:
-    sources, text = linking.recorded(cell), cell.text
+    sources, text = records.recorded(cell), cell.text
     for source in reversed(sources):
-        if source["cell_id"] in cited:
+        is_in_code = text.count("`", 0, source["start"]) % 2 == 1  # A link would show as typed.
+        if source["cell_id"] in cited and not is_in_code:
             link = f"[{source['text']}](#cell-{source['cell_id']})"
             text = text[: source["start"]] + link + text[source["end"] :]
     if cell.data.get("attachments"):  # `Cell.text` leaves out the links to them.
         text = text + content.attachment_links(cell) if cell.role else cell.source
     text = _closed(text)
     text = _IMAGE.sub(lambda m: m[1] + (content.embed(notebook, cell, m[2]) or m[2]), text)
-    if missing := dict.fromkeys(s["text"] for s in sources if s["cell_id"] is None):
-        text += f"\n\n> ⚠️ **Printed by no cell:** {', '.join(f'`{said}`' for said in missing)}"
+    text += records.warnings(sources)
     return content.HEADINGS[cell.role] + text if cell.role in content.HEADINGS else text
 
 

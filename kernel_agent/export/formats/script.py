@@ -13,6 +13,7 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.export import composing, record
 from kernel_agent.export.formats import content, requirements
 from kernel_agent.export.formats.statements import commented, has_failed, plain_python
+from kernel_agent.export.sources import answer_calls
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
@@ -21,6 +22,7 @@ _USES_RT = r"\b(?:agent_)?rt\.\w|\bimport rt\b|\bfrom rt import\b"
 # What a kernel provides, each added only to a script that matches its pattern.
 _KERNEL_BUILTINS = {
     r"\b_show\(": "def _show(value):\n    if value is not None:\n        print(value)",
+    r"\bshow_answer\b": "def show_answer(text):\n    print(text)",
     r"(?<![\w.])display\(": "def display(*values, **options):\n    print(*values, sep='\\n')",
     r"\b_loop\.run": "import asyncio\n\n_loop = asyncio.new_event_loop()\n"
     "asyncio.set_event_loop(_loop)",
@@ -57,15 +59,15 @@ def render(notebook: Notebook) -> str:
             succeeded.append(_return_to_start(cell, setup))
             cells.append(_code(succeeded[-1]))
         elif cell in shown and cell.kind == "code":
-            code, future = plain_python(cell)
+            code, future = plain_python(_printing_its_answer(cell))
             futures.update(future)
             if has_failed(cell):
                 failed.append(code)
             else:
                 succeeded.append(code)
             cells.append(_code(code, cell))
-        elif cell in shown:
-            cells.append(nbformat.v4.new_markdown_cell(_prose(cell)))
+        elif cell in shown and (prose := _prose(cell)):
+            cells.append(nbformat.v4.new_markdown_cell(prose))
     prelude = "\n\n\n".join([*sorted(futures), *_prelude(notebook, "\n".join(succeeded + failed))])
     needed = requirements.requirements(
         notebook, "\n".join([prelude, *succeeded]), "\n".join(failed)
@@ -78,6 +80,14 @@ def render(notebook: Notebook) -> str:
     return _header(notebook, needed) + str(jupytext.writes(document, fmt="py:percent"))
 
 
+def _printing_its_answer(cell: Cell) -> Cell:
+    """The cell, calling the script's own `show_answer`, which needs no IPython."""
+    source = answer_calls.as_plain_display(cell.source)
+    changed = cell.copy()
+    changed.data["source"] = source.replace(f"{answer_calls.SHOW_ANSWER}\n\n", "")
+    return changed
+
+
 def _code(code: str, cell: Cell | None = None) -> Any:
     is_parameters = cell and "parameters" in (cell.data["metadata"].get("tags") or ())
     metadata = {"tags": ["parameters"]} if is_parameters else {}
@@ -87,6 +97,8 @@ def _code(code: str, cell: Cell | None = None) -> Any:
 def _prose(cell: Cell) -> str:
     if cell.kind != "markdown":
         text = f"{content.why_inactive(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
+    elif cell.meta.answer_of:  # The script prints this answer anew, and the old one would mislead.
+        text = (cell.meta.footer or "").partition("\n\n<sub>")[0].strip()
     else:
         text = (
             content.HEADINGS[cell.role] + cell.text if cell.role in content.HEADINGS else cell.text

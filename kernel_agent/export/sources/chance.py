@@ -14,6 +14,8 @@ from kernel_agent.export.sources.wording import Context
 MAX_CHANCE = 0.06
 MAX_CHANCE_MISLABELLED = 0.004
 """The limit if the words describe another number better than the one that matches."""
+FEW_NUMBERS = 8
+"""Cells that show no more than this were run to get these very numbers, so any match counts."""
 _NEARBY = (0.05, 0.3)
 """How far figures count as nearby, as shares of the figure. Numbers cluster at either scale."""
 _MIN_STEPS = 10
@@ -110,6 +112,8 @@ def best_match(
     best_fit, named = fit(best), best.labels & context.words
     rivals = [n for n in numbers if n not in quoted and fit(n) >= best_fit]
     is_mislabelled = any(rival.labels & context.words > named for rival in rivals)
+    if len(numbers) <= FEW_NUMBERS and not is_mislabelled:
+        return Match(best, is_likely=True)
     if best.value.is_integer() and is_exact(best) and not is_mislabelled:
         rivals = [rival for rival in rivals if rival.value.is_integer()]
     rivals = [rival for rival in rivals if not _contradicts(figure, context, rival)]

@@ -14,10 +14,10 @@ _CODE = re.compile(
     r"|(?<![\\`])(?P<ticks>`+)[^`\n][^\n]*?(?P=ticks)",
     re.MULTILINE,
 )
-_TAGS_AND_LINKS = r"\\|<(?![\s\d=])|&(?=#?\w+;)|(?<=\])[(:\[]|(?<=!)\[|\]\Z|\A\(|`|~(?=~)"
+_TAGS_AND_LINKS = r"\\|<(?![\s\d=])|&(?=#?\w+;)|(?<=\])[(:\[]|(?<=!)\[|`|~(?=~)"
 # A value of several lines is usually a table or a list that was made to be Markdown.
 _BLOCK_MARKUP = re.compile(_TAGS_AND_LINKS)
-_INLINE_MARKUP = re.compile(rf"{_TAGS_AND_LINKS}|[*|\[\]]|(?<![^\W_])_|_(?![^\W_])|\$(?=.*\$)")
+_INLINE_MARKUP = re.compile(rf"{_TAGS_AND_LINKS}|[*|]|(?<![^\W_])_|_(?![^\W_])|\$(?=.*\$)")
 _LINE_MARKUP = re.compile(r"\A(?:#+ |>|[-+] )")
 _DIGITS = re.compile(r"\d(?:,?\d)*(?:\.\d+)?")
 _MAX_WHOLE = 80
@@ -99,7 +99,8 @@ def computed(text: str, spans: Sequence[Span]) -> list[Span]:
         own = [figure for figure in inside if not _is_typed(figure, span, text)]
         # A year, say, is no figure, but one that was typed is not computed either.
         typed = any(is_typed(digits, span.value.origin.typed) for digits in _DIGITS.findall(said))
-        if own == inside and not typed and len(said) <= _MAX_WHOLE and "\n" not in said:
+        is_short = len(said) <= _MAX_WHOLE and "\n" not in said
+        if own == inside and is_short and not typed and not span.value.origin.has_markup:
             found.append(span)
         else:
             found += [Span(span.value, max(f.start, span.start), min(f.end, span.end)) for f in own]
@@ -130,6 +131,11 @@ def escaped(text: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
             starts_line = not result[result.rfind("\n") + 1 :].strip()
             is_markdown = span.value.origin.has_markup or len(said) == len(text.strip())
             said = _as_text(said, is_markdown=is_markdown, starts_line=starts_line)
+            # A link may also form between a value and the text beside it.
+            if said.endswith("]") and text.startswith(("(", "[", ":"), reached):
+                said = f"{said[:-1]}\\]"
+            if said.startswith(("(", "[")) and result.endswith(("]", "!")):
+                said = f"\\{said}"
         elif around["fence"]:
             # Code has no escapes, so what would end it becomes a character that looks alike.
             said = said.replace("```", "ˋˋˋ").replace("~~~", "˜˜˜")

@@ -21,6 +21,7 @@ _NUMBER = r"(?:(?<![\w)])(-)[$€£¥₹]?)?(?<![A-Za-z\d])(?<![A-Za-z\d][_.])({
 _BARE = re.compile(_NUMBER.format(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"), re.ASCII)
 # In `1,234` the comma may group digits or separate two values, so both readings count.
 _GROUPED = re.compile(_NUMBER.format(r"\d{1,3}(?:[,_ ]\d{3})+(?!\d)(?:\.\d+)?"), re.ASCII)
+_SURELY_GROUPED = re.compile(r"(?<=[ $€£])\d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\d.]?\d|,\S)")
 _DECIMAL_COMMA = re.compile(r"(?<![\w.,])(-?\d+(?:\.\d{3})*),(\d+)(?![\d.,])")
 _PLAIN_NUMBER = re.compile(r"[-+]?[$€£]?[\d,]*\.?\d+(?:e[-+]?\d+)?|NaN|nan|\.\.\.")
 _FIELD = re.compile(r"\S+(?: (?![-+]?\d)\S+)*")
@@ -42,7 +43,8 @@ class Number:
 
 def numbers_in(text: str) -> Iterator[tuple[int, str, float, bool]]:
     """Each reading of each number: its place, its digits, its value, and whether it has a `%`."""
-    for found in (*_BARE.finditer(text), *_GROUPED.finditer(text)):
+    without_groups = _SURELY_GROUPED.sub(lambda found: " " * len(found[0]), text)
+    for found in (*_BARE.finditer(without_groups), *_GROUPED.finditer(text)):
         sign, digits, suffix = found.groups("")
         value = float(sign + re.sub("[,_ ]", "", digits))
         if math.isfinite(value):

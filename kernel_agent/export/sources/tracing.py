@@ -215,13 +215,7 @@ class _Reader:
     def _run(self, node: ast.AST, *, is_certain: bool) -> None:
         """Follow a statement. One that may not have run only adds to what a variable held."""
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            inner = _Reader(self._cell_id, dict(self._variables))
-            for statement in node.body:
-                inner._run(statement, is_certain=False)
-            calls = (part for part in ast.walk(node) if isinstance(part, ast.Call))
-            shows = any(_called(call) in _SHOWS for call in calls)
-            prints = frozenset(inner._shown.printed) if shows else None
-            self._variables[node.name] = _Variable(self._origin(node), self._cell_id, None, prints)
+            self._define(node)
             return
         match node:
             case ast.For(target, value) | ast.AsyncFor(target, value):
@@ -247,6 +241,21 @@ class _Reader:
                     self._add_to(_root(owner), self._origin(ast.List(call.args)))
             case ast.Call():
                 self._note_call(node)
+
+    def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
+        """Follow a definition. What its body may do to outer variables counts as done at once."""
+        inner, parts = _Reader(self._cell_id, dict(self._variables)), list(ast.walk(node))
+        for statement in node.body:
+            inner._run(statement, is_certain=False)
+        local = {p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)}
+        local |= {part.arg for part in parts if isinstance(part, ast.arg)}
+        local -= {name for part in parts if isinstance(part, ast.Global) for name in part.names}
+        for name, variable in inner._variables.items():
+            if name not in local and variable is not self._variables.get(name):
+                self._add_to(name, variable.origin)
+        shows = any(isinstance(part, ast.Call) and _called(part) in _SHOWS for part in parts)
+        prints = frozenset(inner._shown.printed) if shows else None
+        self._variables[node.name] = _Variable(self._origin(node), self._cell_id, None, prints)
 
     def _note_call(self, call: ast.Call) -> None:
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]

@@ -72,9 +72,7 @@ class LocalModel:
     def _body(self, request: Request) -> dict[str, Any]:
         system = request.system
         if self._small and request.purpose != "title":
-            # The usual prompt is slow to read on a CPU. What was added to it, such as rules, stays.
-            added = system.removesuffix(INSTRUCTIONS).removeprefix(_USUAL_SYSTEM).strip()
-            system = f"{_SHORT_SYSTEM}\n\n{added}".strip()
+            system = small_model_prompt(system)
         messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
         last = request.messages[-1]
         return {
@@ -88,6 +86,15 @@ class LocalModel:
             "timings_per_token": True,
             "return_progress": True,  # Gives the engine a chance to stop within a long prompt.
         }
+
+
+def small_model_prompt(system: str) -> str:
+    """Replace the usual prompt, which is slow to read on a CPU. What was added to it stays."""
+    added = system.removesuffix(INSTRUCTIONS)
+    # A resumed session may hold an earlier version's wording, which has as many paragraphs.
+    if added.startswith(_USUAL_SYSTEM.partition(".")[0]):
+        added = "\n\n".join(added.split("\n\n")[len(_USUAL_SYSTEM.split("\n\n")) :])
+    return f"{_SHORT_SYSTEM}\n\n{added.strip()}".strip()
 
 
 async def _generate(engine: Engine, body: dict[str, Any], emit: Emit, until_call: bool) -> Reply:

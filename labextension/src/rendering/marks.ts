@@ -3,7 +3,8 @@
 import type { Source } from '../types';
 
 const [OPEN, MIDDLE, CLOSE, DOLLAR] = ['\uE000', '\uE001', '\uE002', '\uE003'];
-const MARKED = /\uE000([\w-]*)\uE001([^\uE002]*)\uE002|\uE003/g;
+const MARKED = /\uE000([\w-]*):([\d-]*)\uE001([^\uE002]*)\uE002|\uE003/g;
+const POSSIBLE = 'Possible match only';
 const LEFT_ALONE = new RegExp(
   [
     /(`+)[^]*?(?:\1|$)/, // Code.
@@ -34,9 +35,13 @@ export function mark(text: string, sources: Source[]): string {
     }
     return point === '$' && free(units[place]) ? DOLLAR : point;
   });
-  for (const { start, end, text, cell_id } of sources) {
+  for (const source of sources) {
+    const { start, end, text, cell_id } = source;
     if (start < end && points.slice(start, end).join('') === text && free(units[start])) {
-      marked[start] = OPEN + String(cell_id ?? '').replace(/[^\w-]/g, '') + MIDDLE + marked[start];
+      const cell = String(cell_id ?? '').replace(/[^\w-]/g, '');
+      // The tip holds code, so it travels as numbers, which Markdown leaves alone.
+      const codes = [...tip(source)].map(point => point.codePointAt(0)).join('-');
+      marked[start] = `${OPEN}${cell}:${codes}${MIDDLE}${marked[start]}`;
       marked[end - 1] += CLOSE;
     }
   }
@@ -52,12 +57,24 @@ export function mark(text: string, sources: Source[]): string {
   );
 }
 
+function tip({ cell_id, how, expression }: Source): string {
+  if (!cell_id) {
+    return how === 'possible'
+      ? `${POSSIBLE}: a cell printed a number like this, but that could be chance`
+      : 'No cell printed this number';
+  }
+  if (how === 'computed' || how === 'derived') {
+    return `${how === 'computed' ? 'Computed' : 'Derived'} as ${expression}. Show the cell`;
+  }
+  return 'Show the cell that printed this';
+}
+
 /** Turn the marks in a text node into elements. */
 export function unmark(node: Text): void {
   const parts: (Node | string)[] = [];
   let from = 0;
   for (const match of node.data.matchAll(MARKED)) {
-    parts.push(node.data.slice(from, match.index), element(match[1], match[2]));
+    parts.push(node.data.slice(from, match.index), element(match[1], match[2], match[3]));
     from = match.index + match[0].length;
   }
   if (parts.length) {
@@ -65,17 +82,20 @@ export function unmark(node: Text): void {
   }
 }
 
-function element(cell: string | undefined, text = DOLLAR): HTMLElement {
+function element(cell: string | undefined, codes = '', text = DOLLAR): HTMLElement {
   const made = document.createElement(cell ? 'button' : 'span');
   made.textContent = text.replaceAll(DOLLAR, '$');
   made.className = 'tex2jax_ignore mathjax_ignore';
+  if (codes) {
+    const points = codes.split('-').map(code => Math.min(Number(code), 0x10ffff));
+    made.title = points.map(point => String.fromCodePoint(point)).join('');
+  }
   if (cell) {
     made.classList.add('ka-source');
     made.dataset.cell = cell;
-    made.title = 'Show the cell that printed this';
   } else if (cell === '') {
     made.classList.add('ka-unsourced');
-    made.title = 'No cell printed this number';
+    made.classList.toggle('ka-possible', made.title.startsWith(POSSIBLE));
   }
   return made;
 }

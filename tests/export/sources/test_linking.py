@@ -8,8 +8,8 @@ from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
 
 
-def printing(text):
-    cell = Cell.code("report()", Role.CALL)
+def printing(text, code="report()"):
+    cell = Cell.code(code, Role.CALL)
     cell.set_outputs([stream(text)])
     return cell
 
@@ -18,6 +18,10 @@ def trace(answer, *cells):
     found = PrintedNumbers().sources(answer, cells)
     assert all(answer[s["start"] : s["end"]] == s["text"] for s in found)
     return [(s["text"], s["cell_id"]) for s in found]
+
+
+def hows(answer, *cells):
+    return [(s["text"], s["how"]) for s in PrintedNumbers().sources(answer, cells)]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def trace(answer, *cells):
         ("-5.2", "-5.23", "5.23"),
         ("−$40", "-40", "40"),
         ("+5", "5", "-5"),
-        ("5.2", "-5.2", "x5.2"),
+        ("5.2", "5.2", "x5.2"),
         ("1.5e-3", "0.00151", "0.015"),
         ("1.5 × 10⁻³", "1.5e-03", "1.5"),
         ("64", "64", "dtype: float64 at 0x7f64"),
@@ -99,6 +103,97 @@ def test_code_tracebacks_figures_and_undone_cells_are_no_source():
     plot.set_outputs([{"output_type": "display_data", "data": data}])
     found = trace("77, 88, 640", undone, failed, plot, Cell.prose(Role.ASSISTANT, "77"))
     assert found == [("77", None), ("88", None), ("640", None)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "how"),
+    [
+        ("Sales grew 12.3%.", "none"),
+        ("Sales saw a 12.3% increase.", "none"),
+        ("Sales changed by 12.3%.", "possible"),
+        ("Sales fell 12.3%.", "printed"),
+    ],
+)
+def test_the_sign_must_fit_the_words(answer, how):
+    assert hows(answer, printing("-0.123")) == [("12.3%", how)]
+
+
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ('print("Churn is 37.4%")', "Churn is 37.4%"),
+        ('print(f"Churn is {0.374:.1%}")', "Churn is 37.4%"),
+        ('churn = 0.374\nprint("Churn:", churn)', "Churn: 0.374"),
+        ("churn = 37.4\nchurn", "37.4"),
+        ("def show():\n  print(37.4)\nshow()", "37.4"),
+        ("!echo Churn is 37.4%", "Churn is 37.4%"),
+    ],
+)
+def test_a_figure_that_was_typed_into_the_code_is_no_source(code, output):
+    assert hows("Churn is 37.4%.", printing(output, code)) == [("37.4%", "none")]
+    assert hows("Churn is 37.4%.", printing(output)) == [("37.4%", "printed")]
+
+
+def test_a_line_number_is_no_source():
+    warning = printing("ParserWarning: Skipping line 485: expected 3 fields")
+    assert hows("The fee is 485.00.", warning) == [("485.00", "none")]
+
+
+@pytest.mark.parametrize("answer", ["It holds at the 95% level.", "I used a 30-day window."])
+def test_a_setting_is_no_figure(answer):
+    assert hows(answer) == []
+
+
+def test_a_count_that_we_told_the_model_is_a_source():
+    cell = Cell.code("df = df.drop_duplicates()", Role.CALL)
+    cell.note(changes="~ df: 3,060 -> 3,000 rows")
+    found = hows("There are 3,000 orders of 3,060, since 60 were duplicates.", cell)
+    assert found == [("3,000", "printed"), ("3,060", "printed"), ("60", "derived")]
+
+
+def test_a_number_in_the_middle_of_a_long_output_is_found():
+    cell = printing("".join(f"account {n} holds {n * 7919 % 100_003}.{n % 97}\n" for n in range(5000)))
+    figure = f"{2500 * 7919 % 100_003:,}.{2500 % 97}"
+    assert trace(f"One account holds {figure}.", cell) == [(figure, cell.id)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "figure", "output"),
+    [
+        ("The total is `4,210`.", "4,210", "4210"),
+        ("We paid 1987 refunds.", "1987", "1987"),
+        ("It rose by 250bps.", "250bps", "0.025"),
+    ],
+)
+def test_figures_in_other_forms_are_checked(answer, figure, output):
+    assert hows(answer, printing("7")) == [(figure, "none")]
+    assert hows(answer, printing(output)) == [(figure, "printed")]
+
+
+@pytest.mark.parametrize(
+    ("figure", "expression"),
+    [
+        ("1,140", "1,870 − 730"),
+        ("2.56", "1,870 / 730"),
+        ("156%", "1,870 / 730 − 1"),
+        ("71.9%", "1,870 / (1,870 + 730)"),
+        ("73.4%", None),
+    ],
+)
+def test_plain_arithmetic_on_two_sourced_figures_is_derived(figure, expression):
+    answer = f"North has 1,870 and south 730, which makes {figure}."
+    *_, source = PrintedNumbers().sources(answer, [printing("north 1870\nsouth 730")])
+    assert (source["how"], source.get("expression")) == (
+        "derived" if expression else "none",
+        expression,
+    )
+
+
+def test_a_match_among_many_like_it_is_only_possible():
+    cell = printing(" ".join(str(n / 100) for n in range(2, 100, 2)))
+    assert PrintedNumbers().sources("Churn is 38%.", [cell]) == [
+        {"text": "38%", "start": 9, "end": 12, "cell_id": None, "how": "possible"}
+    ]
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

@@ -5,7 +5,7 @@ from tests.support import cells, ours
 
 def test_figures_are_linked_or_flagged_and_the_model_sees_neither(session, model):
     answer = "Revenue was $1,235, up 17%."
-    model.script(run("print(1234.56)"), say(answer, reasoning="Because."), say("Bye."))
+    model.script(run("print(617.28 * 2)"), say(answer, reasoning="Because."), say("Bye."))
     events = []
     session.subscribe(events.append)
     result = session.ask("Revenue?")
@@ -13,8 +13,8 @@ def test_figures_are_linked_or_flagged_and_the_model_sees_neither(session, model
     [call], [said] = cells(session.path), cells(session.path, "assistant")
     assert result.output == answer
     assert result.sources == [
-        {"text": "$1,235", "start": 12, "end": 18, "cell_id": call.id},
-        {"text": "17%", "start": 23, "end": 26, "cell_id": None},
+        {"text": "$1,235", "start": 12, "end": 18, "cell_id": call.id, "how": "printed"},
+        {"text": "17%", "start": 23, "end": 26, "cell_id": None, "how": "none"},
     ]
     assert ours(said)["sources"] == result.sources
     assert "**Printed by no cell:** `17%`" in said.source
