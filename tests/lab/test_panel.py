@@ -66,8 +66,10 @@ def test_agent_works_in_the_live_kernel_and_leaves_a_notebook_that_reruns(analys
     analyst.command("notebook:undo-cell-action")
     assert len(analyst.sources("sales.ipynb")) == 2
 
-    lab.model.script(say("Second answer."))
-    analyst.ask("And again?", "Second answer.")
+    lab.model.script(run('rt.answer(f"Second answer. Half is {total / 2:,.0f}.")'))
+    analyst.ask("And again?", "Second answer. Half is 2,325.")
+    half = analyst.log.get_by_role("button", name="2,325")
+    expect(half).to_have_attribute("title", "Computed as total / 2. Show the cell")
     assert "not saved" not in lab.model.requests[-1].last
     own = [cell.source for cell in cells(analyst.session(), role=None)]
     assert own == [SALES, "label = 'draft'"]

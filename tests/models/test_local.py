@@ -19,6 +19,8 @@ from kernel_agent.errors import ConfigError, ContextOverflowError, ModelError
 from kernel_agent.events import Notice, TextDelta
 from kernel_agent.messages import Image, Request, ToolResult, UserMessage
 from kernel_agent.models import open_model
+from kernel_agent.models.local.model import small_model_prompt
+from kernel_agent.notebook.store import Notebook
 from tests.support import is_running, wait_for
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -195,3 +197,12 @@ def test_the_whole_loop_runs_a_cell_that_the_model_wrote(tmp_path):
     (cell,) = [c for c in notebook.cells if c.metadata.kernel_agent.role == "call"]
     assert "7006652" in json.dumps(cell.outputs) and "7006652" not in cell.source
     assert result.usage.output_tokens > 0
+
+
+def test_a_small_model_gets_only_the_short_prompt_whichever_version_began_the_session():
+    stored = Notebook(Path(__file__).parents[1] / "stored" / "undo-0.1" / "session.ipynb")
+    earlier = next(cell.meta.system for cell in stored.cells if cell.meta.system)
+    for usual in (earlier, base_system_prompt()):
+        short = small_model_prompt(f"{usual}\n\nUse euros.")
+        assert short.startswith("You are a data analyst") and short.endswith("Use euros.")
+        assert "rt.submit" not in short and "rt.answer" not in short

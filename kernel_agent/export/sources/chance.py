@@ -11,8 +11,8 @@ from kernel_agent.export.sources.figures import Figure
 from kernel_agent.export.sources.printed import Number
 from kernel_agent.export.sources.wording import Context
 
-MAX_CHANCE = 0.06
-MAX_CHANCE_MISLABELLED = 0.004
+MAX_CHANCE = 0.2
+MAX_CHANCE_MISLABELLED = 0.02
 """The limit if the words describe another number better than the one that matches."""
 FEW_NUMBERS = 8
 """Cells that show no more than this were run to get these very numbers, so any match counts."""
@@ -73,6 +73,10 @@ def _sign_is_doubtful(figure: Figure, context: Context, number: Number) -> bool:
     return context.direction < 0 and bool(number.labels & {"growt", "chang", "incre", "gain"})
 
 
+def _statistics(number: Number) -> set[str]:
+    return {label for label in number.labels if label.startswith("~")}
+
+
 def matching(figure: Figure, context: Context, numbers: Iterable[Number]) -> list[Number]:
     return [
         number
@@ -111,6 +115,9 @@ def best_match(
         return Match(best, is_likely=False)
     best_fit, named = fit(best), best.labels & context.words
     rivals = [n for n in numbers if n not in quoted and fit(n) >= best_fit]
+    if (statistics := _statistics(best)) and statistics <= context.words:
+        # The words name this number's statistic, so they are not about another one.
+        rivals = [rival for rival in rivals if _statistics(rival) <= context.words]
     is_mislabelled = any(rival.labels & context.words > named for rival in rivals)
     if len(numbers) <= FEW_NUMBERS and not is_mislabelled:
         return Match(best, is_likely=True)

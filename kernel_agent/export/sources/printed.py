@@ -23,7 +23,7 @@ _BARE = re.compile(_NUMBER.format(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"), re.A
 _GROUPED = re.compile(_NUMBER.format(r"\d{1,3}(?:[,_ ]\d{3})+(?!\d)(?:\.\d+)?"), re.ASCII)
 _SURELY_GROUPED = re.compile(r"(?<=[ $€£])\d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\d.]?\d|,\S)")
 _DECIMAL_COMMA = re.compile(r"(?<![\w.,])(-?\d+(?:\.\d{3})*),(\d+)(?![\d.,])")
-_PLAIN_NUMBER = re.compile(r"[-+]?[$€£]?[\d,]*\.?\d+(?:e[-+]?\d+)?|NaN|nan|\.\.\.")
+_PLAIN_NUMBER = re.compile(r"[-+]?[$€£]?[\d,]*\.?\d+(?:e[-+]?\d+)?|NaN|nan")
 _FIELD = re.compile(r"\S+(?: (?![-+]?\d)\S+)*")
 _MAX_LABEL = 120
 _FEW_NUMBERS = 6
@@ -71,8 +71,11 @@ def shown_by(cell: Cell, shown: Shown) -> list[Number]:
     code = words(cell.source)
     if len(found) > _FEW_NUMBERS:
         code = frozenset()
+    correlates = syntax.has_call(cell.source, "corr|corrcoef|corrwith")
     for number in found:
         number.labels |= code
+        if correlates and abs(number.value) <= 1:  # A correlation matrix does not say what it is.
+            number.labels |= words("corr")
     changes = (cell.meta.changes or "").replace("; ", "\n")
     return [*found, *read(changes, cell.id, shown.assigned, literals)]
 
@@ -138,13 +141,13 @@ def _fields(lines: list[str], literals: re.Pattern[str] | None) -> Iterator[tupl
         if numeric and all(end in headings for end, _ in numeric[1:] or numeric):
             names = [field for _, field in fields if not _PLAIN_NUMBER.fullmatch(field)]
             first = next(field for _, field in fields if field)
-            row = " ".join([*names, first, title])
+            row = " ".join(
+                [*names, title] if headings.get(fields[0][0]) else [*names, first, title]
+            )
             is_index = first == str(row_number)
             if is_index:
                 row = f"{' '.join(names)} {'first' if row_number == 0 else ''}"
             row_number += 1
-            if _is_correlation(first, fields, headings):
-                row += " corr"
             for end, field in fields:
                 if field and not (is_index and field is first and not headings.get(end)):
                     yield row, headings.get(end) or " ", _blanked(field, literals)
@@ -168,14 +171,3 @@ def _headings_by_end(line: str) -> dict[int, str]:
         for word in re.finditer(r"\S+", heading[0]):
             headings[heading.start() + word.end()] = heading[0][: word.end()]
     return headings
-
-
-def _is_correlation(name: str, fields: list[tuple[int, str]], headings: dict[int, str]) -> bool:
-    """Whether a row is from a correlation matrix: it has a 1 in the column of its own name."""
-    own = [field for end, field in fields if headings.get(end) == name]
-    if own:
-        return bool(re.fullmatch(r"1\.0*", own[0]))
-    # A wide matrix is shown without its middle columns.
-    return "..." in headings.values() and all(
-        re.fullmatch(r"-?0\.\d+|\.\.\.", field) for _, field in fields[1:]
-    )

@@ -6,17 +6,18 @@ from functools import lru_cache
 
 from kernel_agent.export.sources.figures import Figure
 
+_COUNTED = "rows|records|observations|samples|entries"
 _STATISTICS = {
-    "~mean": "mean means average averages averaged averaging avg typical typically",
-    "~median": "median medians 50% half middle midpoint typical typically",
+    "~mean": "mean means average averages averaged averaging avg typical typically centred",
+    "~median": "median medians 50% half middle midpoint typical typically centred",
     "~min": "min minimum lowest smallest least shortest lightest youngest cheapest low bottom",
     "~max": "max maximum highest largest biggest longest heaviest oldest greatest peak peaks top",
-    "~std": "std sd stdev deviation spread variability",
+    "~std": "std sd stdev deviation spread variability dispersion scatter",
     "~quartile": "25% 75% quartile quartiles quarter quarters iqr interquartile percentile",
-    "~count": "count counts n len shape rows row records observations samples entries",
+    "~count": f"count counts n len shape {_COUNTED.replace('|', ' ')}",
     "~corr": "corr correlation correlations correlate correlates correlated r pearson spearman",
     "~sum": "sum total totals altogether overall",
-    "~first": "first",
+    "~first": "first opening",
 }
 _ALSO = {"~min ~max": "range ranges ranging spans span", "~max": "tops reaches"}
 _MEANINGS: dict[str, set[str]] = {}
@@ -85,7 +86,9 @@ def context(text: str, figure: Figure) -> Context:
     after = text[figure.end : ending.start() if ending else figure.end + _MAX_REACH]
     earlier = text[reach : starts[-1]].rstrip()
     earlier = _SENTENCE_END.split(earlier)[-1]
-    around = f"{before} {after}"
+    # "30 rows" is a count, but "the first rows show 30" is not.
+    counted = re.match(rf"[ *]*(?:{_COUNTED})\b", after)
+    around = re.sub(rf"\b(?:{_COUNTED})\b", "", f"{before} {after}") + (" count" if counted else "")
     if before.lstrip().startswith("|"):
         around = f"{before} {_column_heading(text, starts[-1], before.count('|'))}"
         earlier = ""

@@ -13,8 +13,8 @@ from kernel_agent.session.state import SessionState
 from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
-    from kernel_agent.export.sources.linking import PrintedNumbers, Source
     from kernel_agent.export.sources.interpolation import Span
+    from kernel_agent.export.sources.linking import PrintedNumbers, Source
 
 _NOTICES = {
     "none": "In the answer, but printed by no cell: {}",

@@ -59,7 +59,7 @@ def browser():
 def test_a_session_reads_well_in_each_format(session, model, work, browser):
     (work / "chart.png").write_bytes(png())
     model.script(
-        run("total = 1234.56\n1 / 0", "rt.write('note.txt', 'x')\ntotal"),
+        run("total = 617.28 * 2\n1 / 0", "rt.write('note.txt', 'x')\ntotal"),
         run("open('never', 'a').write('x'); import time; time.sleep(60)", timeout_s=0.3),
         say("It is **$1,235**, or $40 more, in <module>.\n\n![chart](chart.png)"),
     )

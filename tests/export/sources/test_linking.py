@@ -152,7 +152,9 @@ def test_a_count_that_we_told_the_model_is_a_source():
 
 
 def test_a_number_in_the_middle_of_a_long_output_is_found():
-    cell = printing("".join(f"account {n} holds {n * 7919 % 100_003}.{n % 97}\n" for n in range(5000)))
+    cell = printing(
+        "".join(f"account {n} holds {n * 7919 % 100_003}.{n % 97}\n" for n in range(5000))
+    )
     figure = f"{2500 * 7919 % 100_003:,}.{2500 % 97}"
     assert trace(f"One account holds {figure}.", cell) == [(figure, cell.id)]
 

@@ -1,4 +1,9 @@
+from pathlib import Path
+
 from kernel_agent.events import Notice
+from kernel_agent.export.formats import convert
+from kernel_agent.export.sources import records
+from kernel_agent.notebook.store import Notebook
 from tests.scripted import run, say
 from tests.support import cells, ours
 
@@ -26,3 +31,10 @@ def test_figures_are_linked_or_flagged_and_the_model_sees_neither(session, model
     assert sent.messages[-2]["content"] == answer
     assert "edited" not in sent.text
     assert session._session._state.history.request().messages[-3].reasoning == "Because."
+
+
+def test_a_session_of_0_1_still_shows_its_sources():
+    notebook = Notebook(Path(__file__).parents[2] / "stored" / "session-0.1.ipynb")
+    found = [(s["text"], s["how"]) for cell in notebook.cells for s in records.recorded(cell)]
+    assert found == [("42.5", "printed"), ("85", "printed")]
+    assert '<a href="#cell-id=9f9635e6" title="Printed by cell' in convert(notebook, "html")
