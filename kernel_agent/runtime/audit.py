@@ -355,10 +355,6 @@ def unsubscribe_all() -> None:
     _routes = {}
 
 
-def is_suspended() -> bool:
-    return _thread.suspended
-
-
 def _update_routes() -> None:
     global _routes
     routes = {}

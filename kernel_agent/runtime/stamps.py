@@ -49,6 +49,15 @@ def size_and_time(path: str | os.PathLike[str]) -> str | None:
     return None if found is None or is_folder(found) else f"{found.size}:{found.mtime}"
 
 
+def start_time(pid: int | str) -> str | None:
+    """When a process began, as Linux counts it. Unlike its id, this is the same in a sandbox."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[19].decode()
+    except (OSError, IndexError):
+        return None
+
+
 def digest(path: str | os.PathLike[str]) -> str | None:
     """The file's SHA-256, or None if it can't be read."""
     found = hashlib.sha256()

@@ -9,14 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_agent.config.undo import UndoSettings
-from kernel_agent.features.undo.snapshots import (
-    MAX_INLINE_BYTES,
-    Edit,
-    Snapshots,
-    Version,
-    open_content,
-    prune_workspaces,
-)
+from kernel_agent.features.undo.contents import MAX_INLINE_BYTES
+from kernel_agent.features.undo.snapshots import Snapshots, prune_workspaces
+from kernel_agent.features.undo.versions import Edit, Version, open_content
 from kernel_agent.runtime.effects.watching import UNSTAMPED, Changes, Tree
 from kernel_agent.runtime.policy.paths import PathPolicy
 from kernel_agent.runtime.stamps import Stamp, is_folder, stamp
@@ -52,7 +47,7 @@ class Baseline:
                     self._pending[folder + name] = found
                 else:
                     self._add_pending(folder + name, found)
-        self._stored_bytes = self.snapshots.size()
+        self._stored_bytes = self.snapshots.contents.size()
 
     @property
     def is_behind(self) -> bool:
@@ -113,7 +108,8 @@ class Baseline:
                     if edit.old.stamp in (UNSTAMPED, old) and self._may_copy(edit.path):
                         file.seek(start)
                         self._stored_bytes += old.size
-                        edit = replace(edit, old=Version(old, self.snapshots.add(file, old.size)))
+                        digest = self.snapshots.contents.add(file, old.size)
+                        edit = replace(edit, old=Version(old, digest))
                 completed.append(edit)
         return completed
 
@@ -131,7 +127,7 @@ class Baseline:
                 continue
             size, old = found.size, edit.old
             is_append = False
-            if old and edit.path in appended and self.snapshots.can_extend(old, found):
+            if old and edit.path in appended and self.snapshots.contents.can_extend(old, found):
                 size, is_append = size - old.stamp.size, True
             if size <= bytes_left:
                 bytes_left -= size
@@ -215,10 +211,12 @@ class Baseline:
     def _make_space(self, size: int) -> bool:
         budget = self._settings.max_disk
         if self._stored_bytes + size > budget and not self._is_full:
-            self._stored_bytes = self.snapshots.size()  # The running total counts repeats twice.
+            self._stored_bytes = (
+                self.snapshots.contents.size()
+            )  # The running total counts repeats twice.
             if self._stored_bytes + size > budget:
                 self.snapshots.prune(budget * 3 // 4 - size, self.turn)
-                self._stored_bytes = self.snapshots.size()
+                self._stored_bytes = self.snapshots.contents.size()
                 self._is_full = self._stored_bytes + size > budget
         if self._stored_bytes + size > budget:
             return False
@@ -230,7 +228,7 @@ class Baseline:
         os.utime(self.snapshots.folder / "index.db")  # In use, so not for others to prune.
         if self.snapshots.is_due() or self._stored_bytes > self._settings.max_disk:
             self.snapshots.prune(self._settings.max_disk, None)
-            self._stored_bytes = self.snapshots.size()
+            self._stored_bytes = self.snapshots.contents.size()
             prune_workspaces(self._settings.max_disk)
 
 

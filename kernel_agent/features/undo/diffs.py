@@ -4,7 +4,8 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 
-from kernel_agent.features.undo.snapshots import Edit, Snapshots, Version
+from kernel_agent.features.undo.snapshots import Snapshots
+from kernel_agent.features.undo.versions import Edit, Version
 from kernel_agent.runtime.stamps import is_folder
 from kernel_agent.text import well_formed
 
@@ -24,7 +25,9 @@ def _text(snapshots: Snapshots, version: Version | None) -> str | None:
     """A version's text, empty if there was no file. None if it is binary, large or not copied."""
     if version is None or is_folder(version.stamp):
         return ""
-    data = snapshots.read(version.digest) if version.stamp.size <= _MAX_FILE_BYTES else None
+    data = (
+        snapshots.contents.read(version.digest) if version.stamp.size <= _MAX_FILE_BYTES else None
+    )
     return None if data is None or b"\0" in data else data.decode(errors="replace")
 
 

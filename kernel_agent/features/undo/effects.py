@@ -31,9 +31,15 @@ def listed(names: Sequence[str], most: int = 3, joint: str = ", ") -> str:
 
 def _summary(phrases: list[str], record: dict[str, list[str]]) -> str:
     parts = [listed(phrases, 4, "; ")] if phrases else []
-    for verb, key in (("del", "deleted"), ("wrote", "files_written"), ("deleted", "files_deleted")):
-        if key in record:
-            parts.append(f"{verb} {listed(record[key])}")
+    unknown = set(record.get("writer_unknown", ()))
+    for verb, names in (
+        ("del", record.get("deleted")),
+        ("wrote", [path for path in record.get("files_written", ()) if path not in unknown]),
+        ("deleted", [path for path in record.get("files_deleted", ()) if path not in unknown]),
+        ("may have changed", record.get("writer_unknown")),
+    ):
+        if names:
+            parts.append(f"{verb} {listed(names)}")
     return "; ".join(parts)
 
 
@@ -113,11 +119,17 @@ class Effects(Hook):
 
     def _credit_to_parents(self, root: str, files: dict[str, list[str]]) -> None:
         """A subagent works for a running cell of its parent, whose undo covers its writes."""
+        from kernel_agent.features.undo.attribution import Writer
+
         changed = (*files.get("files_written", ()), *files.get("files_deleted", ()))
         parent = self.state.parent
         while parent is not None:
             if workspace := parent.feature(Effects).workspace:
-                workspace.credit(os.path.join(root, path) for path in changed)
+                for paths, writer in (
+                    (changed, Writer.CELL),
+                    (files.get("writer_unknown", ()), Writer.POSSIBLY_CELL),
+                ):
+                    workspace.credit((os.path.join(root, path) for path in paths), writer)
             parent = parent.parent
 
     async def after_cell(self, run: CellRun) -> None:
@@ -127,7 +139,11 @@ class Effects(Hook):
         if self.workspace:
             audited = {key: record.pop(key) for key in list(record) if key.startswith("files_")}
             evidence = run.report.pop(Watcher.WRITERS, None)
-            files, run.diffs = await self.workspace.after_cell(audited, evidence)
+            # A plugin's helper, such as an MCP tool, has a dot in its name.
+            called_tools = any("." in reply["call"] for reply in run.cell.meta.replies or ())
+            files, run.diffs = await self.workspace.after_cell(
+                audited, evidence, called_tools=called_tools
+            )
             self._credit_to_parents(self.workspace.root, files)
             record |= files
         run.changes = mask(_summary(phrases, record))

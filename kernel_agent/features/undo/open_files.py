@@ -2,10 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_agent.runtime.stamps import stamp, start_time
+
+_SQLITE_HEADER = b"SQLite format 3\0"
 _COMPANION = re.compile(r"(.+)[-.](wal|shm|journal|lock|tmp)")
 
 
@@ -15,25 +19,37 @@ def main_file(name: str) -> str | None:
     return found and found[1]
 
 
-def _from_proc(root: str) -> Iterator[tuple[str, int]]:
+def is_sqlite(path: Path) -> bool:
+    found = stamp(str(path))
+    if found is None or not stat.S_ISREG(found.mode) or not os.access(path, os.R_OK | os.W_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+
+
+def _from_proc(root: str) -> Iterator[tuple[str, int, bool]]:
+    """Each open file under `root`, its process, and whether that would see or spoil a change."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with suppress(OSError):
-                    yield os.readlink(f"/proc/{pid}/fd/{descriptor}"), int(pid)
+                    if (path := os.readlink(link := f"/proc/{pid}/fd/{descriptor}")).startswith(
+                        root
+                    ):
+                        yield path, int(pid), bool(os.lstat(link).st_mode & stat.S_IWUSR)
             # A mapped file needs no descriptor. A library that is only loaded can be replaced.
             for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).splitlines():
                 if root in line and (fields := line.split(maxsplit=5))[1].endswith("s"):
-                    yield fields[-1], int(pid)
+                    yield fields[-1], int(pid), True
 
 
-def _from_psutil() -> Iterator[tuple[str, int]]:
-    import psutil  # ipykernel requires it.
+def _from_psutil() -> Iterator[tuple[str, int, bool]]:
+    import psutil  # type: ignore[import-untyped]  # ipykernel requires it.
 
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for file in process.open_files():
-                yield file.path, process.pid
+                yield file.path, process.pid, True
 
 
 def _locked_inodes() -> dict[int, set[int]]:
@@ -46,19 +62,28 @@ def _locked_inodes() -> dict[int, set[int]]:
 
 
 class OpenFiles:
-    """The files under a folder that some process has open or locked now."""
+    """The files under a folder that some process has open or locked now.
 
-    def __init__(self, root: Path) -> None:
+    `kernels` are the start times of the session's kernels, whose ids a sandbox hides.
+    """
+
+    def __init__(self, root: Path, kernels: Collection[str]) -> None:
         self._root = root
+        self._beyond_kernel: set[str] = set()
         self._locked = _locked_inodes()
         self._holders: dict[tuple[int, int], int] = {}
         self._locked_folders: dict[Path, int] = {}
         prefix = os.path.join(root, "")
-        for path, pid in _from_proc(prefix) if os.path.isdir("/proc/self/fd") else _from_psutil():
+        held = _from_proc(prefix) if os.path.isdir("/proc/self/fd") else _from_psutil()
+        for path, pid, is_writer in held:
             if path.startswith(prefix) and os.path.isfile(path):
                 with suppress(OSError):
                     status, folder = os.stat(path), Path(path).parent
-                    self._holders[status.st_dev, status.st_ino] = pid
+                    if start_time(pid) not in kernels:
+                        self._beyond_kernel.add(path[len(prefix) :])
+                    # A mere reader keeps the old content when the file is replaced.
+                    if is_writer or self._is_locked(status):
+                        self._holders[status.st_dev, status.st_ino] = pid
                     # A database that is a folder, such as RocksDB's, locks one file for them all.
                     is_lock_file = "lock" in Path(path).name.lower() and self._is_locked(status)
                     if is_lock_file and folder != root and main_file(Path(path).name) is None:
@@ -67,6 +92,9 @@ class OpenFiles:
     def _is_locked(self, status: os.stat_result) -> bool:
         minors = self._locked.get(status.st_ino)
         return minors is not None and os.minor(status.st_dev) in minors
+
+    def is_held_beyond_kernel(self, name: str) -> bool:
+        return name in self._beyond_kernel
 
     def why_in_use(self, name: str) -> str | None:
         """A clause that says who uses the file at this relative path, or None if nobody does."""

@@ -1,7 +1,7 @@
 """Notice what a cell does to Git repositories, since undo leaves them as they are."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,8 +41,9 @@ class Repositories:
     def lost(self) -> list[str]:
         return [f for f in self._folders if not os.path.lexists(os.path.join(f, ".git"))]
 
-    def commits(self, folders: Iterable[str], since: float) -> Iterator[tuple[str, str]]:
-        """A name for each move of HEAD since then, and a clause on how to take it back."""
+    def new_commits(self, folders: Iterable[str], since: float) -> list[tuple[str, str]]:
+        """A name for each move of HEAD since the last call, and a clause on how to take it back."""
+        found = []
         for folder in folders:
             log, start = _head_log(folder), self._sizes.get(folder, 0)
             if _size(log) <= start:
@@ -55,7 +56,9 @@ class Repositories:
                     # A repository that was only moved here brings its old entries along.
                     is_new = folder in self._sizes or int(seconds) >= int(since)
                     if is_new and (old != new or message.startswith("checkout")):
-                        yield _described(old[:7], new[:7], message)
+                        found.append(_described(old[:7], new[:7], message))
+                self._sizes[folder] = file.tell()
+        return found
 
 
 def nearest(root: str, folders: Iterable[str]) -> list[str]:

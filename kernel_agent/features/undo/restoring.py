@@ -10,8 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_agent.errors import KernelAgentError
-from kernel_agent.features.undo.restoration import Restoration, Restored, is_same
-from kernel_agent.features.undo.snapshots import FAILURES, REVERSAL, Edit, Note, Snapshots, home
+from kernel_agent.features.undo.databases import Databases
+from kernel_agent.features.undo.open_files import OpenFiles
+from kernel_agent.features.undo.plan import Plan, Restored
+from kernel_agent.features.undo.restoration import Restoration
+from kernel_agent.features.undo.snapshots import FAILURES, REVERSAL, Note, Snapshots, home
+from kernel_agent.features.undo.versions import Edit, is_same
 from kernel_agent.text import well_formed
 
 __all__ = ["Restored", "redo", "restore", "undo"]
@@ -20,11 +24,17 @@ _CHANGED_BETWEEN = "it is back as someone else left it between two cells, and no
 
 
 def undo(
-    places: Iterable[Path], cells: Sequence[str], deleted: Iterable[str], mask: Callable[[str], str]
+    places: Iterable[Path],
+    cells: Sequence[str],
+    deleted: Iterable[str],
+    mask: Callable[[str], str],
+    *,
+    all_files: bool = False,
 ) -> Restored:
     """Take back the cells' edits in the first of `places` that knows of the cells.
 
-    `deleted` is what their effects say that they deleted, inside the workspace or not.
+    `deleted` is what their effects say that they deleted, inside the workspace or not. With
+    `all_files`, the changes that another program may have made while they ran go too.
     """
 
     def work(root: Path, snapshots: Snapshots, edits: list[Edit], notes: list[Note]) -> Restored:
@@ -33,16 +43,18 @@ def undo(
         # A redo may have left a database with the same rows in other bytes.
         merged |= {edit.path: edit for edit in snapshots.edits([_key("redo", cells)])}
         for note in notes:
-            if note.kind == "shared" and merged.pop(note.name, None):
+            if note.kind in ("shared", "unknown") and not all_files and note.name in merged:
+                del merged[note.name]
                 done.left[note.name] = note.text
+                done.unattributed.add(note.name)
         lost_elsewhere = not done.covered.issuperset(deleted)
-        Restoration(root, snapshots, done, _key("undo", cells)).run(merged, lost_elsewhere)
+        _take_back(root, snapshots, done, _key("undo", cells), merged, notes, lost_elsewhere)
         taken_back = {name.rstrip("/") for name in (*done.restored, *done.removed)}
         done.uncertain |= dict.fromkeys(interrupted & taken_back, _CHANGED_BETWEEN)
         for note in notes:
             if note.kind == "left" and note.name not in done.failed:
                 done.left.setdefault(note.name, note.text)
-            elif note.kind == "uncertain" and note.name in taken_back:
+            elif note.kind == "uncertain" and note.name in taken_back and not all_files:
                 done.uncertain[note.name] = note.text
             elif note.kind == "commit":
                 done.commits[note.name] = note.text
@@ -59,12 +71,27 @@ def redo(places: Iterable[Path], cells: Sequence[str], mask: Callable[[str], str
 
     def work(root: Path, snapshots: Snapshots, edits: list[Edit], notes: list[Note]) -> Restored:
         done = _with_covered(edits, notes, mask)
-        Restoration(root, snapshots, done, _key("redo", cells)).run(
-            {edit.path: edit for edit in snapshots.edits([_key("undo", cells)])}, False
-        )
+        undone = {edit.path: edit for edit in snapshots.edits([_key("undo", cells)])}
+        _take_back(root, snapshots, done, _key("redo", cells), undone, notes, False)
         return done
 
     return _in_first_place(places, cells, work)
+
+
+def _take_back(
+    root: Path,
+    snapshots: Snapshots,
+    done: Restored,
+    key: str,
+    edits: dict[str, Edit],
+    notes: list[Note],
+    lost_elsewhere: bool,
+) -> None:
+    if edits:
+        open_files = OpenFiles(root, {note.name for note in notes if note.kind == "kernel"})
+        Databases(root, snapshots, done, key).restore(edits, open_files)
+        plan = Plan(root, snapshots, done, open_files, edits, lost_elsewhere)
+        Restoration(root, snapshots, done, key, plan).run()
 
 
 def _key(action: str, cells: Sequence[str]) -> str:
@@ -73,7 +100,8 @@ def _key(action: str, cells: Sequence[str]) -> str:
 
 
 def _with_covered(edits: list[Edit], notes: list[Note], mask: Callable[[str], str]) -> Restored:
-    paths = {edit.path for edit in edits} | {note.name for note in notes if note.kind != "commit"}
+    paths = {edit.path for edit in edits}
+    paths |= {note.name for note in notes if note.kind not in ("commit", "kernel")}
     return Restored(covered={mask(well_formed(path)) for path in paths})
 
 

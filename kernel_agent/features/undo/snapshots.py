@@ -4,29 +4,25 @@ They are in the user's own cache, which cells cannot write.
 """
 
 import hashlib
-import io
 import json
 import os
 import shutil
 import sqlite3
 import stat
-import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from kernel_agent.config import folders
+from kernel_agent.features.undo.contents import Contents
+from kernel_agent.features.undo.versions import Edit, Version, open_content
 from kernel_agent.runtime.stamps import Stamp, stamp
 
 FAILURES = (OSError, sqlite3.Error)
-MAX_INLINE_BYTES = 256_000
-"""A smaller copy goes into the database, which is much quicker than a file of its own."""
 REVERSAL = "reversal: "
 """Starts the id of the edits that an undo or a redo made. No lack of space prunes them."""
-_PIECE_BYTES = 1 << 20
 _HOUR = 3600
 _MONTH = 30 * 24 * _HOUR
 # `copies.loose` is the time at which a copy was first found to be unused.
@@ -55,31 +51,12 @@ WITH RECURSIVE used (digest) AS (
 """
 
 
-@dataclass(frozen=True)
-class Version:
-    """A file, link or folder as it was at one moment."""
-
-    stamp: Stamp
-    digest: str | None = None
-    """Of a file's content or a link's target. None for a folder, or if no copy was taken."""
-
-
-@dataclass(frozen=True)
-class Edit:
-    """One cell's change to one path. A version of None means that the path did not exist."""
-
-    path: str
-    old: Version | None
-    new: Version | None
-    time: float = 0.0
-    """When the cell started."""
-
-
 class Note(NamedTuple):
     """Something that the undo of a cell must tell about a path or a commit."""
 
-    kind: Literal["left", "shared", "uncertain", "commit"]
-    """A "shared" file is left although the cell has an edit of it."""
+    kind: Literal["left", "shared", "unknown", "uncertain", "commit", "kernel"]
+    """A file whose writer is "shared" or "unknown" is left, although the cell has an edit of it.
+    A "kernel" note names the time at which the cell's kernel started, as Linux gives it."""
     name: str
     text: str
 
@@ -104,28 +81,11 @@ def _version(text: str | None, digest: str | None) -> Version | None:
     return None if text is None else Version(Stamp(*json.loads(text)), digest)
 
 
-def open_content(path: str, found: Stamp) -> IO[bytes]:
-    """A file's bytes, or a link's target. Never what a link points to."""
-    if stat.S_ISLNK(found.mode):
-        return io.BytesIO(os.fsencode(os.readlink(path)))
-    flags = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
-    return open(os.open(path, os.O_RDONLY | flags), "rb", buffering=0)
-
-
-def _read(source: IO[bytes], size: int) -> Iterator[bytes]:
-    """The next `size` bytes, or as many as there are."""
-    while size > 0 and (piece := source.read(min(size, _PIECE_BYTES))):
-        size -= len(piece)
-        yield piece
-
-
 class Snapshots:
     """One workspace's store of file copies and edits, indexed in SQLite."""
 
     def __init__(self, workspace: str | Path) -> None:
         self.folder = _folder(workspace)
-        self._hashes: dict[str, Any] = {}
-        """The hash's state for each large copy made here. The hash of a tail goes on from it."""
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         try:
@@ -133,9 +93,11 @@ class Snapshots:
         except sqlite3.DatabaseError as error:
             if isinstance(error, sqlite3.OperationalError):  # Busy or full, and not damaged.
                 raise
-            shutil.rmtree(self.folder)
-            self.folder.mkdir(mode=0o700)
+            for file in self.folder.iterdir():
+                if file.is_file():  # The folders hold what earlier undos took away.
+                    file.unlink()
             self._connect()
+        self.contents = Contents(self.folder, self._db)
 
     def _connect(self) -> None:
         file = self.folder / "index.db"
@@ -153,9 +115,6 @@ class Snapshots:
     def close(self) -> None:
         self._db.close()
 
-    def size(self) -> int:
-        return int(self._db.execute("SELECT total(size) FROM copies").fetchone()[0])
-
     def files(self) -> dict[str, tuple[str, str]]:
         """For each path, its latest stamp as text, and its digest."""
         rows = self._db.execute("SELECT path, stamp, digest FROM files")
@@ -171,22 +130,12 @@ class Snapshots:
         rows = ((os.fsencode(path),) for path in paths)
         self._db.executemany("DELETE FROM files WHERE path = ?", rows)
 
-    def can_extend(self, start: Version, found: Stamp) -> bool:
-        """Whether a file that has grown from `start` can be copied without reading all of it."""
-        has_grown = start.stamp.inode == found.inode and start.stamp.size < found.size
-        return has_grown and start.digest in self._hashes and self._is_stored(start.digest)
-
-    def _is_stored(self, digest: str | None) -> bool:
-        query = "SELECT 1 FROM copies WHERE digest = ?"
-        return self._db.execute(query, (digest,)).fetchone() is not None
-
     def copy(
         self, root: str, path: str, found: Stamp, start: Version | None, *, is_sure: bool
     ) -> str | None:
         """Store a copy of a file, and return its digest.
 
-        If the file begins with the version `start`, only the rest is stored. `is_sure` says that
-        it does. Returns None if the file is unreadable, or no longer matches the stamp.
+        Returns None if the file is unreadable, or no longer matches the stamp.
         """
         full = f"{root}/{path}"
         try:
@@ -194,10 +143,7 @@ class Snapshots:
         except OSError:
             return None
         with source:
-            if start is not None and self._skip(source, found, start, is_sure):
-                digest = self.add(source, found.size - start.stamp.size, start.digest)
-            else:
-                digest = self.add(source, found.size)
+            digest = self.contents.add_file(source, found, start, is_sure=is_sure)
         # A new hard link changes the ctime, and sends no event.
         if (now := stamp(full)) is None or now._replace(ctime=found.ctime) != found:
             return None
@@ -207,139 +153,6 @@ class Snapshots:
             "UPDATE edits SET new_digest = ? WHERE path = ? AND new = ? AND new_digest IS NULL", row
         )
         return digest
-
-    def _skip(self, source: IO[bytes], found: Stamp, start: Version, is_sure: bool) -> bool:
-        """Move past the content of `start`, if the file begins with it."""
-        size = start.stamp.size
-        if not MAX_INLINE_BYTES < size <= found.size or not self._is_stored(start.digest):
-            return False
-        if not is_sure:
-            state = hashlib.sha256()
-            for piece in _read(source, size):
-                state.update(piece)
-            if state.hexdigest() != start.digest:
-                source.seek(0)
-                return False
-            self._hashes[state.hexdigest()] = state
-        source.seek(size)
-        return True
-
-    def add(self, source: IO[bytes], size: int, start: str | None = None) -> str:
-        """Store the next `size` bytes, as what follows the copy `start`. Returns the digest."""
-        state = hashlib.sha256() if start is None else self._hashes[start].copy()
-        data = None
-        if size <= MAX_INLINE_BYTES:
-            data = b"".join(_read(source, size))
-            state.update(data)
-        else:
-            self.commit()  # Other sessions need not wait for this.
-            with self._partial_file() as partial:
-                with partial.open("wb") as target:
-                    for piece in _read(source, size):
-                        state.update(piece)
-                        target.write(piece)
-                # The same content may be stored already, whole or as another tail.
-                if not self.has(state.hexdigest()):
-                    self._db.execute("DELETE FROM copies WHERE digest = ?", (state.hexdigest(),))
-                    self._db.execute("DELETE FROM tails WHERE digest = ?", (state.hexdigest(),))
-                    partial.replace(self.folder / state.hexdigest())
-                elif not self._is_stored(state.hexdigest()):
-                    partial.replace(self.folder / state.hexdigest())
-        digest: str = state.hexdigest()
-        added = self._db.execute(
-            "INSERT INTO copies VALUES (?, ?, NULL, ?) ON CONFLICT (digest) DO NOTHING",
-            (digest, size, data),
-        )
-        if start is not None and added.rowcount:
-            self._db.execute("REPLACE INTO tails VALUES (?, ?)", (digest, start))
-        if start is not None or data is None:
-            self._hashes[digest] = state
-        return digest
-
-    @contextmanager
-    def _partial_file(self) -> Iterator[Path]:
-        descriptor, name = tempfile.mkstemp(dir=self.folder, suffix=".part")
-        os.close(descriptor)
-        try:
-            yield Path(name)
-        finally:
-            Path(name).unlink(missing_ok=True)
-
-    def keep(self, path: Path, version: Version, *, may_move: bool) -> str:
-        """Make sure that a file's content outlasts the file, whatever its size. Returns its digest.
-
-        With `may_move`, the store may take a second name for the file instead of a copy. The
-        caller must then remove or replace the file, or call `release`.
-        """
-        if version.digest is not None and self.has(version.digest):
-            return version.digest
-        with open_content(str(path), version.stamp) as source:
-            digest: str = hashlib.file_digest(source, "sha256").hexdigest()  # type: ignore[call-overload]
-            if self.has(digest):
-                return digest
-            source.seek(0)
-            kept = self.folder / "kept" / digest
-            kept.parent.mkdir(mode=0o700, exist_ok=True)
-            kept.unlink(missing_ok=True)
-            if may_move and stat.S_ISREG(version.stamp.mode) and path.stat().st_nlink == 1:
-                with suppress(OSError):  # The store may be on another file system.
-                    os.link(path, kept)
-                    return digest
-            with self._partial_file() as partial:
-                with partial.open("wb") as target:
-                    shutil.copyfileobj(source, target)
-                partial.replace(kept)
-        return digest
-
-    def release(self, path: Path, version: Version) -> None:
-        """Drop the second name that `keep` took for a file that stays after all."""
-        kept = self.folder / "kept" / (version.digest or "none")
-        with suppress(OSError):
-            if kept.samefile(path):
-                with self._partial_file() as partial:  # A removed file may have had this content.
-                    try:
-                        shutil.copyfile(kept, partial)
-                    except OSError:
-                        kept.unlink()
-                        raise
-                    partial.replace(kept)
-
-    def _parts(self, digest: str) -> list[bytes | Path]:
-        """The data and the files that make up a copy, in order."""
-        if (kept := self.folder / "kept" / digest).exists():
-            return [kept]
-        parts: list[bytes | Path] = []
-        query = "SELECT data, start FROM copies LEFT JOIN tails USING (digest) WHERE digest = ?"
-        while row := self._db.execute(query, (digest,)).fetchone():
-            parts.append(self.folder / digest if row[0] is None else row[0])
-            digest = row[1]
-        return parts[::-1]
-
-    def pieces(self, digest: str | None) -> Iterator[bytes]:
-        """A copy's content. At the end, raises OSError if it is missing or damaged."""
-        state = hashlib.sha256()
-        for part in self._parts(digest) if digest else ():
-            with part.open("rb") if isinstance(part, Path) else io.BytesIO(part) as source:
-                while piece := source.read(_PIECE_BYTES):
-                    state.update(piece)
-                    yield piece
-        if state.hexdigest() != digest:
-            raise OSError("its copy is missing or damaged")
-
-    def has(self, digest: str | None) -> bool:
-        """Whether there is a whole copy with this digest."""
-        try:
-            for _ in self.pieces(digest):
-                pass
-        except OSError:
-            return False
-        return True
-
-    def read(self, digest: str | None) -> bytes | None:
-        try:
-            return b"".join(self.pieces(digest))
-        except OSError:
-            return None
 
     def add_edits(self, cell: str, turn: str | None, edits: Iterable[Edit]) -> None:
         rows = (
@@ -394,9 +207,9 @@ class Snapshots:
         self._delete_unused(now - _HOUR)
         query = "SELECT turn FROM edits WHERE turn IS NOT ? GROUP BY turn ORDER BY max(time) DESC"
         turns = [turn for (turn,) in db.execute(query, (keep,)) if not turn.startswith(REVERSAL)]
-        while self.size() > budget:
+        while self.contents.size() > budget:
             self._delete_unused(float("inf"))
-            if not turns or self.size() <= budget:
+            if not turns or self.contents.size() <= budget:
                 break
             db.execute("DELETE FROM edits WHERE turn = ?", (turns.pop(),))
         self.commit()
@@ -418,9 +231,7 @@ class Snapshots:
         db.execute(f"UPDATE copies SET loose = ? WHERE loose IS NULL AND {unused}", (time.time(),))
         gone = db.execute(f"SELECT digest FROM copies WHERE loose < ? AND {unused}", (before,))
         for (digest,) in gone.fetchall():
-            db.execute("DELETE FROM copies WHERE digest = ?", (digest,))
-            db.execute("DELETE FROM tails WHERE digest = ?", (digest,))
-            (self.folder / digest).unlink(missing_ok=True)
+            self.contents.delete(digest)
 
 
 def prune_workspaces(budget: int) -> None:
@@ -453,7 +264,7 @@ def earlier_contents(workspace: Path, cell_ids: Sequence[str]) -> dict[str, byte
             version = edit.old or edit.new
             if version is None or not stat.S_ISREG(version.stamp.mode):
                 continue
-            content = None if edit.old is None else snapshots.read(edit.old.digest)
+            content = None if edit.old is None else snapshots.contents.read(edit.old.digest)
             if edit.old is None or content is not None:
                 found[path] = content
     return found

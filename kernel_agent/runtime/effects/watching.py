@@ -71,6 +71,7 @@ class Tree:
         self._is_home = self.root == os.path.realpath(os.path.expanduser("~"))
         self._folders: dict[str, dict[str, Stamp]] = {}
         self._listed: set[str] = set()
+        self._without_reads: set[str] = set()
         self._entries_left = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
         """How many more entries may be tracked, by whether inotify watches their folder."""
         self._dirty: dict[tuple[str, str], int] = {}
@@ -81,6 +82,7 @@ class Tree:
         )
         # A queue of their own, so that a flood of reads can't push out a write.
         self._reads = inotify.Inotify(inotify.CLOSE_NOWRITE)
+        self._has_missed_reads = False
 
     def scan(self) -> None:
         """Record the workspace as it is now, nearest folders first."""
@@ -156,9 +158,9 @@ class Tree:
                 self._writes.remove(folder)
                 self.unwatched.add(folder)
                 continue
-            if watched:
-                self._reads.add(path, folder)
-            else:
+            if not watched or not self._reads.add(path, folder):
+                self._without_reads.add(folder)
+            if not watched:
                 self._listed.add(folder)
             known = self._folders[folder] = {}
             self.added_folders.append(folder)
@@ -285,11 +287,17 @@ class Tree:
         elif path + "/" not in self._folders:
             self._track(path + "/", changes)
 
+    def sees_reads(self, path: str) -> bool:
+        """Whether `reads` would have told of a read of this file."""
+        return not self._has_missed_reads and path[: path.rfind("/") + 1] not in self._without_reads
+
     def reads(self) -> set[str]:
         """The files that any process has read since the last call."""
+        events = list(self._reads.drain())
+        self._has_missed_reads = any(mask & inotify.OVERFLOW for _, _, mask in events)
         return {
             folder + name
-            for folder, name, _ in self._reads.drain()
+            for folder, name, _ in events
             if name in self._folders.get(folder, ()) and not is_folder(self._folders[folder][name])
         }
 

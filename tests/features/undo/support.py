@@ -30,16 +30,16 @@ def left(result, kind):
     return {item.name: item.reason for item in result.not_restored if item.kind == kind}
 
 
-def _on_last_turn(session, action, *arguments):
+def _on_last_turn(session, action, *arguments, **options):
     state = session._session._state
     calls = [cell for cell in state.notebook.cells if cell.role is Role.CALL]
     ids = [cell.id for cell in calls if cell.meta.turn == calls[-1].meta.turn]
-    return action([state.cwd], ids, *arguments, state.secrets.mask)
+    return action([state.cwd], ids, *arguments, state.secrets.mask, **options)
 
 
-def undo_files(session):
+def undo_files(session, **options):
     """Undo the files of the last turn alone, and give the whole of what was found."""
-    return _on_last_turn(session, restoring.undo, ())
+    return _on_last_turn(session, restoring.undo, (), **options)
 
 
 def redo_files(session):

@@ -1,8 +1,10 @@
 """Undo loses nothing, and says what it could not do."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import duckdb
 
@@ -106,6 +108,28 @@ def test_a_logged_sqlite_database_is_undone_and_redone_in_place(session, model):
     assert session.run("db.execute('SELECT * FROM t').fetchall()").text == "[]"
 
 
+def test_another_programs_connection_keeps_no_undone_rows(session, model, work):
+    def rows(db):
+        return [n for (n,) in db.execute("SELECT n FROM t")]
+
+    insert = "import sqlite3; sqlite3.connect('a.db').executescript('INSERT INTO t VALUES ({})')"
+    with closing(sqlite3.connect(work / "a.db")) as browser:
+        browser.execute("CREATE TABLE t (n)")
+        turn(session, model, insert.format(1))
+        turn(session, model, insert.format(2))
+        assert rows(browser) == [1, 2]
+        assert [session.undo().restored for _ in range(2)] == [("a.db",)] * 2
+        # Had the counter in the header been set back, it would now be as the browser last saw it.
+        session.run(f"{insert.format(3)}\n{insert.format(4)}")
+        assert rows(browser) == [3, 4]
+
+
+def test_a_file_that_is_only_being_read_is_restored(session, model, work):
+    (work / "notes").write_text("start")
+    turn(session, model, "open('notes', 'w').write('agent'); reader = open('notes')")
+    assert (undo_files(session).restored, (work / "notes").read_text()) == (["notes"], "start")
+
+
 def test_an_append_that_is_not_flushed_is_named(session, model, work):
     (work / "log").write_text("start")
     turn(session, model, "file = open('log', 'a'); file.write('more')")
@@ -158,11 +182,15 @@ def test_appends_to_a_large_file_store_only_what_was_added(session, model, work)
     assert undo_files(session).restored == ["data"]
     assert (work / "data").read_bytes() == start + b"123"
 
-    turn(session, model, "open('data', 'r+b').write(b'head'); open('data', 'ab').write(b'5')")
-    edited = (work / "data").read_bytes()
-    turn(session, model, "open('data', 'w').close()")
-    assert undo_files(session).restored == ["data"]
-    assert (work / "data").read_bytes() == edited
+    for more_than_an_append in (
+        "open('data', 'r+b').write(b'head'); open('data', 'ab').write(b'5')",
+        "with open('data', 'ab') as file: file.truncate(0); file.write(bytes(3_100_000))",
+    ):
+        turn(session, model, more_than_an_append)
+        edited = (work / "data").read_bytes()
+        turn(session, model, "open('data', 'w').close()")
+        assert undo_files(session).restored == ["data"]
+        assert (work / "data").read_bytes() == edited
 
 
 def test_a_cell_that_does_not_wait_for_the_copies_can_be_undone(work, model, monkeypatch):
@@ -182,7 +210,5 @@ def test_a_cell_that_does_not_wait_for_the_copies_can_be_undone(work, model, mon
             "for path in ('named', f(3)): polars.DataFrame({'a': [1]}).write_csv(path)",
         )
         done = undo_files(session)
-    assert done.left == {
-        "f3": "no copy had been taken yet, since the workspace has very many files"
-    }
+    assert list(done.left) == ["f3"]  # No copy was in time for a library that Python can't see.
     assert disk(work) == before | {"f3": (before["f3"][0], b"a\n1\n")}

@@ -1,4 +1,7 @@
-"""Only the cell's own writes are credited to it and taken back."""
+"""Only the cell's own writes are credited to it and taken back.
+
+Each test runs with the system's file events, where it grants them, and without them.
+"""
 
 import json
 import os
@@ -11,8 +14,8 @@ from contextlib import contextmanager
 import pytest
 
 from kernel_agent import Session
+from kernel_agent.runtime.effects.fanotify import Fanotify
 from tests.features.undo.support import disk, redo_files, turn, undo_files
-from tests.gateways import live_kernel
 from tests.support import cells, ours
 
 WAIT = """\
@@ -20,12 +23,13 @@ import os, time
 open({begun!r}, 'w').close()
 while not os.path.exists({done!r}): time.sleep(0.005)
 """
-WAIT_IN_SHELL = "!touch {begun}; until [ -e {done} ]; do sleep 0.01; done\n"
-NO_FANOTIFY = """\
+REFUSE_FANOTIFY = """\
 import sys
-for writers in sys.modules['_kernel_agent.effects.writers']._by_root.values():
-    writers._events._descriptor = -1
+for origins in sys.modules['_kernel_agent.effects.writers']._origins_by_root.values():
+    origins._events._descriptor = -1
 """
+UNKNOWN = "it changed while a cell ran, but it can't be told who wrote it"
+PERSONS_FILES = ["Named.ipynb", "Untitled.ipynb", "mine.ipynb", "note.txt", "scrap"]
 
 
 @contextmanager
@@ -62,24 +66,75 @@ def persons_work(work):
     (work / "scrap").unlink()
 
 
-@pytest.fixture
-def session(work, model, tmp_path):
-    with Session("session.ipynb", mode="auto", allow_write=[str(tmp_path)]) as opened:
+@pytest.fixture(params=["fanotify if granted", "neither fanotify nor sandbox"])
+def session(request, work, model, tmp_path):
+    is_bare = request.param.startswith("neither")
+    options = {"sandbox": "off"} if is_bare else {}
+    with Session("session.ipynb", mode="auto", allow_write=[str(tmp_path)], **options) as opened:
+        if is_bare:
+            opened.run(REFUSE_FANOTIFY)
         yield opened
 
 
-@pytest.mark.parametrize("wait", [WAIT, WAIT_IN_SHELL], ids=["python", "shell"])
-def test_what_a_person_saves_during_a_cell_is_not_the_cells(session, model, work, tmp_path, wait):
-    fill(work, "mine.ipynb", "Untitled.ipynb", "scrap", "edited")
-    with meanwhile(tmp_path, lambda: persons_work(work), wait) as code:
-        turn(session, model, code + "!sed -i s/start/agent/ edit*")
-    meta = ours(cells(session.path)[-1])
-    assert [p for p in meta["effects"]["files_written"] if not os.path.isabs(p)] == ["edited"]
-    assert ("files_deleted" in meta["effects"], list(meta["diffs"])) == (False, ["edited"])
-    expected = disk(work) | {"edited": (disk(work)["edited"][0], b"start of edited\n")}
+@pytest.fixture
+def sees_writers(request, session, work):
+    is_bare = request.node.callspec.params["session"].startswith("neither")
+    return not is_bare and Fanotify().add(str(work), "")
+
+
+def last_cell(session):
+    return ours(cells(session.path)[-1])
+
+
+def written(session):
+    return [p for p in last_cell(session)["effects"]["files_written"] if not os.path.isabs(p)]
+
+
+def test_what_a_person_saves_during_a_cell_is_not_the_cells(
+    session, sees_writers, model, work, tmp_path
+):
+    fill(work, "mine.ipynb", "Untitled.ipynb", "scrap", "edited", "own")
+    before = disk(work)
+    with meanwhile(tmp_path, lambda: persons_work(work)) as wait:
+        turn(session, model, wait + "open('own', 'w').close()")
+    meta = last_cell(session)
+    assert (written(session), list(meta["diffs"])) == (["own"], ["own"])
+    assert "files_deleted" not in meta["effects"]
+    expected = disk(work) | {"own": before["own"]}
     done = undo_files(session)
-    assert (done.restored, done.removed, done.left, done.uncertain) == (["edited"], [], {}, {})
+    assert (done.restored, done.removed, done.uncertain) == (["own"], [], {})
+    assert done.left == ({} if sees_writers else dict.fromkeys(PERSONS_FILES, UNKNOWN))
     assert disk(work) == expected
+
+
+def test_a_programs_writes_are_judged_by_its_command_line(session, model, work, tmp_path):
+    fill(work, "mine.ipynb", "Untitled.ipynb", "scrap", "edited", "input", "report")
+    before = disk(work)
+
+    def edit_input_too():
+        persons_work(work)
+        (work / "input").write_text("theirs")
+
+    with meanwhile(tmp_path, edit_input_too) as wait:
+        (work / "job.py").write_text(
+            f"open('input').read()\n{wait}for name in ('report', str(6 * 7)): open(name, 'w')"
+        )
+        turn(session, model, f"!sed -i s/start/agent/ edit*; {sys.executable} job.py")
+    meta, after = last_cell(session), disk(work)
+    assert sorted(meta["diffs"]) == ["edited", "report"]
+    assert meta["effects"]["writer_unknown"] == ["42", "input", "note.txt", "scrap"]
+    assert meta["changes"].endswith("; may have changed 42, input, note.txt and 1 more")
+    done = undo_files(session)
+    assert (done.restored, list(done.uncertain)) == (["edited", "report"], ["report"])
+    assert done.left == dict.fromkeys(["42", "input", *PERSONS_FILES], UNKNOWN)
+    assert done.unattributed == done.left.keys()
+    assert disk(work) == after | {name: before[name] for name in done.restored}
+
+    redo_files(session)
+    assert undo_files(session, all_files=True).left == {}
+    assert disk(work) == before | {"job.py": after["job.py"]}
+    redo_files(session)
+    assert disk(work) == after
 
 
 WRITER = """\
@@ -92,99 +147,73 @@ for n in itertools.count():
     time.sleep(0.004)
 """
 LIBRARIES_AND_PROGRAMS = """\
-import duckdb, multiprocessing, os, polars, pyarrow.parquet, sqlite3, subprocess
+import duckdb, os, polars, sqlite3, subprocess
 def name(n): return f'data/{n}'
-frame = polars.DataFrame({'a': [1, 2]})
-frame.write_parquet(name(0))
-pyarrow.parquet.write_table(frame.to_arrow(), name(1))
-with duckdb.connect(name('d.duckdb')) as db: db.execute('create table t as select 1')
+frame, first = polars.DataFrame({'a': [1, 2]}), name(0)
+frame.write_parquet(first)
+frame.write_csv(name(1))
+with duckdb.connect('data/d.duckdb') as db: db.execute('create table t as select 1')
 db = sqlite3.connect(name('s.db')); db.execute('create table t (a)'); db.close()
 os.makedirs('out/deep')
-frame.write_csv('out/deep/' + 'frame')
+frame.write_csv('out/deep/frame')
 !cd data; sed -i s/start/agent/ [2]; cp -r ../out ../copy; ln -s 2 link; chmod 700 [3]; rm [4]
-!git checkout -q -- .; mv out moved
-os.system('echo more >> data/[5]'.replace('[5]', '5'))
+!mv out moved; mv loose data; for f in a b; do echo > $f; done
+os.system('echo more >> ' + name(5))
 with open(name(6), 'w') as out: subprocess.run(['echo', 'given'], stdout=out)
-worker = multiprocessing.get_context('fork').Process(target=lambda: open(name(7), 'w').write('x'))
-worker.start(); worker.join()
+subprocess.run(['gzip', name(7)])
 """
 
 
-def test_libraries_and_programs_are_undone_while_another_process_writes(session, model, work):
+def test_libraries_and_programs_are_undone_while_another_process_writes(
+    session, sees_writers, model, work
+):
     (work / "data").mkdir()
-    fill(work, "tracked", *(f"data/{n}" for n in range(8)))
-    subprocess.run("git init -q; git add tracked; echo unstaged > tracked", shell=True, check=True)
-
-    def agents():
-        return {
-            p: entry for p, entry in disk(work).items() if "theirs" not in p and ".git" not in p
-        }
-
-    before = agents()
+    fill(work, "loose", *(f"data/{n}" for n in range(8)))
+    before = disk(work)
     with subprocess.Popen([sys.executable, "-c", WRITER], stdout=subprocess.PIPE) as writer:
         try:
             writer.stdout.readline()
             turn(session, model, LIBRARIES_AND_PROGRAMS)
         finally:
             writer.kill()
-    meta = ours(cells(session.path)[-1])
-    assert "theirs" not in json.dumps([meta["effects"]["files_written"], meta["diffs"]])
-    after = disk(work)
+    meta, after = last_cell(session), disk(work)
+    credited = set(written(session)) - set(meta["effects"].get("writer_unknown", ()))
+    assert "theirs" not in json.dumps([*credited, *meta["diffs"]])
     assert len([path for path, entry in before.items() if after.get(path) != entry]) == 9
     done = undo_files(session)
-    assert (done.left, done.failed, done.uncertain) == ({}, {}, {})
-    assert agents() == before
-    assert {p: e for p, e in disk(work).items() if "theirs" in p} == {
-        p: e for p, e in after.items() if "theirs" in p
-    }
+    # Only the system's events can tell that polars wrote a file whose name the cell computed.
+    unknown = [] if sees_writers else ["data/1"]
+    assert ([path for path in done.left if "theirs" not in path], done.failed) == (unknown, {})
+    assert disk(work) == before | {p: e for p, e in after.items() if "theirs" in p or p in unknown}
     assert redo_files(session).left == {}
     assert disk(work) == after
 
 
 def test_a_file_that_both_wrote_is_left_and_named(session, model, work, tmp_path):
-    names = ["python-first", "python-last", "shell-first", "shell-last"]
+    names = ["python-first", "python-last", "shell-first"]
     fill(work, *names)
 
     def append():
+        time.sleep(0.02)  # Longer than a tick of the clock that stamps files.
         for name in names:
             with (work / name).open("a") as file:
                 file.write("theirs\n")
 
-    def write(when):
-        return f"open('python-{when}', 'a').write('agent')\n!echo agent >> shell-{when}\n"
-
+    first = "open('python-first', 'a').write('agent')\n!echo agent >> shell-first\n"
     with meanwhile(tmp_path, append) as wait:
-        turn(session, model, write("first") + wait + write("last"))
+        turn(session, model, first + wait + "open('python-last', 'a').write('agent')")
     after = disk(work)
     done = undo_files(session)
     assert done.left == dict.fromkeys(names, "another program wrote it too while the cell ran")
     assert disk(work) == after
 
 
-def test_outside_the_sandbox_a_programs_writes_are_taken_back_with_a_warning(work, model, tmp_path):
-    fill(work, "mine.ipynb", "Untitled.ipynb", "scrap", "edited", "own")
-    with (
-        live_kernel(work) as owner,
-        Session("session.ipynb", existing=owner.file, mode="auto") as session,
-        meanwhile(tmp_path, lambda: persons_work(work)) as wait,
-    ):
-        turn(session, model, "!sed -i s/start/agent/ edit*\nopen('own', 'w').close()\n" + wait)
-        done = undo_files(session)
-    assert (done.restored, done.removed, done.left) == (["edited", "own"], [], {})
-    assert list(done.uncertain) == ["edited"]
-    assert (work / "mine.ipynb").read_text() == "saved"
-
-
-def test_without_evidence_a_file_is_named_whether_it_is_taken_back_or_left(
-    session, model, work, tmp_path
-):
-    fill(work, "mine.ipynb", "Untitled.ipynb", "scrap")
-    session.run(NO_FANOTIFY)
-    code = "import polars; polars.DataFrame({'a': [1]}).write_csv('named.csv')"
-    code += "; open('a' * 2, 'w').close()"
-    with meanwhile(tmp_path, lambda: persons_work(work)) as wait:
-        turn(session, model, wait + code)
-    done = undo_files(session)
-    assert (sorted(done.removed), list(done.uncertain)) == (["aa", "named.csv"], ["named.csv"])
-    assert sorted(done.left) == ["Named.ipynb", "Untitled.ipynb", "mine.ipynb", "note.txt", "scrap"]
-    assert all("can't be told who" in reason for reason in done.left.values())
+def test_what_a_worker_process_writes_is_named(session, model, work):
+    turn(
+        session,
+        model,
+        "import multiprocessing\n"
+        "worker = multiprocessing.get_context('fork').Process(target=lambda: open(str(7), 'w'))\n"
+        "worker.start(); worker.join()",
+    )
+    assert (written(session), undo_files(session).left) == (["7"], {"7": UNKNOWN})
