@@ -153,3 +153,20 @@ def test_a_kernel_whose_id_was_never_learnt_is_ended_and_a_full_gateway_is_waite
     assert rig.call("POST", f"/run/{first}/cancel")["status"] == "cancelled"
     wait_for(lambda: not gateway.kernels())
     proxy.close()
+
+
+def test_files_are_collected_when_a_cells_effects_could_not_be_recorded(rig, gateway):
+    rig.serve()
+    worker = rig.worker(**on(gateway))
+    run_id = rig.create(
+        "import os, sys\nopen('old.txt', 'w').close()",
+        "sys.modules['_kernel_agent.effects.observer'].before = None",
+        "os.remove('old.txt')\nwith open('new.txt', 'w') as file: file.write('new')",
+    )
+    run = rig.until(run_id, "completed")
+    assert "effects" not in ours(cells(rig.notebook(run_id))[-1])
+    found = {file["name"]: rig.http.get(file["url"]).text for file in run["artifacts"]}
+    assert found == {"new.txt": "new"}
+    assert worker.stop() == 0
+    assert worker.log.read_text().count("Traceback") == 1
+    worker.log.write_text("")  # The rig allows no traceback, and this one was provoked.

@@ -43,6 +43,8 @@ class Files:
         self._store, self._owner, self._warn = store, owner, warn
         self._service = session.state.settings.service
         self._stored: set[str] = set()
+        self._seen_in_folder: set[str] = set()
+        """The stored files that were in the folder, so that their absence means a deletion."""
         self._named: set[str] = set()
         self._touched: set[str] = set()
         self._may_have_missed = False
@@ -64,6 +66,8 @@ class Files:
                     await self._write(row)
                 except KernelError as error:
                     self._warn(f"{row['name']} could not be put in the run's folder: {error}")
+            elif not row["undelivered"]:
+                self._seen_in_folder.add(row["path"])
 
     async def _write(self, row: Row) -> None:
         content = await self._store.do(artifacts.content, row)
@@ -75,6 +79,7 @@ class Files:
                 data=base64.b64encode(content[offset : offset + _CHUNK_BYTES]).decode(),
                 last=offset + _CHUNK_BYTES >= len(content),
             )
+        self._seen_in_folder.add(row["path"])
         await self._store.do(artifacts.mark_delivered, row)
 
     def add(self, real_path: str) -> None:
@@ -107,10 +112,19 @@ class Files:
         return name if is_wanted else None
 
     def note(self, run: CellRun) -> None:
-        """Remember the files that a cell wrote or deleted."""
+        """Remember the files that a cell wrote or deleted, or that they are unknown."""
+        # The report has every name, whereas the cell's record is masked and cut short.
         effects = run.report.get(Watcher.EFFECTS) or {}
         self._touched.update(effects.get("files_written", ()), effects.get("files_deleted", ()))
         self._may_have_missed |= run.kernel_lost or run.status is CellStatus.UNKNOWN
+        if run.cell.meta.effects is None and not run.kernel_lost:
+            self._may_have_missed = True
+            self._touched |= self._seen_in_folder & self._stored
+            if self._service.share_folder:  # It has other runs' files too, so it is not listed.
+                self._warn(
+                    "A cell's effects could not be recorded, so new files that it wrote in the "
+                    "shared folder may be missing from the artifacts."
+                )
 
     @property
     def has_changes(self) -> bool:
@@ -131,6 +145,7 @@ class Files:
             if size is not None and size <= settings.max_size and not is_extra:
                 files.append(File(path, name, await self._read(path, size)))
                 self._stored.add(path)
+                self._seen_in_folder.add(path)
                 bytes_left -= size
             else:
                 if size is not None:
