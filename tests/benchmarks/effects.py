@@ -1,13 +1,15 @@
 """What watching, undo and checkpoints cost, beside a bare kernel.
 
-python -m tests.benchmarks.effects [ROW ...] [--scale 10] [--rounds 3]
+python -m tests.benchmarks.effects [ROW ...] [--scale N] [--rounds N]
 
 The model answers at once, so no work hides behind its reply. Each figure is a median of rounds.
 """
 
 import argparse
+import compileall
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -21,6 +23,7 @@ from kernel_agent import Session
 from tests.benchmarks import floor
 from tests.benchmarks.contest import CONTENDERS, measure
 from tests.scripted import ScriptedModel, run, say
+from tests.support import ROOT
 
 RECORD = "{'id': n, 'name': f'user {n}', 'score': n / 7}"
 DATA = {  # The usual size, and the code that loads, edits and reads it.
@@ -62,7 +65,7 @@ class Contender:
         return [b - a for a, b in pairwise([started, *(result.time for result in results)])]
 
     def processes(self):
-        """The kernel and its frozen copies."""
+        """The kernel, its frozen copies, and the processes that save a checkpoint."""
         return [self.kernel]
 
     def pss(self):
@@ -84,7 +87,7 @@ class Contender:
 class Bare(Contender):
     def start(self, work):
         os.chdir(work)
-        self.manager, self.client = floor.start_kernel(tuned=False)
+        self.manager, self.client = floor.start_kernel(tuned=False, stderr=subprocess.DEVNULL)
         self.http, self.messages = httpx.Client(timeout=600), []
 
     def ask(self):
@@ -92,7 +95,9 @@ class Bare(Contender):
 
     def close(self):
         self.client.stop_channels()
-        self.manager.shutdown_kernel()
+        self.manager.request_shutdown()
+        self.manager.provisioner.process.wait()  # The manager would look only every 0.1 s.
+        self.manager.cleanup_resources()
         self.http.close()
 
 
@@ -108,24 +113,27 @@ class Ours(Contender):
         self.session.close()
 
     def processes(self):
-        return self.kernel.parent().children(recursive=True)  # The supervisor adopts the copies.
+        # The supervisor adopts the copies.
+        return [*self.kernel.parent().children(recursive=True), *writers()]
 
     def settle(self):
         peak, quiet_since = 0, time.perf_counter()
         while time.perf_counter() - quiet_since < 0.3:
             peak = max(peak, self.pss())
-            if is_saving():
+            if writers():
                 quiet_since = time.perf_counter()
             time.sleep(0.05)
         return peak
 
 
-def is_saving():
+def writers():
+    """The processes that are storing a checkpoint."""
+    found = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if "checkpoints.writer" in " ".join(child.cmdline()):
-                return True
-    return False
+                found.append(child)
+    return found
 
 
 @contextmanager
@@ -139,7 +147,7 @@ def scratch():
             yield work
         finally:
             os.chdir(Path(folder).parent)
-            while is_saving():
+            while writers():
                 time.sleep(0.05)
 
 
@@ -164,10 +172,11 @@ def compare(trial, prepare=None):
     ]
 
 
-def show(label, bare, ours, target="", unit="ms"):
-    factor = 1000 if unit == "ms" else 1e-6
-    figures = f"{bare * factor:>10.1f}{ours * factor:>10.1f} {unit}{ours / bare:>8.2f}"
-    print(f"{label:<56}{figures}{target:>8}", flush=True)
+def show(label, bare, ours, target="", unit="ms", against=None):
+    factor, ratio = 1000 if unit == "ms" else 1e-6, ours / (against or bare)
+    figures = f"{bare * factor:>10.1f}{ours * factor:>10.1f} {unit}{ratio:>8.2f}"
+    verdict = "  missed" if target and ratio > float(target) else ""
+    print(f"{label:<56}{figures}{target:>8}{verdict}", flush=True)
 
 
 def sized(size, code):
@@ -212,6 +221,24 @@ def data_row(name):
         show(f"  {label}", bare[figure], ours[figure], target, unit)
 
 
+def reload_row():
+    """Undo keeps what a turn deletes, so here the copies hold memory of their own."""
+    load = sized(*DATA["array"][:2])
+
+    def trial(contender):
+        contender.turn(load)
+        pss = 0
+        for _ in range(2):
+            contender.turn("del a", load)
+            pss = max(pss, contender.settle())
+        return {"peak": contender.peak_rss(), "pss": pss}
+
+    bare, ours = compare(trial)
+    print("Deleting the array and loading it again, in two turns")
+    show("  peak memory of the kernel alone", bare["peak"], ours["peak"], "1.3", "MB")
+    show("  PSS with its frozen copies, after a turn", bare["pss"], ours["pss"], "", "MB")
+
+
 def variables_row():
     def trial(contender):
         empty = contender.turn(*steps("x = STEP * 7\nprint(x)", 31))
@@ -226,25 +253,27 @@ def variables_row():
 
 
 def waits_row():
-    """The time that loaded data adds to the next prompt and to the exit."""
+    """The time that data, loaded just before, adds to the next prompt and to the exit."""
 
-    def waits(load):
-        def prompt(contender):
-            return {"load": contender.turn(load)[0], "prompt": contender.turn("1")[0]}
+    def at_rest(contender):
+        prompt = contender.turn("1")[0]
+        contender.settle()
+        return {"prompt": prompt}
 
-        prompts = compare(prompt)
-        exits = compare(lambda contender: {"load": contender.turn(load)[0]})
-        return [one | {"exit": other["exit"]} for one, other in zip(prompts, exits, strict=True)]
-
-    empty = waits("1")
-    print(f"{'Wait after a load, beyond that with no data':<56}{'':>23}{'of load':>8}")
-    for name, (size, load, *_) in DATA.items():
-        loaded = waits(sized(size, load))
-        for figure in ("prompt", "exit"):
-            bare, ours = (a[figure] - b[figure] for a, b in zip(loaded, empty, strict=True))
-            label = f"  {name} (loads in {loaded[0]['load'] * 1000:.0f} ms): {figure}"
-            figures = f"{bare * 1000:>10.1f}{ours * 1000:>10.1f} ms{ours / loaded[0]['load']:>8.2f}"
-            print(f"{label:<56}{figures}{'0.1':>8}", flush=True)
+    rest = compare(at_rest)
+    print("Wait right after a load, beyond that at rest with no data. The ratio is to the load.")
+    for name, (size, code, *_) in DATA.items():
+        load = sized(size, code)
+        trials = {
+            "prompt": lambda c, load=load: {"load": c.turn(load)[0], "prompt": c.turn("1")[0]},
+            "exit": lambda c, load=load: {"load": c.turn(load)[0]},
+        }
+        for figure, trial in trials.items():
+            loaded = compare(trial)
+            bare, ours = (a[figure] - b[figure] for a, b in zip(loaded, rest, strict=True))
+            seconds = loaded[0]["load"]
+            label = f"  {name}, loaded in {seconds * 1000:,.0f} ms: {figure}"
+            show(label, bare, ours, "0.1", against=seconds)
 
 
 def checkpoints_row():
@@ -255,7 +284,7 @@ def checkpoints_row():
             ours.turn(sized(size, code))
             started = time.perf_counter()
             ours.close()
-            while is_saving():
+            while writers():
                 time.sleep(0.01)
             label = f"  {size * options.scale:,.0f} {name}"
             print(f"{label:<66}{(time.perf_counter() - started) * 1000:>10.1f} ms", flush=True)
@@ -307,6 +336,7 @@ def append_row():
 
 ROWS = {
     **{name: lambda name=name: data_row(name) for name in DATA},
+    "reload": reload_row,
     "variables": variables_row,
     "waits": waits_row,
     "checkpoints": checkpoints_row,
@@ -318,11 +348,16 @@ ROWS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--scale", type=float, default=1, help="times the usual size")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
+    parser.add_argument("--scale", type=float, help="times the usual size (default: 1, then 10)")
+    parser.add_argument("--rounds", type=int, help="default: 3, and 1 above the usual size")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
         parser.error(f"There is no row {', '.join(unknown)}. Choose from: {', '.join(ROWS)}.")
-    print(f"{'':<56}{'bare':>10}{'ours':>10}{'ratio':>11}{'target':>8}")
-    for row in options.rows or ROWS:
-        ROWS[row]()
+    compileall.compile_dir(ROOT / "kernel_agent", quiet=1)  # As an installer would.
+    for scale in [given.scale] if given.scale else [1, 10]:
+        options = argparse.Namespace(scale=scale, rounds=given.rounds or (3 if scale <= 1 else 1))
+        began, title = time.perf_counter(), f"{scale:g} times the usual size"
+        print(f"{title:<56}{'bare':>10}{'ours':>10}{'ratio':>11}{'target':>8}")
+        for row in given.rows or ROWS:
+            ROWS[row]()
+        print(f"{options.rounds} round(s) in {time.perf_counter() - began:.0f} s\n")

@@ -16,14 +16,14 @@ _TUNED = (
 )
 
 
-def start_kernel(tuned):
+def start_kernel(tuned, **options):
     manager = KernelManager(transport="ipc") if tuned else KernelManager()
     if tuned:
         import zmq
 
         flags = ["--HistoryManager.enabled=False", "--IPythonKernel._execute_sleep=0"]
         manager.kernel_spec.argv = [sys.executable, "-c", _TUNED, "-f", "{connection_file}", *flags]
-    manager.start_kernel()
+    manager.start_kernel(**options)
     client = manager.client()
     if tuned:
         client.context.setsockopt(zmq.RECONNECT_IVL, 5)
