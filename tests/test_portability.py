@@ -23,6 +23,8 @@ def test_posix_only_calls_stay_where_windows_does_not_meet_them():
     assert found == {
         "runtime/system.py",
         "runtime/forking.py",
+        "runtime/fork_isolation.py",
+        "runtime/fork_jobs.py",
         "runtime/effects/inotify.py",
         "kernels/launcher.py",
         "kernels/supervisor.py",

@@ -118,6 +118,29 @@ print(copy.pid)
     wait_for(lambda: not is_running(int(pid)))  # Although the pool's worker still runs.
 
 
+def test_what_libraries_print_at_a_fork_stays_out_of_the_cell(kernel):
+    code = """\
+import ctypes, warnings
+libc = ctypes.CDLL(None)
+libc.__register_atfork(libc.malloc_stats, libc.malloc_stats, libc.malloc_stats, None)
+os.register_at_fork(before=lambda: warnings.warn("A fork!"))
+read, write = os.pipe(); stderr = os.dup(2); os.dup2(write, 2)
+copy = forking.FrozenCopy()
+os.write(2, b"only this"); os.dup2(stderr, 2)
+print(os.read(read, 9999), ask(copy, "2"))
+"""
+    assert printed(kernel, code).partition("\n[")[0] == "b'only this' 2"
+
+
+def test_a_file_in_a_large_list_is_still_flushed_at_exit(kernel, work):
+    kernel.run(
+        "copy = forking.FrozenCopy()\n"
+        "items = [open('log', 'w'), *range(200_000)]\nitems[0].write('kept')"
+    )
+    kernel.close()
+    assert (work / "log").read_text() == "kept"
+
+
 def test_an_interrupt_ends_the_job_and_spares_the_copy(kernel, work):
     code = """\
 def interrupt(group):

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_agent.errors import KernelError
 from kernel_agent.events import CellStatus, Notice, TurnResult
+from kernel_agent.features.checkpoints import messages
 from kernel_agent.features.notices.updates import Updates
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session.hooks import CellRun, Hook
@@ -21,13 +23,21 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1.0
-_SMALL_SAVE_SECONDS = 1.0
-"""How long a closing session waits for a save of little data, so that a failure is reported."""
+_SMALL_SAVE_SECONDS = 0.3
+"""How long a closing session waits for a save of little data, in case its container ends too."""
 _MAX_SAVES = 3
 """Each save under way holds memory. Past this many, a new one waits for one of them to end."""
-_MAX_LISTED = 100
-_ALTERED = "The values include the work of cells that were later edited, deleted or undone."
 _NOTHING_RESTORED = "It has none of the earlier variables."
+
+
+class _Choice(NamedTuple):
+    """The checkpoint for a new kernel."""
+
+    manifest: "Manifest | None"
+    why_none: str = ""
+    """Empty if there was nothing to save."""
+    failure: str = ""
+    """Why the last save failed, if it did."""
 
 
 class Checkpoints(Hook):
@@ -44,6 +54,7 @@ class Checkpoints(Hook):
         self._saved_at = 0
         self._warned = False
         self._has_met_kernel = False
+        self._has_explained_no_fork = False
         self._reset()
 
     def _reset(self) -> None:
@@ -93,65 +104,58 @@ class Checkpoints(Hook):
 
         return CheckpointStore(self.state.notebook, self.state.cwd)
 
-    async def _choose(self) -> "tuple[Manifest | None, str]":
-        """The checkpoint that fits the notebook's cells. If there are only others, says why."""
+    @contextmanager
+    def _explaining_delay(self, text: str) -> Iterator[None]:
+        """Tell the user what we are waiting for, if it takes long enough to notice."""
+        timer = asyncio.get_running_loop().call_later(1, self.state.emit, Notice(text))
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    async def _choose(self) -> "_Choice":
+        """Find the checkpoint that fits the notebook's cells."""
         from kernel_agent.features.checkpoints.saving import WRITER_EXTRA_SECONDS
 
+        store = self._store()
         seconds = self.state.settings.checkpoint.timeout + WRITER_EXTRA_SECONDS
-        manifests = await self._store().manifests(seconds)
+        with self._explaining_delay("Waiting for the last save of the variables to finish."):
+            manifests = await store.manifests(seconds)
         self._saved_at = max([self._saved_at, *(manifest.saved_at for manifest in manifests)])
-        current = self._current_cells()
+        current, failure = self._current_cells(), store.failure(manifests)
         fitting = [m for m in manifests if m.cells.items() <= current.items()]
-        if not fitting:
-            if all(_is_empty(manifest) for manifest in manifests):
-                return None, ""
-            return None, "cells behind it have since been edited, deleted or undone"
-        chosen = next((m for m in fitting if current.keys().isdisjoint(m.undone)), fitting[0])
-        if _is_empty(chosen):
-            return None, ""
-        if chosen.origin != self._origin():
-            return None, "it was made under another sandbox setting or on another machine"
-        return chosen, ""
+        chosen = next((m for m in fitting if current.keys().isdisjoint(m.undone)), None)
+        chosen = chosen or next(iter(fitting), None)
+        if chosen is not None and not chosen.is_empty:
+            if chosen.origin == self._origin():
+                return _Choice(chosen, failure=failure)
+            why = "it was made under another sandbox setting or on another machine"
+        elif failure:
+            why = f"the last save failed ({failure})"
+        elif chosen is None and not all(manifest.is_empty for manifest in manifests):
+            why = "cells behind it have since been edited, deleted or undone"
+        else:
+            why = ""
+        return _Choice(None, why_none=why)
 
     async def _restore(self) -> None:
         """Load the checkpoint that fits, and note the outcome."""
         from kernel_agent.features.checkpoints import loading
 
         state = self.state
-        manifest, why = await self._choose()
+        manifest, why, failure = await self._choose()
         if manifest is not None:
             seconds = state.settings.checkpoint.timeout
             if await loading.restore(state.kernel, manifest, self._store(), seconds):
                 self._restored, self._has_pickler = manifest, True
                 state.feature(Updates).reported_cells |= manifest.cells.items()
-                self._message = _describe(manifest, self._age(manifest), state.kernel_cwd)
+                self._message = messages.restored(
+                    manifest, state.notebook, failure, state.kernel_cwd
+                )
                 return
             why = "it was made by another version of Python"
         if why:
             self._message = f"The checkpoint of the variables was not loaded: {why}."
-
-    def _age(self, manifest: "Manifest") -> str:
-        """A sentence on the cells that have run since a checkpoint, if there are any."""
-        later = 0
-        for cell in reversed(self.state.notebook.cells):
-            if cell.id in manifest.cells:
-                break
-            if cell.role is not Role.SETUP and cell.data.get("execution_count") is not None:
-                later += 1
-        if not later:
-            return ""
-        cells = "cell" if later == 1 else f"{later} cells"
-        return f" The values are from before the last {cells}."
-
-    async def _describe_next_resume(self) -> str:
-        """Say what a new kernel would be given, for the notebook as it is now."""
-        manifest, _ = await self._choose()
-        if manifest is None:
-            return "The next resume starts with no variables: no checkpoint fits this point."
-        text = f"The next resume loads from a checkpoint: {_names_and_losses(manifest)}"
-        if manifest.altered:
-            text += f" {_ALTERED}"
-        return self.state.secrets.mask(text + self._age(manifest))
 
     # Saving
 
@@ -192,16 +196,18 @@ class Checkpoints(Hook):
         if self._has_met_kernel and self.state.kernel.alive:
             self._schedule_save(at_once=False)
             return None
-        return await self._describe_next_resume()
+        manifest, _, failure = await self._choose()
+        return self.state.secrets.mask(messages.next_resume(manifest, self.state.notebook, failure))
 
     async def on_close(self) -> None:
         self._between_cells.set()
         await self._cancel_scheduled_save()
         await self._save(may_block=True)
         for task, save in list(self._saves.items()):
-            # The exit of a container's first process ends all the others.
-            if not save.is_piped or os.getpid() == 1:
-                await asyncio.wait([task])
+            # The exit of a container's first process, or of a service, ends all the others.
+            if not save.is_piped or 1 in (os.getpid(), os.getppid()):
+                with self._explaining_delay("Saving the variables for a resume."):
+                    await asyncio.wait([task])
             elif not save.is_large:
                 left = save.started + _SMALL_SAVE_SECONDS - time.monotonic()
                 await asyncio.wait([task], timeout=max(left, 0))
@@ -265,6 +271,9 @@ class Checkpoints(Hook):
             except (OSError, KernelError) as error:
                 self._report(error)
                 return
+            if not (save.is_forked or self._restored or self._has_explained_no_fork):
+                self._has_explained_no_fork = True
+                self.state.emit(Notice(messages.NO_FORK))
             self._saved_cells = self._standing_cells()
             task = asyncio.create_task(self._finish(save))
             self._saves[task] = save
@@ -310,33 +319,3 @@ class Checkpoints(Hook):
             "altered": altered or bool(earlier and earlier.altered),
             "lost": earlier.lost if earlier else {},
         }
-
-
-def _is_empty(manifest: "Manifest") -> bool:
-    return not (manifest.groups or manifest.modules or manifest.lost)
-
-
-def _names_and_losses(manifest: "Manifest") -> str:
-    text = f"{_format_names(manifest.names) or 'nothing'}."
-    lost = [f"{name} ({why})" for name, why in sorted(manifest.lost.items())]
-    return f"{text} Not restored: {_format_names(lost)}." if lost else text
-
-
-def _describe(manifest: "Manifest", age: str, cwd: str) -> str:
-    """Say what was restored and what was not. The user sees the first line, the model all."""
-    lines = [
-        f"Restored in this new kernel, with no cell run again: {_names_and_losses(manifest)}{age}",
-        "Settings inside modules (seeds, options, environment variables) are not restored. "
-        "Make again what you need, but repeat no side effect.",
-    ]
-    if manifest.cwd != cwd:
-        lines.append(f"The working folder was {manifest.cwd}, and is {cwd} now.")
-    if manifest.altered:
-        lines.append(_ALTERED)
-    return "\n".join(lines)
-
-
-def _format_names(items: Iterable[str]) -> str:
-    listed = list(items)
-    more = f", and {len(listed) - _MAX_LISTED} more" if len(listed) > _MAX_LISTED else ""
-    return ", ".join(listed[:_MAX_LISTED]) + more

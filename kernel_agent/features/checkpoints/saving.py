@@ -38,6 +38,7 @@ class Save:
         self._name = f"save-{os.urandom(8).hex()}"
         self.started = time.monotonic()
         self.is_large = False
+        self.is_forked = False
         self.is_piped = False
         """Whether the copy sends straight to the writer, so that it needs no host or kernel."""
 
@@ -66,16 +67,17 @@ class Save:
             )
             if facts is None:
                 return False
-            self.is_large = facts["is_large"]
+            self.is_large, self.is_forked = facts["is_large"], facts["is_forked"]
             self.is_piped = facts["is_piped"] and pipe is not None
-            undo = state.settings.undo
+            undo, host_fields = state.settings.undo, fields(facts["ran"])
+            store.note_start(host_fields["saved_at"])
             self._start_writer(
                 Order(
                     folder=str(store.folder),
                     lock=lock,
                     pipe=pipe if self.is_piped else None,
                     seconds=settings.timeout + WRITER_EXTRA_SECONDS if self.is_piped else None,
-                    fields=fields(facts["ran"]),
+                    fields=host_fields,
                     secrets=state.secrets.values(),
                     max_count=undo.max_turns + 1 if undo.enabled else 1,
                     max_session=settings.max_session,

@@ -70,6 +70,10 @@ class Manifest(BaseModel):
     """The reason for each variable that was not saved or not loaded."""
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.groups or self.modules or self.lost)
+
+    @property
     def names(self) -> list[str]:
         """The variables and imports that it holds."""
         saved = [*self.modules, *(name for group in self.groups for name in group.all_names)]
@@ -124,6 +128,18 @@ class CheckpointStore:
         await self._follow_rename(seconds)
         await self._wait_for_saves(self.folder, seconds)
         return _read(self.folder)
+
+    def failure(self, manifests: list[Manifest]) -> str:
+        """Why the last save is not among these checkpoints. Empty if it is."""
+        newest = max((manifest.saved_at for manifest in manifests), default=0)
+        with suppress(OSError):
+            if path := writer.latest_failure(self.folder, newest):
+                return path.read_text(encoding="utf-8", errors="replace")
+        return ""
+
+    def note_start(self, saved_at: int) -> None:
+        """Leave the reason that holds if this save's writer is never heard of again."""
+        writer.put(self.folder / writer.failure_name(saved_at), b"it was cut off")
 
     async def _wait_for_saves(self, folder: Path, seconds: float) -> None:
         with suppress(OSError):

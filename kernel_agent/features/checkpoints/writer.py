@@ -4,7 +4,7 @@ This runs as a process of its own, so that it can finish after the command has e
 after every turn, so it imports only the standard library. Its standard input has a line of JSON
 with the `Order`. What the kernel sends follows there or comes on a pipe: a line of JSON with the
 manifest's fields, and then the parts of each group. The kernel is not trusted, and its pickles
-are never opened. If the save fails, the reason is printed.
+are never opened. If the save fails, the reason is printed, and kept for the next resume.
 """
 
 import hashlib
@@ -48,12 +48,23 @@ def manifest_name(saved_at: int) -> str:
     return f"manifest-{saved_at}.json" if saved_at else "manifest.json"
 
 
+def failure_name(saved_at: int) -> str:
+    """The file with the reason why a save is missing. It is there until the save has succeeded."""
+    return f"unsaved-{saved_at}.txt"
+
+
 def put(path: Path, data: bytes) -> None:
     """Write a file, atomically and for this user alone."""
     partial = path.with_name(f".{os.getpid()}.tmp")
     with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(data)
     partial.replace(path)
+
+
+def _mask(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[secret]")
+    return text
 
 
 def _receive(source: BinaryIO, order: Order) -> None:
@@ -76,8 +87,7 @@ def _receive(source: BinaryIO, order: Order) -> None:
             groups.append(
                 {"names": group["names"], "ends": group["ends"], "size": size, "parts": parts}
             )
-    for secret in secrets:
-        lost = {name: reason.replace(secret, "[secret]") for name, reason in lost.items()}
+    lost = {name: _mask(reason, secrets) for name, reason in lost.items()}
     present = {*sent["modules"], *(n for g in groups for aliases in g["names"] for n in aliases)}
     lost_earlier = {n: why for n, why in order["fields"]["lost"].items() if n not in present}
     manifest = {name: sent[name] for name in _KERNEL_FIELDS} | order["fields"]
@@ -126,8 +136,18 @@ def _delete_unwanted(folder: Path, max_count: int, max_bytes: int) -> None:
             manifests.add(name)
             kept |= parts
         steps.add(step)
+    newest = max((saved_at for saved_at, *_ in found), default=0)
+    if failure := latest_failure(folder, newest):
+        kept.add(failure.name)
     for name in sizes.keys() - kept - manifests:
         (folder / name).unlink(missing_ok=True)
+
+
+def latest_failure(folder: Path, after: int) -> Path | None:
+    """The file of the last save that failed, if that was later than the checkpoint `after`."""
+    numbers = (path.stem.partition("-")[2] for path in folder.glob("unsaved-*.txt"))
+    latest = max((int(number) for number in numbers if number.isdecimal()), default=0)
+    return folder / failure_name(latest) if latest > after else None
 
 
 def _prune_other_sessions(own: Path, max_total: int, keep_days: float) -> None:
@@ -154,7 +174,13 @@ def main() -> None:
         with sys.stdin.buffer if order["pipe"] is None else open(order["pipe"], "rb") as source:
             _receive(source, order)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        failure = str(error)
+        failure = _mask(str(error), order["secrets"])[:500]
+    with suppress(OSError):
+        note = folder / failure_name(order["fields"]["saved_at"])
+        if failure:
+            put(note, failure.encode(errors="replace"))
+        else:
+            note.unlink()
     with suppress(OSError):
         # If another save is under way, its files look unused. It cleans up when it ends.
         if try_lock(order["lock"], shared=False):

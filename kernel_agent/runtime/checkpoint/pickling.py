@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import enum
 import io
 import os
@@ -68,6 +69,8 @@ def least_size(value: Any) -> int:
         if kind in (str, bytes, bytearray, list, tuple, dict, set):
             return len(value)
         if package == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+            if value.size < 50 * _SAMPLE_ROWS:
+                return int(value.size)  # Asking pandas takes longer than pickling so little.
             size = _total(value.memory_usage())
             if len(value) > 50 * _SAMPLE_ROWS:
                 # Only the pointers to Python objects are counted so far.
@@ -211,10 +214,25 @@ def dump(
         buffer.ends.append(buffer.size)
 
     def objects() -> dict[int, Any]:
-        memo = pickler.memo.copy().items()
-        return {**pickler.met, **{key: part for key, (_, part) in memo if _has_identity(part)}}
+        memo = {key: part for key, (_, part) in pickler.memo.copy().items()}
+        found = {**pickler.met, **{key: part for key, part in memo.items() if _has_identity(part)}}
+        for key, part in memo.items():
+            if issubclass(type(part), type) and key not in found:
+                for attribute in _class_attributes(part):
+                    found.pop(attribute, None)
+        return found
 
     return buffer, objects
+
+
+def _class_attributes(kind: type) -> Iterator[int]:
+    """The ids of a library class's lists and dicts, which its instances may put in their pickles.
+
+    Every pandas frame has one such list. If that counted as sharing, all frames would be saved,
+    and lost, together.
+    """
+    for base in kind.__mro__:
+        yield from (id(value) for value in vars(base).values() if type(value) in (list, dict, set))
 
 
 def _has_identity(value: Any) -> bool:
@@ -224,9 +242,19 @@ def _has_identity(value: Any) -> bool:
         return False
     if issubclass(kind, _PICKLED_BY_NAME):
         return bool(value.__module__ == "__main__")
-    if issubclass(kind, enum.Enum):
+    if issubclass(kind, (enum.Enum, datetime.tzinfo, datetime.timedelta)):
+        return False
+    if callable(value) and _is_library_function(value):
         return False
     return "dtype" not in kind.__name__.lower()
+
+
+def _is_library_function(value: Any) -> bool:
+    """Whether a module has this under its own name, as it has a function made by Cython."""
+    with suppress(Exception):
+        module = value.__module__
+        return module != "__main__" and vars(sys.modules[module])[value.__name__] is value
+    return False
 
 
 class _Memo(dict[int, Any]):

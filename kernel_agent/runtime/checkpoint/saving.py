@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .. import cell, forking
+from .. import cell, fork_jobs, forking
 from . import groups, pickling
 
 _MANY_ITEMS = 100_000
@@ -41,14 +41,15 @@ _saves: dict[str, _Save] = {}
 def start(
     name: str, pipe: str | None, max_value: int, max_all: int, seconds: float, may_block: bool
 ) -> dict[str, Any] | None:
-    """Start a save. Returns `ran`, `is_large`, and `is_piped`: whether it goes to `pipe`.
+    """Start a save. Returns `ran`, `is_large`, `is_forked`, and `is_piped`: if it goes to `pipe`.
 
     Returns None if large data would have to be pickled in the kernel itself, and it may not block.
     """
     if name in _saves:
         return _saves[name].facts
     facts = {"ran": dict(cell.ran()), "is_large": _has_large_data(), "is_piped": False}
-    if not forking.available():
+    facts["is_forked"] = forking.available()
+    if not facts["is_forked"]:
         if facts["is_large"] and not may_block:
             return None
         pieces = groups.Packer(max_value, max_all).stream(time.monotonic() + seconds / 2, id)
@@ -109,7 +110,7 @@ def _save_in_copy(
         yield b"-"
         yield from pieces
         return
-    forking.outlive_kernel(seconds)
+    fork_jobs.outlive_kernel(seconds)
     yield b"p"
     with output:
         try:
@@ -129,7 +130,7 @@ def _pickle_in_forks(max_value: int, max_all: int, deadline: float) -> Iterator[
         left = deadline - time.monotonic()
         work = partial(packer.stream, time.monotonic() + left / 2, partial(current.__setitem__, 0))
         try:
-            job = forking.run_watched(work, left * 0.7)
+            job = fork_jobs.run_watched(work, left * 0.7)
             piece = job.read_within(_PIECE_BYTES, left)
             break
         except forking.CopyError as error:

@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import stat
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import nbformat
 import pytest
 
 from kernel_agent import Session
+from kernel_agent.events import Notice
 from tests.gateways import TOKEN, Gateway, live_kernel
 from tests.scripted import run, say
 from tests.support import cli, is_running, wait_for
@@ -191,17 +193,19 @@ def test_a_value_that_ends_the_kernel_or_is_damaged_or_secret_loses_only_itself(
     monkeypatch.setenv("DB_PASSWORD", "correct horse")
     with Session("s.ipynb") as session:
         session.run(
-            "import os\nx, torn, key = 42, 'torn text', os.environ['DB_PASSWORD']\n"
+            "import os, pandas as pd\nkey, torn = os.environ['DB_PASSWORD'], 'torn text'\n"
+            "x, keys = pd.DataFrame({'a': ['42']}), pd.DataFrame({'a': [key]})\n"
             "fatal = type('Fatal', (), {'__reduce__': lambda self: (os._exit, (1,))})()"
         )
     for file in checkpoints(home)[0].iterdir():
         assert b"correct horse" not in file.read_bytes()
         file.write_bytes(file.read_bytes().replace(b"torn text", b"torn t3xt"))
-    notice, result = resume(model)
+    notice, result = resume(model, code="print(x.a[0])")
     assert result.startswith("42")
     assert (
-        "fatal (loading it hung or ended the kernel), key (it holds a secret), torn (its" in notice
-    )
+        "fatal (loading it hung or ended the kernel), key (it holds a secret), "
+        "keys (it holds a secret), torn (its"
+    ) in notice
 
 
 def test_a_borrowed_kernel_is_left_alone(saved, work, model):
@@ -308,16 +312,34 @@ def test_a_save_that_outlives_the_command_is_bounded(work, model, home, configur
     wait_for(lambda: not any(map(is_running, pids)))
     assert not list(checkpoints(home)[0].glob(".*"))
     configure("")
-    assert "NameError" in resume(model)[1]
+    notice, result = resume(model)
+    assert "NameError" in result
+    assert "x (Gated: too slow to save)" in notice or "the last save failed" in notice
 
 
-def test_a_kernel_that_cannot_fork_saves_by_itself(work, model):
+def test_a_resume_says_that_the_last_save_failed(work, model, home):
+    model.script(run("early = 1"), say("Set."), run(GATED), say("Loaded."))
+    for prompt in ("Set.", "Load."):
+        with Session("s.ipynb", mode="auto") as session:
+            session.ask(prompt)
+    os.kill(savers(work)[1], signal.SIGKILL)
+    notice, result = resume(model, code="print(early, 'x' in globals())")
+    assert result.startswith("1 False")
+    assert "from before the last cell. The last save failed: the copy of the kernel was" in notice
+    assert not list(checkpoints(home)[0].glob("unsaved*"))  # The resume's own save succeeded.
+
+
+def test_a_kernel_that_cannot_fork_saves_by_itself_and_says_so(work, model):
+    events = []
     with Session("s.ipynb") as session:
+        session.subscribe(events.append)
         session.run(
             "__import__('_kernel_agent.forking').forking.available = lambda: False\n"
             "x = bytes(3_000_000)"
         )
     assert resume(model, code="print(len(x))")[1].startswith("3000000")
+    [notice] = (e.text for e in events if isinstance(e, Notice) and "cannot be forked" in e.text)
+    assert "runs on the live objects" in notice
 
 
 def test_undo_from_the_shell_keeps_the_earlier_turns_variables(work, model):
