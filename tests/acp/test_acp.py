@@ -250,3 +250,14 @@ def test_a_notebook_with_no_session_id_is_not_listed(work, model):
 def test_bad_settings_are_one_line_before_the_protocol_starts(work):
     done = cli("acp", "--config", "missing.toml")
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+
+
+def test_an_answer_that_a_cell_gives_is_the_agents_message(work, model):
+    async def main():
+        async with started() as editor:
+            await editor.new()
+            model.script(run("n = 6 * 7\nrt.answer(f'It is **{n}**.')", text="Multiplying."))
+            assert await editor.say("Go.") == "end_turn"
+            assert editor.text() == "Multiplying.\n\nIt is **42**."
+
+    asyncio.run(main())

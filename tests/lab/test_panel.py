@@ -73,7 +73,9 @@ def test_agent_works_in_the_live_kernel_and_leaves_a_notebook_that_reruns(analys
     assert "not saved" not in lab.model.requests[-1].last
     own = [cell.source for cell in cells(analyst.session(), role=None)]
     assert own == [SALES, "label = 'draft'"]
-    assert cells(rerun(analyst.session()))[-1].outputs[0].text == "4650\n"
+    *_, printed, answered = cells(rerun(analyst.session()))
+    assert printed.outputs[0].text == "4650\n"
+    assert answered.outputs[0].data["text/markdown"] == "Second answer. Half is 2,325."
 
 
 def test_session_stays_with_its_notebook_through_tabs_renames_and_restarts(analyst, lab):

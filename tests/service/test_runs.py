@@ -79,6 +79,13 @@ def test_a_run_leaves_a_result_a_log_events_and_a_notebook_that_reruns(rig):
     assert rig.http.get(f"/run/{run_id}/notebook").status_code == 404
 
 
+def test_an_answer_that_a_cell_gives_is_the_result(rig):
+    run_id = rig.create("rt.answer(f'It is {6 * 7}.')", "print('never')")
+    assert rig.result(run_id) == "It is 42."
+    assert rig.get(run_id)["exit_reason"] == "answered"
+    assert [e["text"] for _, e in rig.events(run_id) if e["type"] == "text_delta"] == ["It is 42."]
+
+
 def test_each_run_has_a_kernel_and_a_folder_that_end_with_it(rig):
     look = "import os, json\nprint(json.dumps([os.getpid(), os.getcwd(), 'x' in dir(),"
     look += " os.path.exists('left')]))\nx = open('left', 'w')"

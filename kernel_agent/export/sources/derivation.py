@@ -8,7 +8,7 @@ from kernel_agent.export.sources.chance import by_chance, rounds_to
 from kernel_agent.export.sources.figures import Figure
 from kernel_agent.export.sources.wording import Context
 
-MAX_CHANCE = 0.03
+MAX_CHANCE = 0.1
 MAX_OPERANDS = 12
 
 
@@ -34,7 +34,7 @@ class Derivation:
     """Whether its sign tells a rise from a fall, going from the second operand to the first."""
 
 
-def _calculations(figure: Figure, a: Operand, b: Operand) -> Iterator[Derivation]:
+def _calculations(figure: Figure, context: Context, a: Operand, b: Operand) -> Iterator[Derivation]:
     """What two operands give, in the figure's unit."""
     if a.percent != b.percent:
         return
@@ -43,7 +43,9 @@ def _calculations(figure: Figure, a: Operand, b: Operand) -> Iterator[Derivation
     if not b.value:
         return
     unit = 100 if figure.percent else 1
-    yield Derivation(f"{a.text} / {b.text}", (a, b), a.value / b.value * unit)
+    # Many a ratio rounds to 2 or 3, so a small whole number is one only if the text says so.
+    if figure.percent or figure.tolerance <= figure.size / 20 or context.words & {"time", "x"}:
+        yield Derivation(f"{a.text} / {b.text}", (a, b), a.value / b.value * unit)
     if figure.percent:
         change = (a.value / b.value - 1) * unit
         yield Derivation(f"{a.text} / {b.text} − 1", (a, b), change, is_change=True)
@@ -56,7 +58,7 @@ def derive(figure: Figure, context: Context, operands: Sequence[Operand]) -> Der
     """A calculation that gives the figure, unless so many are possible that one would by chance."""
     if len(operands) > MAX_OPERANDS:
         return None
-    every = [each for a, b in permutations(operands, 2) for each in _calculations(figure, a, b)]
+    every = [each for a, b in permutations(operands, 2) for each in _calculations(figure, context, a, b)]
     sizes = [abs(each.value) / figure.scale for each in every]
     if by_chance(figure, sizes) > MAX_CHANCE:
         return None

@@ -101,9 +101,10 @@ def computed(text: str, spans: Sequence[Span]) -> list[Span]:
         typed = any(is_typed(digits, span.value.origin.typed) for digits in _DIGITS.findall(said))
         is_short = len(said) <= _MAX_WHOLE and "\n" not in said
         if own == inside and is_short and not typed and not span.value.origin.has_markup:
-            found.append(span)
+            parts: list[Span | Figure] = [span, *own]  # A typed `$` or `%` belongs to its figure.
+            found.append(Span(span.value, min(p.start for p in parts), max(p.end for p in parts)))
         else:
-            found += [Span(span.value, max(f.start, span.start), min(f.end, span.end)) for f in own]
+            found += [Span(span.value, figure.start, figure.end) for figure in own]
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernel_agent.export.sources import chance, printed, wording
 from kernel_agent.export.sources.derivation import Operand, derive
-from kernel_agent.export.sources.figures import Figure, figures
+from kernel_agent.export.sources.figures import Figure
 from kernel_agent.export.sources.interpolation import Span, computed
 from kernel_agent.export.sources.printed import Number
 from kernel_agent.export.sources.records import Source, footer, recorded
@@ -68,7 +68,7 @@ class _Search:
         self._found: list[Source] = []
         self._operands: dict[Figure, Operand] = {}
         self._possible: set[Figure] = set()
-        self._contexts = {figure: wording.context(answer, figure) for figure in figures(answer)}
+        self._contexts = wording.contexts(answer)
         self.pending: list[Figure] = []
         for span in values:
             value = span.value

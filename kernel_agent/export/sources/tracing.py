@@ -166,6 +166,10 @@ class _Reader:
             for name in map(str, effects[key] if isinstance(effects.get(key), list) else ()):
                 if self._variables.get(name) is before.get(name):
                     self._add_to(name, Origin(self._origin(tree).cells))
+        if cell.role is None:  # What the person typed into a variable is data, and no guess.
+            for name, variable in self._variables.items():
+                if variable is not before.get(name):
+                    self._variables[name] = _Variable(Origin(variable.origin.cells), cell.id)
         return self._shown
 
     def _origin(self, node: ast.AST) -> Origin:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from kernel_agent.export.sources.figures import Figure
+from kernel_agent.export.sources.figures import Figure, figures
 
 _COUNTED = "rows|records|observations|samples|entries"
 _STATISTICS = {
@@ -78,7 +78,15 @@ class Context:
     """Whether the words would explain a missing minus sign."""
 
 
-def context(text: str, figure: Figure) -> Context:
+def contexts(text: str) -> dict[Figure, Context]:
+    """Each figure in a text, with what the text says about it."""
+    found = figures(text)
+    # A number can be a label, as in "cluster 2", but not if it is a figure itself.
+    not_labels = {text[figure.start : figure.end] for figure in found}
+    return {figure: _context(text, figure, not_labels) for figure in found}
+
+
+def _context(text: str, figure: Figure, not_labels: set[str]) -> Context:
     reach = max(0, figure.start - _MAX_REACH)
     starts = [reach, *(m.end() for m in _SENTENCE_END.finditer(text, reach, figure.start))]
     ending = _SENTENCE_END.search(text, figure.end, figure.end + _MAX_REACH)
@@ -100,7 +108,8 @@ def context(text: str, figure: Figure) -> Context:
     if said:
         direction = 1 if said[0]["rise"] else -1
     may_be_negative = bool(_SIZE_ONLY.search(around))
-    return Context(starts[-1], words(around), words(earlier), direction, may_be_negative)
+    near, far = words(around) - not_labels, words(earlier) - not_labels
+    return Context(starts[-1], near, far, direction, may_be_negative)
 
 
 def _column_heading(text: str, row_start: int, column: int) -> str:

@@ -89,6 +89,11 @@ def test_a_text_that_a_loop_built_has_a_source_for_each_figure():
     assert found == [("2,500", "none"), ("1,870", joined), ("730", joined)]
 
 
+def test_a_value_takes_in_the_typed_unit_of_its_figure():
+    found = hows('rt.answer(f"${sales[best]:,}, or {100 * rate:.0f}%")')
+    assert found == [("$1,870", "sales[best]"), ("72%", "100 * rate")]
+
+
 def test_values_that_cannot_be_told_apart_count_as_one():
     assert hows('rt.answer(f"Top: {best} {sales[best]}.")') == [
         ("New York 1870", "best, sales[best]")

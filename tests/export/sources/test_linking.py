@@ -134,6 +134,12 @@ def test_a_figure_that_was_typed_into_the_code_is_no_source(code, output):
     assert hows("Churn is 37.4%.", printing(output)) == [("37.4%", "printed")]
 
 
+def test_a_number_that_the_person_typed_into_a_variable_is_data():
+    shown = printing("19.99", "print(price)")
+    assert hows("It is 19.99.", Cell.code("price = 19.99"), shown) == [("19.99", "printed")]
+    assert hows("It is 19.99.", printing("", "price = 19.99"), shown) == [("19.99", "none")]
+
+
 def test_a_line_number_is_no_source():
     warning = printing("ParserWarning: Skipping line 485: expected 3 fields")
     assert hows("The fee is 485.00.", warning) == [("485.00", "none")]
@@ -179,6 +185,8 @@ def test_figures_in_other_forms_are_checked(answer, figure, output):
         ("2.56", "1,870 / 730"),
         ("156%", "1,870 / 730 − 1"),
         ("71.9%", "1,870 / (1,870 + 730)"),
+        ("3 times as many", "1,870 / 730"),
+        ("3 regions", None),
         ("73.4%", None),
     ],
 )
@@ -189,6 +197,14 @@ def test_plain_arithmetic_on_two_sourced_figures_is_derived(figure, expression):
         "derived" if expression else "none",
         expression,
     )
+
+
+def test_the_figures_of_one_sentence_do_not_mislabel_each_other():
+    cells = printing("         mass  year\ncount     342   344\nstd       801     1"), printing("")
+    cells[1].note(changes="df: 333 rows x 8 columns")
+    cells[1].outputs.append(stream("0.1 0.2 0.3 0.4"))
+    found = hows("Of 344 birds, 333 are complete, so 11 were dropped.", *cells)
+    assert found == [("344", "printed"), ("333", "printed"), ("11", "derived")]
 
 
 def test_a_match_among_many_like_it_is_only_possible():

@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 
 from kernel_agent.events import Notice
 from kernel_agent.export.formats import convert
 from kernel_agent.notebook.store import Notebook
 from tests.scripted import run, say
-from tests.support import cells, cli, ours
+from tests.support import cells, cli, ours, read_valid, rerun
 
 SALES = "north_*,1870\nsouth,730\n"
 LOAD = """\
@@ -81,3 +83,27 @@ def test_a_sub_agent_answers_its_parent_and_ask_prints_the_result(work, model):
     result = json.loads(cli("ask", "Go.", "--json").stdout)
     assert (result["output"], result["exit_reason"]) == ("It says: 42 in all", "answered")
     assert [source["expression"] for source in result["sources"]] == ["said"]
+
+
+def test_exports_answer_anew_on_new_data_without_us(session, model, work):
+    (work / "sales.csv").write_text(SALES)
+    model.script(run(LOAD), run(ANSWER))
+    session.ask("Who leads?")
+    done = cli("export", session.path, "--to", "clean", "-o", "report.ipynb")
+    assert done.returncode == 0, done.stdout
+    report = Notebook(work / "report.ipynb")
+    assert not any("rt." in cell.source for cell in report.cells if cell.kind == "code")
+    assert not any("71.9%" in c.source for c in report.cells[:-1] if c.kind == "markdown")
+    for form in ("html", "markdown"):
+        assert "leads with 71.9%" in convert(report, form)
+
+    (work / "sales.csv").write_text("north,1\nsouth,3\n")
+    again = "**south** leads with 75.0%, and the target is 44%."
+    outputs = [
+        o for cell in read_valid(rerun("report.ipynb")).cells for o in cell.get("outputs", ())
+    ]
+    assert [output.data["text/markdown"] for output in outputs] == [again]
+    for notebook in (report, Notebook(session.path)):
+        # Without `site`, Python finds neither kernel-agent nor IPython.
+        script = [sys.executable, "-S", "-c", convert(notebook, "script")]
+        assert subprocess.run(script, capture_output=True, text=True).stdout == f"{again}\n"
