@@ -132,9 +132,10 @@ def test_replay_and_export_from_a_shell_and_from_python(work, model):
     model.script(run("month = '2026-04'"), run("print('Sales of', month)"), say("Done."))
     with Session("agent-sessions/sales.ipynb") as session:
         session.ask("Go.")
-    shell(*blocks("sh", page="docs/results/export.md"))
+    for page in ("docs/results/export.md", "docs/results/replay.md"):
+        shell(*blocks("sh", page=page))
+        assert run_python(*blocks("python", page=page))["result"].ok
     assert "Sales of 2026-05" in (work / "may.ipynb").read_text()
-    assert run_python(*blocks("python", page="docs/results/export.md"))["result"].ok
 
 
 def test_examples_for_cells(work, model, session):

@@ -11,11 +11,13 @@ from kernel_agent.context.views import clip
 from kernel_agent.events import CellStatus, ExitReason, Notice
 from kernel_agent.export import replay, saving
 from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.parameters import has_tag
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, Fix, ReplayResult
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
+from kernel_agent.export.sources.answer_calls import calls_answer
 from kernel_agent.export.verdict.findings import Finding
-from kernel_agent.notebook.cells import Cell, Role
+from kernel_agent.notebook.cells import FAILS_TAG, Cell, Role
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.loop import Turn
 from kernel_agent.session.state import SessionState
@@ -62,7 +64,10 @@ async def run_repairing(
 
 def _with_source(record: RecordedSession, cell_id: str, source: str) -> RecordedSession:
     cells = [cell.copy() if cell.id == cell_id else cell for cell in record.notebook.cells]
-    next(cell for cell in cells if cell.id == cell_id).data["source"] = source
+    repaired = next(cell for cell in cells if cell.id == cell_id)
+    repaired.data.update(source=source, outputs=[])
+    if has_tag(repaired, FAILS_TAG):  # The error that it was known to end in is gone.
+        repaired.data["metadata"]["tags"].remove(FAILS_TAG)
     return RecordedSession(saving.variant(record.notebook, cells), record.workspace)
 
 
@@ -118,7 +123,9 @@ def _replacement(failed: Cell, worked: list[Cell]) -> Cell:
     similar = (
         c for c in worked if difflib.SequenceMatcher(None, failed.source, c.source).ratio() > 0.6
     )
-    return [worked[-1], *similar][-1]
+    # A model may end its turn with a cell that only gives the answer.
+    working = [cell for cell in worked if not calls_answer(cell.source)] or worked
+    return [working[-1], *similar][-1]
 
 
 def _session(

@@ -72,6 +72,9 @@ async def replay_async(
     if parameters:
         cells = [cell.copy() for cell in source.cells]
         inject(cells, parameters)
+        for cell in cells:
+            if (was := source.get(cell.id)) and was.source != cell.source:
+                cell.note(digest=None)  # Setting a parameter is no edit by a person.
         record = RecordedSession(saving.variant(source, cells), record.workspace)
     run_config = replace(run_config, record=record, allow_effects=allow_effects, uploads=uploads)
     compare = compare and not parameters and not repair

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from pathlib import Path
@@ -10,14 +10,18 @@ from typing import Any, Literal
 
 from kernel_agent.errors import ConfigError
 from kernel_agent.export import composing, record, replay, saving
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.runner import ReplayConfig
+from kernel_agent.export.sources import linking
 from kernel_agent.export.verdict import causes
-from kernel_agent.export.verdict.findings import Finding
+from kernel_agent.export.verdict.claims import Claim, most_important
+from kernel_agent.export.verdict.findings import Finding, describe
 from kernel_agent.export.verdict.proof import Proof, ProofAttempt
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
 _MAX_NAMED = 6
+_MAX_CLAIMS_PRINTED, _MAX_CLAIMS_SAVED = 12, 30
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class ExportResult:
     runs: int = 0
     inputs: Mapping[str, str] = field(default_factory=dict)
     packages: Mapping[str, str] = field(default_factory=dict)
+    claims: Sequence[Claim] = ()
+    """Each value, check, figure and file that the verdict is about, with what came of it."""
 
     @property
     def ok(self) -> bool:
@@ -51,8 +57,19 @@ class ExportResult:
         if self.ok:
             lines.append("Verified: in a fresh kernel it gave the session's results.")
         else:
-            first, *rest = replay.describe(self.findings) or [self.reason]
+            first, *rest = describe(self.findings) or [self.reason]
+            if not self.reason.startswith(first):
+                rest.append(self.reason)
             lines += [f"Unverified: {first}", *rest]
+        listed, more = most_important(self.claims, _MAX_CLAIMS_PRINTED)
+        if listed:
+            lines.append("Claims:")
+        for claim in listed:
+            lines.append(f"  {claim.outcome:<15}  {claim.subject}: {claim.text} ({claim.where})")
+            if claim.cause:
+                lines.append(f"  {'':<15}  because {claim.cause}")
+        if more:
+            lines.append(f"  {more} --json lists them all.")
         return "\n".join([*lines, *self.notes])
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,13 +83,22 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
         raise ConfigError(
             f"No cell of {recorded.notebook.path} succeeded, so there is nothing to keep."
         )
-    attempt, reason = await proof.search()
+    attempt, claims, reason = await proof.search()
     runner, cells = attempt.runner, attempt.cells
     inputs = await asyncio.to_thread(_inputs, attempt)
     caveats = list(causes.caveats(runner, attempt.kept))
+    if not reason:
+        caveats = [
+            *attempt.judgement.notes,
+            *caveats,
+            *_other_seeds(attempt),
+            *_unsourced(recorded),
+        ]
     if composing.uses_rt(attempt.kept):
         caveats.append("It uses `rt`, so its kernel needs the kernel-agent package.")
-    for number, cell in enumerate(cells, 1):
+    numbers = record.cell_numbers(cells)
+    for cell in cells:
+        number = numbers.get(cell.id, 0)
         if not reason:
             cell.data.update(outputs=runner.outcomes[cell.id].outputs)
         _set_execution_count(cell, number if not reason or record.has_outputs(cell) else None)
@@ -88,8 +114,11 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
         "inputs": inputs,
         "written": {name: found for name, found in runner.changes.items() if found},
         "tolerance": replay.tolerance(config),
+        "claims": [asdict(claim) for claim in claims],
     }
-    footer = composing.markdown(composing.PROVENANCE, _footer(about, caveats, cells))
+    footer = composing.markdown(
+        composing.PROVENANCE, _footer(about, caveats, cells) + _claims_table(claims)
+    )
     meta = {"cwd": setup.relative(recorded.workspace, path), "clean": about}
     saving.save(path, recorded.notebook, [*composing.document(recorded, cells), footer], meta)
 
@@ -98,8 +127,50 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
     notes = [*replay.allow_effects_hint(runner), *caveats, *proof.left_out(attempt)]
     found = attempt.findings
     return ExportResult(
-        str(path), verdict, reason, kept, dropped, found, notes, proof.runs, inputs, packages
+        str(path),
+        verdict,
+        reason,
+        kept,
+        dropped,
+        found,
+        notes,
+        proof.runs,
+        inputs,
+        packages,
+        claims,
     )
+
+
+def _other_seeds(attempt: ProofAttempt) -> list[str]:
+    """A note on the cells in which a library drew random numbers, to no effect on any claim."""
+    judged = attempt.judgement
+    found = list(causes.unseeded(attempt.runner, judged.luck, attempt.kept))
+    if not found or len(judged.runs) < 2:
+        return []
+    return [f"Although {found[0]}, the claims held under {len(judged.runs)} different seeds."]
+
+
+def _unsourced(recorded: RecordedSession) -> list[str]:
+    """A note on the figures in answers that no run can confirm, since they have no source."""
+    sources = (source for answer in recorded.answers for source in linking.recorded(answer))
+    texts = list(dict.fromkeys(source["text"] for source in sources if source["cell_id"] is None))
+    if not texts:
+        return []
+    return [f"The verdict does not cover figures that have no source: {_listed(texts, str)}."]
+
+
+def _claims_table(claims: Sequence[Claim]) -> str:
+    listed, more = most_important(claims, _MAX_CLAIMS_SAVED)
+    if not listed:
+        return ""
+    rows = ["| Claim | Where | Result |", "|:--|:--|:--|"]
+    for claim in listed:
+        outcome = claim.outcome if claim.status == "matched" else f"**{claim.outcome}**"
+        because = f", because {composing.as_text(claim.cause)}" if claim.cause else ""
+        said = f"{claim.subject.capitalize()}: {composing.as_text(claim.text)}"
+        columns = (said, f"[{claim.where}](#cell-id={claim.cell_id})", outcome + because)
+        rows.append("| " + " | ".join(text.replace("|", "\\|") for text in columns) + " |")
+    return "\n\n" + "\n".join(rows) + (f"\n\n{more}" if more else "")
 
 
 def _set_execution_count(cell: Cell, count: int | None) -> None:
@@ -123,8 +194,8 @@ def _inputs(attempt: ProofAttempt) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _listed(items: Iterable[str]) -> str:
-    names = [composing.as_text(item) for item in items]
+def _listed(items: Iterable[str], escape: Callable[[str], str] = composing.as_text) -> str:
+    names = [escape(item) for item in items]
     text = ", ".join(names[:_MAX_NAMED])
     if len(names) > _MAX_NAMED:
         text += f" and {len(names) - _MAX_NAMED} more"
@@ -145,7 +216,6 @@ def _footer(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) ->
         lines = [
             "**Unverified.** The outputs above are those of the original analysis.",
             composing.as_text(about["reason"]),
-            f"Cell numbers are those of {composing.as_text(about['source'])}.",
         ]
     if about["inputs"]:
         lines.append(f"It reads {_listed(about['inputs'])}.")

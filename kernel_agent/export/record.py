@@ -1,19 +1,22 @@
 """Read what a notebook records of its own run, checking types since anyone may edit it."""
 
 import ast
+import copy
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, Self
 
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import CellStatus
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
+from kernel_agent.runtime.replay.scratch_copy import is_tool_folder
 
 _CUT_SHORT = (CellStatus.TIMEOUT, CellStatus.INTERRUPTED, CellStatus.UNKNOWN, CellStatus.DIED)
+CONCLUSION = re.compile(r"(## Conclusion|\*\*Conclusion\*\*)\n")
 _CHDIR = re.compile(
     r"""^(os\.chdir\(os\.path\.join\(get_ipython\(\)\.starting_dir, )('.*'|".*")(?=\)\)$)""", re.M
 )
@@ -101,6 +104,18 @@ def is_runnable(cell: Cell) -> bool:
     return cell.kind == "code" and bool(cell.source.strip()) and not unrun
 
 
+def cell_numbers(cells: Sequence[Cell]) -> dict[str, int]:
+    """The number of each cell that ran or was meant to, by id, as the HTML page shows it."""
+    counted = (
+        cell
+        for cell in cells
+        if (cell.kind == "code" or (cell.kind == "raw" and cell.status is not None))
+        and cell.role is not Role.SETUP
+        and (cell.source.strip() or cell.outputs)
+    )
+    return {cell.id: number for number, cell in enumerate(counted, 1)}
+
+
 class RecordedSession:
     """A notebook, read as the record of a run: its code, folder, files and packages."""
 
@@ -112,6 +127,8 @@ class RecordedSession:
         moves = (folder for cell in self.code for folder in folders(cell.source))
         self._recorded_cwd = next(moves, notebook.meta.cwd or ".")
         self.workspace = workspace or (notebook.path.parent / self._recorded_cwd).resolve()
+        self._labels = {id_: f"cell {n}" for id_, n in cell_numbers(notebook.cells).items()}
+        self._tool_folders: dict[PurePosixPath, bool] = {}
 
     def check(self) -> None:
         """Raise ConfigError if the notebook cannot be run again."""
@@ -139,8 +156,42 @@ class RecordedSession:
 
     def label(self, cell_id: str) -> str:
         """How messages name a cell."""
-        cell = self.notebook.get(cell_id)
-        return f"cell {self.notebook.place(cell) + 1}" if cell else "an added cell"
+        return self._labels.get(cell_id, "the setup cell")
+
+    def numbered_as(self, exported: Sequence[Cell]) -> Self:
+        """The same record, with cells named by their numbers in an export where they are in it."""
+        made = copy.copy(self)
+        made._labels = {id_: f"the session's {label}" for id_, label in self._labels.items()}
+        made._labels |= {id_: f"cell {n}" for id_, n in cell_numbers(exported).items()}
+        return made
+
+    def is_library_file(self, name: str) -> bool:
+        """Whether a file belongs to an environment or the like, and so is no input."""
+        if not is_inside(name):
+            return "site-packages" in PureWindowsPath(name).parts
+        for folder in reversed(PurePosixPath(name).parents[:-1]):
+            if folder not in self._tool_folders:
+                self._tool_folders[folder] = is_tool_folder(self.workspace / folder)
+            if self._tool_folders[folder]:
+                return True
+        return False
+
+    @cached_property
+    def answers(self) -> list[Cell]:
+        """The messages that ended the turns that stand, or an export's conclusions."""
+        found: list[Cell] = []
+        last, is_undone = None, False
+        for cell in [*self.notebook.cells, None]:
+            if cell is None or cell.role is Role.USER:
+                if last and not is_undone:
+                    found.append(last)
+                last, is_undone = None, False
+            elif cell.role in (Role.ASSISTANT, Role.CALL):
+                last = cell if cell.role is Role.ASSISTANT and cell.text.strip() else None
+                is_undone |= cell.status is CellStatus.UNDONE
+            elif cell.kind == "markdown" and CONCLUSION.match(cell.source):
+                found.append(cell)
+        return found
 
     def hash_after(self, cell: Cell, name: str) -> str | None:
         """The file's hash when the cell ended, or its size and time if it was never hashed."""
@@ -166,7 +217,7 @@ class RecordedSession:
         written: set[str] = set()
         for cell in self.history:
             for name in effects(cell, "files_read"):
-                if name not in written and "\0" not in name:
+                if name not in written and "\0" not in name and not self.is_library_file(name):
                     found.setdefault(name, cell)
             written.update(touched(cell))
         return found

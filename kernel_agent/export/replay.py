@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,9 @@ from kernel_agent.export import composing, initial_files, record, saving
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
-from kernel_agent.export.verdict import causes, findings
+from kernel_agent.export.verdict import basis, causes, findings
 from kernel_agent.export.verdict.findings import Finding
+from kernel_agent.export.verdict.judging import Judge, Run, run_and_compare
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
 
@@ -76,7 +78,7 @@ class ReplayResult:
         ]
         for fix in self.fixes:
             lines += filter(None, (fix.explanation, fix.diff))
-        lines += describe(self.findings)
+        lines += findings.describe(self.findings)
         lines += self.notes
         lines += [f"Saved {path}" for path in (self.output, *self.files[:_MAX_LISTED]) if path]
         if len(self.files) > _MAX_LISTED:
@@ -85,16 +87,6 @@ class ReplayResult:
 
     def to_dict(self) -> dict[str, Any]:
         return {"ok": self.ok, **asdict(self)}
-
-
-def describe(found: Sequence[Finding]) -> list[str]:
-    """Lines that give the first finding in full, and a summary of each of the next few."""
-    if not found:
-        return []
-    lines = [*found[0].lines(), *(finding.text for finding in found[1:_MAX_LISTED])]
-    if len(found) > _MAX_LISTED:
-        lines.append(f"And {len(found) - _MAX_LISTED} more.")
-    return lines
 
 
 def tolerance(config: ReplayConfig) -> dict[str, float]:
@@ -140,12 +132,21 @@ async def run(config: ReplayConfig, destination: Destination, *, compare: bool) 
     async with ReplayRunner(config, start) as runner:
         # On new data, what follows a failure would work on stale state.
         await runner.run_cells(
-            cells, as_session=True, stop=lambda r: not compare and findings.is_failure(r)
+            cells, as_session=True, stop=lambda r: not compare and findings.is_failure(r, recorded)
         )
         await runner.finish()
-        found = await asyncio.to_thread(findings.find, runner, cells, flow, compare=compare)
-        found = await asyncio.to_thread(causes.with_causes, runner, flow, found)
-        notes = allow_effects_hint(runner)
+        first = Run(
+            runner, await asyncio.to_thread(findings.find, runner, cells, flow, compare=compare)
+        )
+        # A run that is repeated to see what varies must not repeat an effect.
+        again = partial(
+            run_and_compare, replace(config, allow_effects=False), start, cells, flow, None
+        )
+        judge = Judge(cells, flow, evidence=basis.stored(recorded))
+        judged = await judge.judge(first, again if compare else None, doubts_matches=False)
+        found, notes = judged.findings, [*judged.notes, *allow_effects_hint(runner)]
+        if compare and not found:
+            notes += [f"It matched, but {cause}." for cause in causes.changed_inputs(runner, cells)]
         unknown = [c for c in cells if not record.has_outputs(c) and not _needs_no_outputs(c)]
         if compare and unknown:
             notes.append(
@@ -209,6 +210,8 @@ def _save(runner: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
         )
         # Only the first run was verified, so the cell that says so is dropped.
         kept = (cell for cell in cells if cell.id not in ("later-run", composing.PROVENANCE))
-        cells = [composing.markdown("later-run", source), *map(composing.outdated, kept)]
+        cells = list(map(composing.outdated, kept))
+        has_title = cells[0].kind == "markdown" and cells[0].source.startswith("# ")
+        cells.insert(1 if has_title else 0, composing.markdown("later-run", source))
     cwd = setup.relative(recorded.workspace, path)
     saving.save(path, recorded.notebook, cells, {"cwd": cwd, "replay": meta})

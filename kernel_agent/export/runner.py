@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -78,15 +79,23 @@ class ReplayRunner:
     """Owns the scratch copy and the kernel of one re-run, and collects what the cells did.
 
     The cells start in `folder`, where the notebook will be kept. Without it, they start in the
-    working folder.
+    working folder. With a `seed`, the generators that the cells leave unseeded and the order of
+    sets follow from it.
     """
 
     def __init__(
-        self, config: ReplayConfig, initial_files: InitialFiles, folder: Path | None = None
+        self,
+        config: ReplayConfig,
+        initial_files: InitialFiles,
+        folder: Path | None = None,
+        seed: int | None = None,
     ) -> None:
         self.config, self.initial_files = config, initial_files
         self.remote = bool(config.settings.gateway.url)
         self._folder = None if self.remote else folder
+        # What an allowed effect sends out must not be predictable.
+        self._seed = None if config.allow_effects else seed
+        self.started = self.ended = time.time()
         self.outcomes: dict[str, CellOutcome] = {}
         self.packages: dict[str, str] = {}
         self.changes: dict[str, str | None] = {}
@@ -158,6 +167,7 @@ class ReplayRunner:
             start=str(self.scratch.copy_of(self._folder)) if self._folder else None,
             allow=config.allow_effects,
             sql_only_reads=external_effects.only_reads_rows(config.record.code),
+            seed=self._seed,
         )
         if self.remote:
             for source in config.uploads:
@@ -168,10 +178,11 @@ class ReplayRunner:
         config, scratch = self.config, self.scratch
         if self._kernel is not None:
             await self._kernel.close()
+        seeds = {} if self._seed is None else {"PYTHONHASHSEED": str(self._seed)}
         self._kernel = open_kernel(
             config.kernel_settings(),
             scratch.root,
-            self._secrets.kernel_environment(),
+            seeds | dict(self._secrets.kernel_environment()),
             config.emit,
             lambda launch: config.confine(launch, scratch.top),
         )
@@ -286,6 +297,7 @@ class ReplayRunner:
 
     async def finish(self) -> None:
         """End the kernel, which flushes the files that cells left open, and see what changed."""
+        self.ended = time.time()
         if (kernel := self._kernel) is None:
             return
         if not self.remote:
@@ -298,9 +310,8 @@ class ReplayRunner:
             self.originals = await kernel.call(calls.original_digests, names=sorted(used))
 
     def files_read(self) -> set[str]:
-        return {
-            name for outcome in self.outcomes.values() for name in outcome.report.get("read", ())
-        }
+        read = {n for outcome in self.outcomes.values() for n in outcome.report.get("read", ())}
+        return {name for name in read if not self.config.record.is_library_file(name)}
 
     def original_hash(self, name: str) -> str | None:
         return self.originals.get(name) if self.remote else digest(self.scratch.workspace / name)

@@ -237,7 +237,13 @@ def build_scratch_copy(
 
 @_in_kernel("replay.setup.enter")
 def enter_scratch_copy(
-    *, workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool
+    *,
+    workspace: str,
+    top: str,
+    start: str | None,
+    allow: bool,
+    sql_only_reads: bool,
+    seed: int | None,
 ) -> None:
     """Work in the scratch copy from now on, with effects outside it blocked unless allowed."""
 

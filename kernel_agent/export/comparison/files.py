@@ -8,7 +8,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from kernel_agent.export.comparison.outputs import Comparison, Mismatch, same_pixels
+from kernel_agent.export.comparison.images import same_pixels
+from kernel_agent.export.comparison.outputs import Comparison, Mismatch
 
 _LARGEST = 200_000_000
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".tif", ".tiff", ".bmp")
@@ -31,7 +32,7 @@ def mismatch(before: Path, now: Path, comparison: Comparison, prefix: str) -> Mi
         if old.startswith(b"\x1f\x8b"):
             old, new = gzip.decompress(old), gzip.decompress(new)
         if suffix in _PICTURES:
-            same = same_pixels(old, new)
+            same, differs = same_pixels(old, new), Mismatch("its contents", whole=(old, new))
         elif old.startswith(b"%PDF"):
             same = _PDF_DATES.sub(b"", old) == _PDF_DATES.sub(b"", new)
         elif old.startswith(b"PK\x03\x04"):

@@ -2,19 +2,19 @@
 
 import base64
 import binascii
-import io
 import json
 import math
 import re
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 from kernel_agent.config.replay import ReplaySettings
 from kernel_agent.context.views import plain
 from kernel_agent.events import Output
+from kernel_agent.export.comparison.images import same_pixels
 from kernel_agent.export.comparison.timings import TimingLine
 
 _DECIMAL = re.compile(r"(?<![\w.])(-?(?:\d+\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+))(?!\w|\.\d)")
@@ -48,6 +48,7 @@ _MARKUP_NOISE = re.compile(
 _PIXELS = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NOT_COMPARED = ("application/vnd.jupyter.widget-view+json",)
 _MAX_EXCERPT = 200
+NOTHING = "(nothing)"
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,12 @@ class Mismatch:
     what: str
     before: str = ""
     now: str = ""
-
-
-def same_pixels(before: bytes, now: bytes) -> bool:
-    from PIL import Image, ImageSequence
-
-    def frames(data: bytes) -> list[tuple[tuple[int, int], bytes]]:
-        with Image.open(io.BytesIO(data)) as image:
-            deep = image.mode[0] in "IF"  # RGBA would clip these.
-            return [
-                (frame.size, (frame if deep else frame.convert("RGBA")).tobytes())
-                for frame in ImageSequence.Iterator(image)
-            ]
-
-    try:
-        return before == now or frames(before) == frames(now)
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+    whole: tuple[str | bytes | None, str | bytes | None] = (None, None)
+    """Both sides in full, where they are text or images."""
+    place: str = ""
+    """Which of a cell's outputs this is, to find it in another run."""
+    plain: str | None = None
+    """For markup: the plain text of the same output."""
 
 
 class Comparison:
@@ -88,40 +78,61 @@ class Comparison:
         now: Sequence[Output],
         timings: tuple[list[TimingLine], bool] = ([], False),
     ) -> Mismatch | None:
+        return next(self.mismatches(before, now, timings), None)
+
+    def mismatches(
+        self,
+        before: Sequence[Output],
+        now: Sequence[Output],
+        timings: tuple[list[TimingLine], bool],
+    ) -> Iterator[Mismatch]:
+        """Every part of a cell's outputs that differs."""
         lines, value_is_time = timings
-        if found := self.shown("the error", _error(before), _error(now)):
-            return found
+        if found := self.shown("the error", error_text(before), error_text(now)):
+            yield Mismatch(found.what, found.before, found.now)
         for name, what in (("stdout", "the printed text"), ("stderr", "the text on stderr")):
             if found := self.shown(what, _stream(before, name, lines), _stream(now, name, lines)):
-                return found
+                yield replace(found, place=name)
         pairs = zip_longest(_bundles(before, value_is_time), _bundles(now, value_is_time))
-        return next(filter(None, (self._bundle(old, new) for old, new in pairs)), None)
+        for number, (old, new) in enumerate(pairs):
+            for found in self._bundle(old, new):
+                yield replace(found, place=f"{number} {found.what}")
 
-    def _bundle(self, before: dict[str, Any] | None, now: dict[str, Any] | None) -> Mismatch | None:
+    def _bundle(
+        self, before: dict[str, Any] | None, now: dict[str, Any] | None
+    ) -> Iterator[Mismatch]:
         if before is None or now is None:
-            texts = (str((each or {}).get("text/plain", "(nothing)")) for each in (before, now))
-            return Mismatch("the number of outputs", *(text[:_MAX_EXCERPT] for text in texts))
+            texts = [str((each or {}).get("text/plain", NOTHING)) for each in (before, now)]
+            yield Mismatch(
+                "the number of outputs", texts[0][:_MAX_EXCERPT], texts[1][:_MAX_EXCERPT]
+            )
+            return
         is_picture = [any(mime.startswith("image/") for mime in each) for each in (before, now)]
         # Front ends add forms of their own to an output, such as a PNG of a chart.
         shared = sorted(before.keys() & now.keys(), key=lambda mime: (mime != "text/plain", mime))
         if (before and not shared) or (is_picture[0] != is_picture[1] and len(shared) < 2):
-            return Mismatch("the kind of output", ", ".join(before), ", ".join(now))
+            yield Mismatch("the kind of output", ", ".join(before), ", ".join(now))
+            return
         for mime in shared:
             old, new = before[mime], now[mime]
             if old == new or mime in _NOT_COMPARED:
                 continue
             if mime in _PIXELS:
-                found = None if same_pixels(_decoded(old), _decoded(new)) else Mismatch("a figure")
+                pictures = _decoded(old), _decoded(new)
+                found = None if same_pixels(*pictures) else Mismatch("a figure", whole=pictures)
             elif mime == "text/plain":
                 found = self.shown("the value shown", plain(old), plain(new))
             else:
-                texts = (
+                old, new = (
                     x if isinstance(x, str) else json.dumps(x, sort_keys=True) for x in (old, new)
                 )
-                found = self.markup("a figure" if "svg" in mime else f"the {mime} output", *texts)
+                found = self.markup("a figure" if "svg" in mime else f"the {mime} output", old, new)
+                if found:
+                    # Only a page is known to show the same thing as the plain text.
+                    text = str(now.get("text/plain", "")) if mime == "text/html" else ""
+                    found = replace(found, plain=text)
             if found:
-                return found
-        return None
+                yield found
 
     def markup(self, what: str, before: str, now: str) -> Mismatch | None:
         """Compare HTML or SVG, ignoring the random ids of its elements."""
@@ -136,16 +147,15 @@ class Comparison:
     def text(self, what: str, before: str, now: str) -> Mismatch | None:
         """Compare text line by line. Only decimals may differ, within the tolerance."""
         for old, new in zip_longest(before.splitlines(), now.splitlines()):
-            if old is None or new is None or not self._same_line(old, new):
-                old, new = ("(nothing)" if line is None else line for line in (old, new))
+            if old is None or new is None or not self.same_line(old, new):
+                old, new = (NOTHING if line is None else line for line in (old, new))
                 at = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
                 start = max(0, at - _MAX_EXCERPT // 2)
-                return Mismatch(
-                    what, old[start : start + _MAX_EXCERPT], new[start : start + _MAX_EXCERPT]
-                )
+                end = start + _MAX_EXCERPT
+                return Mismatch(what, old[start:end], new[start:end], (before, now))
         return None
 
-    def _same_line(self, before: str, now: str) -> bool:
+    def same_line(self, before: str, now: str) -> bool:
         if before == now:
             return True
         old, new = _DECIMAL.split(before), _DECIMAL.split(now)
@@ -170,7 +180,7 @@ def _decoded(data: str) -> bytes:
         return data.encode(errors="replace")
 
 
-def _error(outputs: Sequence[Output]) -> str:
+def error_text(outputs: Sequence[Output]) -> str:
     errors = (o for o in outputs if o.get("output_type") == "error")
     texts = (f"{error.get('ename')}: {error.get('evalue')}" for error in errors)
     return re.sub(r"\(\d+\.py, line", "(line", plain("\n".join(texts))) or "(no error)"

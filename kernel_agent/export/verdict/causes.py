@@ -1,9 +1,7 @@
 """Say why a cell may have given another result, and why a result that matched may not last."""
 
-import ast
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from pathlib import PurePath
 
 from kernel_agent.analysis import syntax
 from kernel_agent.events import CellStatus
@@ -11,14 +9,13 @@ from kernel_agent.export import record
 from kernel_agent.export.dataflow import LISTS_FILES, Dataflow
 from kernel_agent.export.initial_files import matches_record
 from kernel_agent.export.runner import ReplayRunner
-from kernel_agent.export.verdict.findings import Finding
+from kernel_agent.export.verdict.chance import Chance
+from kernel_agent.export.verdict.luck import Luck
 from kernel_agent.notebook.cells import Cell, Role
 
-_MAX_CODE_LENGTH = 80
-_ALWAYS_RANDOM = r"SystemRandom|secrets\.(choice|randb\w+)|urandom"
-_SEEDABLE = re.compile(r"(^|\.)(default_rng|Random|RandomState|PCG64|SeedSequence|seed)$")
+_RANDOM_IDS = r"uuid[14]|token_\w+"
 _SOURCES_OF_CHANGE = {
-    r"uuid[14]|token_\w+": "makes random ids",
+    _RANDOM_IDS: "makes random ids",
     r"today|now|utcnow|time\.(time|strftime|localtime|ctime)": "reads the clock",
     r"getpass": "asks for a password, which is never recorded",
     LISTS_FILES: "looks at what a folder holds",
@@ -26,23 +23,12 @@ _SOURCES_OF_CHANGE = {
 }
 
 
-def with_causes(runner: ReplayRunner, flow: Dataflow, found: list[Finding]) -> list[Finding]:
-    """The findings with real differences first, and with likely causes added to the first."""
-    found = sorted(found, key=lambda finding: finding.kind in ("held", "unchecked"))
-    if found and found[0].kind in ("differs", "failed"):
-        first = found[0]
-        cell = None if first.file else runner.config.record.notebook.get(first.cell_id)
-        code = cell.source.strip().partition("\n")[0][:_MAX_CODE_LENGTH] if cell else ""
-        found[0] = replace(first, causes=likely(runner, flow, first.cell_id), code=code)
-    return found
-
-
-def likely(runner: ReplayRunner, flow: Dataflow, cell_id: str) -> list[str]:
+def likely(runner: ReplayRunner, flow: Dataflow, luck: Luck, cell_id: str) -> list[str]:
     """Up to three reasons why a cell gave another result, the likeliest first."""
-    return list(dict.fromkeys(_causes(runner, flow.behind([cell_id]))))[:3]
+    return list(dict.fromkeys(_causes(runner, luck, flow.behind([cell_id]))))[:3]
 
 
-def _causes(runner: ReplayRunner, behind: Sequence[Cell]) -> Iterator[str]:
+def _causes(runner: ReplayRunner, luck: Luck, behind: Sequence[Cell]) -> Iterator[str]:
     recorded = runner.config.record
     yield from changed_inputs(runner, behind)
     for cell in behind:
@@ -53,7 +39,11 @@ def _causes(runner: ReplayRunner, behind: Sequence[Cell]) -> Iterator[str]:
             yield f"it depends on {recorded.label(cell.id)}, which was cut short"
         if "[secret]" in cell.source:
             yield f"{recorded.label(cell.id)} held a secret, which the notebook does not keep"
-    yield from unseeded(runner, behind)
+    marks = luck.cells[behind[-1].id].marks if behind and behind[-1].id in luck.cells else {}
+    if any(syntax.has_call(cell.source, _RANDOM_IDS) for cell in behind[-1:]):
+        yield f"{recorded.label(behind[-1].id)} makes random ids"
+    yield from (marks[kind] for kind in Chance if kind in marks and kind is not Chance.NOW)
+    yield from unseeded(runner, luck, behind)
     code = "\n".join(cell.source for cell in behind)
     versions = sorted(recorded.packages.items(), key=lambda pair: pair[0] not in code)
     for name, version in versions:
@@ -68,8 +58,6 @@ def _causes(runner: ReplayRunner, behind: Sequence[Cell]) -> Iterator[str]:
         for pattern, what in _SOURCES_OF_CHANGE.items():
             if syntax.has_call(cell.source, pattern):
                 yield f"{label} {what}"
-        if makes_sets(cell):
-            yield f"{label} makes a set, whose order changes from run to run"
     if any(cell.status is CellStatus.UNDONE for cell in recorded.notebook.cells):
         yield "a turn that was undone left some state behind"
     # Gaps in the counts of a session are normal: some cells became raw, and each kernel starts
@@ -86,16 +74,8 @@ def _was_reported(runner: ReplayRunner, cell: Cell, key: str) -> bool:
 
 def changed_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     """A cause for each file that these cells read and that has changed since the session."""
-    recorded = runner.config.record
-    ids = {cell.id for cell in cells}
-    for name, reader in recorded.inputs.items():
-        noted = recorded.hash_after(reader, name)
-        if not noted or name in runner.initial_files.files or name in runner.initial_files.lost:
-            continue
-        if reader.id not in ids and not any(name in record.effects(c, "files_read") for c in cells):
-            continue
-        path = recorded.workspace / name
-        if not runner.remote and matches_record(noted, path):
+    for name, noted in _inputs_as_read(runner, cells):
+        if not runner.remote and matches_record(noted, runner.config.record.workspace / name):
             continue
         now = runner.original_hash(name)
         if now is None:
@@ -104,43 +84,57 @@ def changed_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]
             yield f"the input {name} has changed (it has another size or time)"
         elif now != noted:
             yield f"the input {name} has changed (its hash was {noted[:12]}, and is now {now[:12]})"
+    yield from _added_inputs(runner, cells)
 
 
-def unseeded(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
-    """A cause for each of these cells that draws random numbers without a seed."""
+def _inputs_as_read(runner: ReplayRunner, cells: Sequence[Cell]) -> list[tuple[str, str]]:
+    """Each input of these cells, with every hash that it had when one of them read it."""
+    recorded, start = runner.config.record, runner.initial_files
+    found: dict[tuple[str, str], None] = {}
     for cell in cells:
-        without_seed = (
-            _SEEDABLE.search(name)
-            and all(
-                isinstance(given, ast.Constant) and given.value is None
-                for given in (*call.args, *(keyword.value for keyword in call.keywords))
-            )
-            for name, call in syntax.calls(cell.source)
-        )
-        is_random = any(without_seed) or syntax.has_call(cell.source, _ALWAYS_RANDOM)
-        if is_random or _was_reported(runner, cell, "unseeded"):
+        for name in record.effects(cell, "files_read"):
+            if name not in recorded.inputs or name in start.files:
+                continue  # The run makes it, or starts from a copy of it.
+            if name in start.lost:  # It can only be as the session left it.
+                reader = recorded.writers[name][-1]
+            else:
+                reader = recorded.inputs[name] if name in recorded.writers else cell
+            if noted := recorded.hash_after(reader, name):
+                found[name, noted] = None
+    return list(found)
+
+
+def _added_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
+    """A cause for each new file that a cell found in a folder and read."""
+    recorded = runner.config.record
+    if not any(syntax.has_call(cell.source, LISTS_FILES) for cell in cells):
+        return
+    known = {*recorded.inputs, *recorded.writers, *runner.changes}
+    for cell in cells:
+        suffixes = {PurePath(name).suffix for name in record.effects(cell, "files_read")}
+        outcome = runner.outcomes.get(cell.id)
+        for name in outcome.report.get("read", ()) if outcome else ():
+            is_alike = PurePath(name).suffix in suffixes - {"", ".py"}
+            if is_alike and name not in known and not recorded.is_library_file(name):
+                yield f"the input {name} is new since the session"
+
+
+def unseeded(runner: ReplayRunner, luck: Luck, cells: Sequence[Cell]) -> Iterator[str]:
+    """A cause for each of these cells that was seen to draw random numbers without a seed."""
+    for cell in cells:
+        if cell.id in luck.cells and luck.cells[cell.id].has_drawn:
             yield f"{runner.config.record.label(cell.id)} draws unseeded random numbers"
-
-
-def makes_sets(cell: Cell) -> bool:
-    """Whether a cell makes a set whose order could show in its results."""
-    for node in ast.walk(syntax.tree(cell.source)):
-        hides_order = isinstance(node, ast.Compare) or (
-            isinstance(node, ast.Call) and syntax.dotted(node.func) in ("sorted", "len", "sum")
-        )
-        if hides_order:
-            continue
-        for part in ast.iter_child_nodes(node):
-            called = syntax.dotted(part.func) if isinstance(part, ast.Call) else ""
-            if called in ("set", "frozenset") or isinstance(part, ast.Set | ast.SetComp):
-                return True
-    return False
 
 
 def caveats(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     """What a verified result rests on besides its inputs and packages."""
     if any(_was_reported(runner, cell, "fetched") for cell in cells):
         yield "It fetches data from a server, which may answer differently another day."
+    recorded = runner.config.record
+    read = ((c, n) for c in cells for n in record.effects(c, "files_read") if n in recorded.inputs)
+    unhashed = sorted({name for cell, name in read if not recorded.hash_after(cell, name)})
+    if unhashed := [name for name in unhashed if name not in recorded.writers]:
+        yield f"The session recorded no hash of {unhashed[0]}, so only the results were compared."
     if any(syntax.has_call(cell.source, "today|now|utcnow") for cell in cells):
         yield "It reads the date, so it may give other results another day."
     if any(runner.config.record.workspace.as_posix() in cell.source for cell in cells):

@@ -1,22 +1,29 @@
 """Compare a re-run with the session, cell by cell and file by file."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from kernel_agent.events import CellStatus
+from kernel_agent.config.replay import ReplaySettings
+from kernel_agent.context.views import plain
+from kernel_agent.events import CellStatus, Output
 from kernel_agent.export import record
 from kernel_agent.export.comparison import files
-from kernel_agent.export.comparison.outputs import Comparison, Mismatch
-from kernel_agent.export.comparison.timings import TimingFinder
+from kernel_agent.export.comparison.outputs import NOTHING, Comparison, Mismatch, error_text
+from kernel_agent.export.comparison.timings import TimingFinder, TimingLine
 from kernel_agent.export.dataflow import Dataflow
 from kernel_agent.export.initial_files import matches_record
 from kernel_agent.export.parameters import has_tag
+from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.runner import CellOutcome, ReplayRunner
+from kernel_agent.export.sources.answer_calls import is_answer, shown_answer
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
 from kernel_agent.runtime.stamps import digest
 
 Kind = Literal["differs", "failed", "held", "unchecked"]
+_MAX_LISTED = 8
+_FAILED_LINE = re.compile(r"In ?\[\d*\], line (\d+)")
 _PRESENCE = {"kept": "was not deleted this time", "missing": "was not written this time"}
 
 
@@ -47,65 +54,142 @@ class Finding:
         return lines
 
 
+def describe(found: Sequence[Finding]) -> list[str]:
+    """Lines that give the first finding in full, and a summary of each of the next few."""
+    if not found:
+        return []
+    lines = [*found[0].lines(), *(finding.text for finding in found[1:_MAX_LISTED])]
+    if len(found) > _MAX_LISTED:
+        lines.append(f"And {len(found) - _MAX_LISTED} more.")
+    return lines
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A finding before it is judged. One with a mismatch may prove incidental."""
+
+    finding: Finding
+    mismatch: Mismatch | None = None
+
+    @property
+    def place(self) -> tuple[str, str]:
+        subject = self.finding.file or self.finding.cell_id
+        return subject, self.mismatch.place if self.mismatch else ""
+
+
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
 def find(
     runner: ReplayRunner, cells: Sequence[Cell], flow: Dataflow, *, compare: bool
-) -> list[Finding]:
+) -> list[Difference]:
     """The differences of a re-run: those of the cells in order, and then those of files.
 
     Without `compare`, only failures and blocked effects are reported.
     """
     recorded = runner.config.record
     comparison, timing_finder = Comparison(runner.config.settings.replay), TimingFinder()
-    found: list[Finding] = []
+    found: list[Difference] = []
     blocked_ids: set[str] = set()
     for cell in cells:
         if (outcome := runner.outcomes.get(cell.id)) is None:
-            if not any(finding.kind == "failed" for finding in found):
+            if not any(each.finding.kind == "failed" for each in found):
                 text = f"The kernel died before {recorded.label(cell.id)}."
-                found.append(Finding("failed", cell.id, text))
+                found.append(Difference(Finding("failed", cell.id, text)))
             break
         label, timings = recorded.label(cell.id), timing_finder.lines(cell.source)
         if outcome.blocked_effect:
             blocked_ids.add(cell.id)
             text = f"{label} {outcome.blocked_effect}, which was not repeated"
-            found.append(Finding("held", cell.id, _sentence(text)))
-        elif is_failure(outcome):
+            found.append(Difference(Finding("held", cell.id, _sentence(text))))
+        elif is_failure(outcome, recorded):
             text = f"{label} failed: {outcome.error.strip()[:300].rstrip('.')}"
-            found.append(Finding("failed", cell.id, _sentence(text)))
-        elif not compare or not record.has_outputs(cell):
-            continue
-        elif mismatch := comparison.outputs(cell.outputs, outcome.outputs, timings):
-            text = _sentence(f"{label} differs in {mismatch.what}")
-            found.append(Finding("differs", cell.id, text, mismatch.before, mismatch.now))
+            if record.has_failed(cell):
+                text += (
+                    f". The error that it is known to end in is {error_text(cell.outputs)[:200]}"
+                )
+            found.append(Difference(Finding("failed", cell.id, _sentence(text.rstrip(".")))))
+        elif compare and record.has_outputs(cell):
+            found += _outputs(recorded, outcome, comparison, timings)
     if compare and len(runner.outcomes) == len(cells):
         found += _files(runner, comparison, blocked_ids)
 
-    def unchecked_if_blocked(finding: Finding) -> Finding:
+    def unchecked_if_blocked(difference: Difference) -> Difference:
         """A difference proves nothing if the cell depends on one whose effect was blocked."""
+        finding = difference.finding
         if finding.kind == "held" or not blocked_ids:
-            return finding
+            return difference
         needs = [c.id for c in flow.behind([finding.cell_id]) if c.id in blocked_ids]
         if not needs:
-            return finding
+            return difference
         what = finding.file or recorded.label(finding.cell_id)
         text = f"{what} could not be checked, since it depends on {recorded.label(needs[0])}"
-        return replace(finding, kind="unchecked", text=_sentence(text), before="", now="")
+        return Difference(Finding("unchecked", finding.cell_id, _sentence(text), file=finding.file))
 
-    return [unchecked_if_blocked(finding) for finding in found]
-
-
-def is_failure(outcome: CellOutcome) -> bool:
-    """Whether a cell failed, and was not expected to."""
-    may_fail = has_tag(outcome.cell, FAILS_TAG) and not record.has_outputs(outcome.cell)
-    expected = outcome.status is CellStatus.ERROR and (may_fail or record.has_failed(outcome.cell))
-    return outcome.status is not CellStatus.OK and not expected and not outcome.blocked_effect
+    return [unchecked_if_blocked(difference) for difference in found]
 
 
-def _files(runner: ReplayRunner, comparison: Comparison, blocked_ids: set[str]) -> list[Finding]:
+def _outputs(
+    recorded: RecordedSession,
+    outcome: CellOutcome,
+    comparison: Comparison,
+    timings: tuple[list[TimingLine], bool],
+) -> Iterator[Difference]:
+    cell, label = outcome.cell, recorded.label(outcome.cell.id)
+
+    def finding(mismatch: Mismatch) -> Finding:
+        text = _sentence(f"{label} differs in {mismatch.what}")
+        return Finding("differs", cell.id, text, mismatch.before, mismatch.now)
+
+    # Nothing in an answer is incidental. In a session, it is not among its cell's outputs.
+    given = (answer.meta.answer for answer in recorded.answers if answer.meta.answer_of == cell.id)
+    if (answer := shown_answer(cell.outputs) or next(given, None)) is not None:
+        shown = shown_answer(outcome.outputs) or "(no answer)"
+        if mismatch := comparison.text("the answer", answer, shown):
+            yield Difference(finding(mismatch))
+    before, now = (
+        [o for o in each if not is_answer(o)] for each in (cell.outputs, outcome.outputs)
+    )
+    # In a session, the statements that were cut out of a failed cell may have shown the rest.
+    is_cut = cell.meta.cut and recorded.notebook.meta.clean is None
+    for mismatch in comparison.mismatches(before, now, timings):
+        if not (is_cut and _shows_less(mismatch)):
+            yield Difference(finding(mismatch), mismatch)
+
+
+def _shows_less(mismatch: Mismatch) -> bool:
+    old, new = mismatch.whole
+    if isinstance(old, str) and isinstance(new, str):
+        return set(new.splitlines()) <= set(old.splitlines())
+    return mismatch.now == NOTHING
+
+
+def is_failure(outcome: CellOutcome, recorded: RecordedSession) -> bool:
+    """Whether a cell failed, other than with the very error that it is known to end in."""
+    cell = outcome.cell
+    if outcome.status is CellStatus.OK or outcome.blocked_effect:
+        return False
+    if outcome.status is not CellStatus.ERROR:
+        return True
+    if not any(output.get("output_type") == "error" for output in cell.outputs):
+        # A person's tag allows any error. Ours stood for one, which is no longer on record.
+        is_ours = recorded.notebook.meta.clean is not None or cell.role is not None
+        return is_ours or not (record.has_failed(cell) or has_tag(cell, FAILS_TAG))
+    comparison = Comparison(ReplaySettings())
+    lines = {_failed_line(cell.outputs), _failed_line(outcome.outputs)} - {None}
+    texts = error_text(cell.outputs), error_text(outcome.outputs)
+    return len(lines) > 1 or comparison.shown("the error", *texts) is not None
+
+
+def _failed_line(outputs: Sequence[Output]) -> str | None:
+    """The number of the cell's line that raised, if its traceback says."""
+    frames = (str(frame) for output in outputs for frame in output.get("traceback") or ())
+    found = _FAILED_LINE.search(plain("\n".join(frames)))
+    return found[1] if found else None
+
+
+def _files(runner: ReplayRunner, comparison: Comparison, blocked_ids: set[str]) -> list[Difference]:
     recorded, found = runner.config.record, []
     unknown = [r.cell for r in runner.outcomes.values() if not record.has_effects(r.cell)]
     for name in sorted({*recorded.writers, *runner.changes}):
@@ -118,7 +202,8 @@ def _files(runner: ReplayRunner, comparison: Comparison, blocked_ids: set[str]) 
             )
             cell = writers[-1] if writers else next(names_it, recorded.code[-1])
             text = f"The file {name} {_PRESENCE.get(mismatch.what, f'differs in {mismatch.what}')}."
-            found.append(Finding("differs", cell.id, text, mismatch.before, mismatch.now, name))
+            finding = Finding("differs", cell.id, text, mismatch.before, mismatch.now, name)
+            found.append(Difference(finding, mismatch))
     return found
 
 

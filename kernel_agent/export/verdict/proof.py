@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kernel_agent.export import composing, external_effects, initial_files, record, selection
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
-from kernel_agent.export.verdict import causes, findings
+from kernel_agent.export.verdict import basis, causes, claims
+from kernel_agent.export.verdict.claims import Claim
 from kernel_agent.export.verdict.findings import Finding
+from kernel_agent.export.verdict.judging import Judge, Judgement, Run, run_and_compare
 from kernel_agent.notebook.cells import Cell, Role
-
-_RUNS_WITH_SETS = 3
-"""Further runs where a set's order could have matched by chance."""
 
 
 @dataclass
@@ -23,8 +23,15 @@ class ProofAttempt:
     """The session's cells."""
     cells: list[Cell]
     """The same cells, as they will be saved."""
-    runner: ReplayRunner
-    findings: list[Finding]
+    judgement: Judgement
+
+    @property
+    def runner(self) -> ReplayRunner:
+        return self.judgement.runs[0].runner
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.judgement.findings
 
     @property
     def ids(self) -> set[str]:
@@ -32,7 +39,7 @@ class ProofAttempt:
 
     @property
     def had_effects(self) -> bool:
-        return any(outcome.report.get("done") for outcome in self.runner.outcomes.values())
+        return self.judgement.runs[0].had_effects
 
 
 class Proof:
@@ -46,13 +53,14 @@ class Proof:
         self._config, self._path, self._record = config, path, config.record
         self.selection = selection.Selection(config.record)
         self.flow = self.selection.flow
-        self.runs = 0
+        self.runs = self._attempts = 0
         self._targets = self.selection.results
         self.needed = self.selection.needed
+        self._basis = basis.of(config.record, self.selection)
         self._initial_files: initial_files.InitialFiles | None = None
 
-    async def search(self) -> tuple[ProofAttempt, str]:
-        """The best attempt, and why it is unverified, if it is."""
+    async def search(self) -> tuple[ProofAttempt, list[Claim], str]:
+        """The best attempt, what came of each claim, and why it is unverified, if it is."""
         best = await self._attempt(self.needed)
         is_hopeless = any(finding.kind == "held" for finding in best.findings) or any(
             causes.changed_inputs(best.runner, best.kept)
@@ -60,36 +68,37 @@ class Proof:
         # An allowed effect must happen only once, so no attempt follows one that had effects.
         if best.findings and not is_hopeless and not best.had_effects:
             best = await self._search_wider() or best
+        found = await asyncio.to_thread(
+            claims.judge, best.cells, best.judgement, self.flow, self._basis
+        )
         if best.findings and self.selection.doubts:
-            return best, self.selection.doubts[0]
+            return best, found, self.selection.doubts[0]
         if best.findings:
-            return best, _reason(best.findings[0])
-        return best, await self._reason_to_doubt(best)
+            return best, found, _reason(best.findings[0])
+        return best, found, await asyncio.to_thread(self._reason_to_doubt, best, found)
 
-    async def _attempt(
-        self, ids: set[str], expected: ReplayRunner | None = None, *, effects: bool = True
-    ) -> ProofAttempt:
-        """Run a selection and compare it. `expected` supplies outputs that the session lacks."""
-        recorded, config = self._record, self._config
+    async def _attempt(self, ids: set[str], *, effects: bool = True) -> ProofAttempt:
+        """Run a selection, as often as it takes to judge it."""
+        recorded = self._record
         kept = self.selection.cells(ids)
         cells = composing.code(recorded, kept, self._path)
-        if expected:
-            for cell in cells:
-                if not record.has_outputs(cell):
-                    cell.data.update(outputs=expected.outcomes[cell.id].outputs, execution_count=0)
         if self._initial_files is None:
             self._initial_files = await asyncio.to_thread(
-                initial_files.before_session, recorded, config.earlier_contents
+                initial_files.before_session, recorded, self._config.earlier_contents
             )
-        self.runs += 1
-        if not effects:
-            config = replace(config, allow_effects=False)
-        async with ReplayRunner(config, self._initial_files, self._path.parent) as runner:
-            await runner.run_cells(cells)
-            await runner.finish()
-            found = await asyncio.to_thread(findings.find, runner, cells, self.flow, compare=True)
-            found = await asyncio.to_thread(causes.with_causes, runner, self.flow, found)
-        return ProofAttempt(kept, cells, runner, found)
+        start = self._initial_files
+        config = replace(self._config, record=recorded.numbered_as(cells))
+        blocking = replace(config, allow_effects=False)
+
+        async def run(config: ReplayConfig, cells: Sequence[Cell], seed: int) -> Run:
+            self.runs += 1
+            return await run_and_compare(config, start, cells, self.flow, self._path.parent, seed)
+
+        self._attempts += 1
+        first = await run(config if effects else blocking, cells, 1)
+        again = partial(run, blocking, [_with_outputs(cell, first.runner) for cell in cells])
+        judge = Judge(cells, self.flow, self._basis.ids)
+        return ProofAttempt(kept, cells, await judge.judge(first, again, doubts_matches=True))
 
     def _wider_selections(self) -> Iterator[set[str]]:
         cells = [cell for cell in self.flow.cells if record.is_runnable(cell)]
@@ -122,7 +131,7 @@ class Proof:
         """Remove the added cells that prove unneeded, by halves, until the limit on runs."""
         extra = [cell.id for cell in best.kept if cell.id not in self.needed]
         pieces = _halves(extra)
-        while pieces and self.runs < self._config.settings.replay.max_runs:
+        while pieces and self._attempts < self._config.settings.replay.max_runs:
             piece = pieces.pop(0)
             ids = best.ids - set(piece)
             attempt = None if ids == self.needed else await self._attempt(ids, effects=False)
@@ -132,11 +141,13 @@ class Proof:
                 pieces += _halves(piece)
         return best
 
-    async def _reason_to_doubt(self, attempt: ProofAttempt) -> str:
+    def _reason_to_doubt(self, attempt: ProofAttempt, found: Sequence[Claim]) -> str:
         """Why a run that matched still proves nothing. Empty if there is no such reason."""
-        recorded, runner = self._record, attempt.runner
-        if chance := next(causes.unseeded(runner, attempt.kept), None):
-            return f"It matched, but perhaps by chance: {chance}. Seed them."
+        recorded = attempt.runner.config.record
+        if changed := next(causes.changed_inputs(attempt.runner, attempt.kept), None):
+            return f"It matched, but {changed}."
+        if chance := next((claim.cause for claim in found if claim.status == "luck"), None):
+            return f"It matched, but perhaps by chance: {chance}.{_advice(chance)}"
         unknown = [cell for cell in attempt.kept if not record.has_outputs(cell)]
         if len(unknown) == len(attempt.kept) or any(c.role is Role.CALL for c in unknown):
             return (
@@ -144,16 +155,12 @@ class Proof:
             )
         if lost := [c for c in self.flow.cells if c.id in self._targets - attempt.ids]:
             return f"An answer quotes {recorded.label(lost[0].id)}, which was cut short."
-        if attempt.had_effects:
-            return ""  # Another run would repeat them.
-        repeats = 0
-        if any(map(causes.makes_sets, attempt.kept)):
-            repeats = _RUNS_WITH_SETS
-        elif any(runner.outcomes[cell.id].outputs for cell in unknown):
-            repeats = 1  # An output that the session did not record is kept only if it repeats.
-        for _ in range(repeats):
-            if found := (await self._attempt(attempt.ids, runner)).findings:
-                return f"It matched once, but not again. {_reason(found[0])}"
+        if later := attempt.judgement.later_findings:
+            return f"It matched once, but not again. {_reason(later[0])}"
+        if failed := next((claim for claim in found if claim.status != "matched"), None):
+            return f"{failed.text} could not be confirmed: {failed.cause}."
+        if not found:
+            return "Nothing could be checked: it shows no result or figure, and writes no file."
         return ""
 
     def left_out(self, attempt: ProofAttempt) -> Iterator[str]:
@@ -168,7 +175,24 @@ class Proof:
         for cell_id, what in (
             found | external_effects.blocked_cells(dropped, self._record.history)
         ).items():
-            yield f"Left out {self._record.label(cell_id)}, which {what}."
+            yield f"Left out {attempt.runner.config.record.label(cell_id)}, which {what}."
+
+
+def _with_outputs(cell: Cell, runner: ReplayRunner) -> Cell:
+    """A cell with the outputs of a run, if the session recorded none for it."""
+    if record.has_outputs(cell) or cell.id not in runner.outcomes:
+        return cell
+    cell = cell.copy()
+    cell.data.update(outputs=runner.outcomes[cell.id].outputs, execution_count=0)
+    return cell
+
+
+def _advice(cause: str) -> str:
+    if "random numbers" in cause:
+        return " Seed them."
+    if "order of rows" in cause:
+        return " Sort them."
+    return " Make the date a parameter." if "today's date" in cause else ""
 
 
 def _halves(ids: Sequence[str]) -> list[Sequence[str]]:

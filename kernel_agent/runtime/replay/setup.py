@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import builtins
 import os
-import random
 import sys
 import tempfile
 from pathlib import Path
@@ -15,13 +14,13 @@ from .. import audit
 from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
 from ..stamps import digest
+from . import draws
 from .effect_blocker import EffectBlocker
 from .scratch_copy import ScratchCopy, is_tool_folder
 
 _blocker: EffectBlocker
-_unseeded: dict[str, Any] = {}
-"""The last known state of each global random generator that nobody has seeded."""
-_drawn: set[str] = set()
+_has_entered = False
+_draws: list[dict[str, Any]] = []
 _built: list[ScratchCopy] = []
 
 
@@ -56,10 +55,12 @@ def go_to_root() -> None:
     os.chdir(_blocker.scratch.root)
 
 
-def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool) -> None:
+def enter(
+    workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool, seed: int | None
+) -> None:
     """Move into the scratch copy, and block effects outside it from now on."""
-    global _blocker
-    if _unseeded:  # The host repeats a call whose reply was lost.
+    global _blocker, _has_entered
+    if _has_entered:  # The host repeats a call whose reply was lost.
         return
     scratch = ScratchCopy(workspace, top)
     get_shell().starting_dir = start = start or str(scratch.root)
@@ -73,7 +74,8 @@ def enter(workspace: str, top: str, start: str | None, allow: bool, sql_only_rea
     sys.path[:] = [_moved_to_copy(entry, scratch) for entry in sys.path]
     _blocker = EffectBlocker(scratch, allow=allow, sql_only_reads=sql_only_reads)
     _blocker.install()
-    _watch_seeding()
+    draws.install(seed)
+    _has_entered = True
 
 
 def _moved_to_copy(entry: str, scratch: ScratchCopy) -> str:
@@ -84,49 +86,16 @@ def _moved_to_copy(entry: str, scratch: ScratchCopy) -> str:
     return str(scratch.copy_of(path))
 
 
-def _watch_seeding() -> None:
-    _unseeded["random"] = random.getstate()
-    original = random.seed
-
-    def seed(a: Any = None, version: int = 2) -> None:
-        _note_draws()
-        original(a, version)
-        _unseeded["random"] = random.getstate() if a is None else None
-
-    random.seed = seed
-
-
-def _note_draws() -> None:
-    """Note each global generator that has been drawn from without a seed."""
-    if _unseeded["random"] not in (None, random.getstate()):
-        _unseeded["random"] = random.getstate()
-        _drawn.add("random")
-    numpy = sys.modules.get("numpy.random")
-    generator = getattr(numpy, "get_bit_generator", lambda: None)()
-    # numpy.random.seed drops the sequence that the generator was made from.
-    if (sequence := getattr(generator, "seed_seq", None)) is not None:
-        kind: Any = type(generator)
-        first = _unseeded.get("numpy") or _peek(kind(sequence))
-        _unseeded["numpy"] = _peek(generator)
-        if _unseeded["numpy"] != first:
-            _drawn.add("numpy.random")
-
-
-def _peek(generator: Any) -> list[int]:
-    """The generator's next numbers, without drawing them."""
-    copy = type(generator)(0)
-    copy.state = generator.state
-    return list(copy.random_raw(2))
-
-
 def number_next(count: int) -> None:
     """Set the next cell's number, so that `Out[7]` means what it meant in the session."""
     get_shell().execution_count = count
 
 
 def before(cell: Cell, options: Any) -> None:
+    global _draws
     if not audit.is_subscribed(_blocker):
         raise RuntimeError("it is not installed")
+    _draws = draws.watch(cell)
     if not options["rt"]:  # A stock kernel has none.
         for name in NAMES:
             vars(builtins).pop(name, None)
@@ -137,14 +106,12 @@ def after(cell: Cell, options: Any) -> dict[str, Any]:
     outcome = "an operation was stopped, and the cell may be partly done"
     cell.add_failures(__name__, _blocker.errors, outcome)
     _blocker.errors.clear()
-    _note_draws()
     found = {
         "held": _blocker.blocked[:3],
         "done": _blocker.allowed[:3],
         "read": sorted(_blocker.files_read),
         "fetched": _blocker.fetched,
-        "unseeded": sorted(_drawn),
+        "draws": _draws,
     }
     _blocker.blocked, _blocker.allowed, _blocker.files_read, _blocker.fetched = [], [], set(), False
-    _drawn.clear()
     return found
