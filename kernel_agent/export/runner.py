@@ -101,7 +101,7 @@ class ReplayRunner:
         self.changes: dict[str, str | None] = {}
         """After `finish`: the hash of each file written, and None for each deleted."""
         self.originals: dict[str, str | None] = {}
-        """After `finish` on a gateway: the hashes of the originals of the files that were used."""
+        """Hashes of the user's files. On a gateway, `finish` fetches those that were used."""
         self._secrets = Secrets(config.settings)
         self._displays: dict[str, list[Output]] = {}
         self._kernel: Kernel | None = None
@@ -314,7 +314,9 @@ class ReplayRunner:
         return {name for name in read if not self.config.record.is_library_file(name)}
 
     def original_hash(self, name: str) -> str | None:
-        return self.originals.get(name) if self.remote else digest(self.scratch.workspace / name)
+        if not self.remote and name not in self.originals:  # An input may be large.
+            self.originals[name] = digest(self.scratch.workspace / name)
+        return self.originals.get(name)
 
     async def copy_written_files(self, folder: Path) -> list[str]:
         """Copy the files that the run wrote into `folder`."""

@@ -1,7 +1,9 @@
 """The verdict: which claims matched, what is incidental, and what is luck."""
 
 import json
+import sqlite3
 import sys
+from contextlib import closing
 
 import nbformat
 import pytest
@@ -134,6 +136,28 @@ def test_an_export_with_nothing_to_check_is_not_verified(model):
     assert result.reason.startswith("Nothing could be checked")
 
 
+def test_inputs_that_compiled_code_reads_are_watched_too(work, model):
+    with closing(sqlite3.connect("s.db")) as db, db:
+        db.execute("create table t as select 1 as n")
+    write_files(work, {"a.csv": SALES, "b.csv": SALES})
+    cells = [
+        "import sqlite3\ndb = sqlite3.connect('s.db')",
+        "print(db.execute('select min(n) from t').fetchall())",
+        "TURN",
+        "import duckdb\nprint(duckdb.sql(\"select min(amount) from 'a.csv'\").fetchall())",
+        "TURN",
+        "!grep North b.csv",
+    ]
+    session = record(model, cells, answer="That is the result.")
+    with closing(sqlite3.connect("s.db")) as db, db:
+        db.execute("insert into t values (2)")
+    write_files(work, dict.fromkeys(("a.csv", "b.csv"), SALES.replace("500", "501")))
+
+    causes = [claim.cause.partition(" (")[0] for claim in export_notebook(session).claims]
+
+    assert causes == [f"the input {name} has changed" for name in ("s.db", "a.csv", "b.csv")]
+
+
 def test_a_new_file_among_the_inputs_is_a_changed_input(work, model):
     code = "import glob\nprint(max(len(open(name).read()) for name in glob.glob('*.csv')))"
     session = record(model, [code])
@@ -182,6 +206,21 @@ def test_luck_is_named(model):
         ("matched", ""),
     ]
     assert "random() in SQL" in result.reason and "matched by luck" in result.summary
+
+
+def test_a_timing_in_an_answer_is_luck_and_a_check_against_the_date_is_not(model):
+    cells = [
+        "import time\nfrom datetime import date\nstart = time.time()\nspent = time.time() - start",
+        "assert date(2000, 1, 1) < date.today()",
+        "rt.answer(f'{6 * 7} took {spent // 1000} kiloseconds.')",
+    ]
+    result = exported(model, cells)
+
+    assert [(claim.kind, claim.cause) for claim in result.claims] == [
+        ("value", ""),
+        ("value", "it is read from the clock"),
+        ("check", ""),
+    ]
 
 
 def test_a_librarys_draw_is_luck_if_other_seeds_give_other_data(work, model):

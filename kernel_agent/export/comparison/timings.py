@@ -41,7 +41,8 @@ class TimingFinder:
     """Follows the variables that hold times. Give it a notebook's cells in order."""
 
     def __init__(self) -> None:
-        self._names: set[str] = set()
+        self.names: set[str] = set()
+        """The variables that hold a time or a duration."""
         self._in_functions: list[TimingLine] = []
 
     def lines(self, source: str) -> tuple[list[TimingLine], bool]:
@@ -54,9 +55,9 @@ class TimingFinder:
                 if isinstance(node, ast.Assign):
                     names = {target.id for target in node.targets if isinstance(target, ast.Name)}
                     if self._is_time(node.value):
-                        self._names |= names
+                        self.names |= names
                     else:
-                        self._names -= names
+                        self.names -= names
                 elif line := self._printed(node, getattr(body[-1], "value", None) is node):
                     # A bare number that a loop or branch prints can't be told from other numbers.
                     if line.labelled or isinstance(statement, ast.Expr):
@@ -69,7 +70,7 @@ class TimingFinder:
     def _is_time(self, node: ast.expr) -> bool:
         match node:
             case ast.Name(name):
-                return name in self._names
+                return name in self.names
             case ast.BinOp(left, ast.Sub() | ast.Add(), right):
                 return self._is_time(left) and self._is_time(right)
             case ast.BinOp(left, ast.Mult() | ast.Div(), ast.Constant()):

@@ -51,15 +51,22 @@ def of(recorded: RecordedSession, chosen: selection.Selection) -> Basis:
 
 
 def _behind_words(answer: Cell, cells: Collection[Cell]) -> set[str]:
-    """Of the cells that may be evidence, those that are. A reply of figures needs only theirs."""
+    """Of the cells that may be evidence for a reply, those that count as such.
+
+    A reply that only states figures rests on the cells that show its figures or its words.
+    """
     if evidence.states_only_figures(answer.text):
         texts = {cell.id: outputs_text(cell.outputs) for cell in cells}
+        linked = [(s["start"], s["end"]) for s in linking.recorded(answer) if s["cell_id"]]
         showing = [
             {cell_id for cell_id, text in texts.items() if shown.has_number(text, figure)}
             for figure in figures(answer.text)
+            if not any(start <= figure.start < end for start, end in linked)
         ]
-        if showing and all(showing):
-            return {cell_id for ids in showing for cell_id in ids}
+        if (linked or showing) and all(showing):
+            said = shown.words(answer.text)
+            naming = {cell_id for cell_id, text in texts.items() if said & shown.words(text)}
+            return naming.union(*showing)
     return {cell.id for cell in cells}
 
 

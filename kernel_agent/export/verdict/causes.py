@@ -75,12 +75,13 @@ def _was_reported(runner: ReplayRunner, cell: Cell, key: str) -> bool:
 def changed_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     """A cause for each file that these cells read and that has changed since the session."""
     for name, noted in _inputs_as_read(runner, cells):
-        if not runner.remote and matches_record(noted, runner.config.record.workspace / name):
+        is_stamp = ":" in noted
+        if is_stamp and matches_record(noted, runner.config.record.workspace / name):
             continue
         now = runner.original_hash(name)
         if now is None:
             yield f"the input {name} is missing"
-        elif ":" in noted:
+        elif is_stamp:
             yield f"the input {name} has changed (it has another size or time)"
         elif now != noted:
             yield f"the input {name} has changed (its hash was {noted[:12]}, and is now {now[:12]})"

@@ -15,8 +15,8 @@ DRAWS = re.compile(
     r"(^|\.)(random|rng|rand(n|int|range|perm)?|sample|shuffle|choices?|permutation|rvs|uniform"
     r"|default_rng|RandomState)(\.|$)"
 )
-DATE = re.compile(r"(^|\.)(today|now|utcnow|localtime|gmtime)$")
 SHOWS = ("print", "display")
+_DATE = re.compile(r"(^|\.)(today|now|utcnow|localtime|gmtime)(\.|$)")
 _NEVER_SEEDED = re.compile(r"SystemRandom|secrets\.\w+|urandom|uuid[14]")
 _GENERATORS = re.compile(r"(^|\.)(default_rng|Random|RandomState|PCG64|SeedSequence|seed)$")
 _SQL = re.compile(r"\b(select|from)\b", re.IGNORECASE)
@@ -79,6 +79,10 @@ def starts_unseeded(call: ast.Call) -> bool:
     """Whether a call makes a generator without a seed, or uses one that takes none."""
     name = syntax.dotted(call.func)
     return bool(_NEVER_SEEDED.search(name) or (_GENERATORS.search(name) and not sets_seed(call)))
+
+
+def is_date(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and bool(_DATE.search(syntax.dotted(node.func)))
 
 
 def in_queries(nodes: Sequence[ast.AST], label: str, code: str) -> Marks:

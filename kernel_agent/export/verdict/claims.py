@@ -21,6 +21,7 @@ Kind = Literal["value", "words", "output", "check", "figure", "file"]
 Status = Literal["matched", "differs", "luck", "unchecked"]
 _OUTCOMES = {"luck": "matched by luck", "unchecked": "not checked"}
 _SUBJECTS = {"words": "evidence for"}
+_READS_CLOCK = "it is read from the clock"
 _MAX_TEXT = 70
 
 
@@ -50,7 +51,17 @@ class Claim:
 
 def most_important(claims: Sequence[Claim], limit: int) -> tuple[list[Claim], str]:
     """The claims to list, with those that matched last, and a sentence about the others."""
-    ordered = sorted(claims, key=lambda claim: claim.status == "matched")
+    # An answer's words may rest on many cells, and those that matched share one line.
+    shared: dict[str, list[Claim]] = {}
+    ordered = []
+    for claim in sorted(claims, key=lambda claim: claim.status == "matched"):
+        if (claim.kind, claim.status) == ("words", "matched"):
+            shared.setdefault(claim.text, []).append(claim)
+        else:
+            ordered.append(claim)
+    for alike in shared.values():
+        numbers = ", ".join(claim.where.removeprefix("cell ") for claim in alike)
+        ordered.append(replace(alike[0], where=f"cells {numbers}") if alike[1:] else alike[0])
     rest = ordered[limit:]
     matched = sum(claim.status == "matched" for claim in rest)
     return ordered[:limit], f"And {len(rest)} more, of which {matched} matched." if rest else ""
@@ -112,7 +123,8 @@ class _Claims:
         answer = shown_answer(outcome.outputs if outcome else []) or ""
         said = re.escape(text.replace("\\", ""))
         is_there = re.search(rf"(?<![\w.,-]){said}(?!\w|[.,]\d)", answer) is not None
-        chance = self._judgement.luck.cells[cell_id].cause_in(expression)
+        luck = self._judgement.luck.cells[cell_id]
+        chance = _READS_CLOCK if luck.reads_clock(expression) else luck.cause_in(expression)
         text = f"{_short(text)} = {_short(expression)}" if expression else _short(text)
         return self._claim("value", text, cell_id, is_there=is_there, chance=chance)
 
@@ -124,6 +136,10 @@ class _Claims:
         cited = [figure for figure in figures(f"is {text}")[:1] if shown.has_number(before, figure)]
         is_there = bool(cited) and shown.has_number(now, cited[0])
         claim = self._quoted("value", text, cell_id, is_there=is_there)
+        for line in self._judgement.luck.cells[cell_id].timings:
+            before = line.blank(before)
+        if cited and not shown.has_number(before, cited[0]):
+            return replace(claim, status="luck" if is_there else "differs", cause=_READS_CLOCK)
         if cited and not is_there and claim.status in ("matched", "luck"):
             return replace(claim, status="differs", cause=claim.cause or "it was not shown again")
         return claim

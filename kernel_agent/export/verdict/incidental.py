@@ -19,7 +19,7 @@ from kernel_agent.export.runner import ReplayRunner
 from kernel_agent.export.sources.figures import figures
 from kernel_agent.export.verdict.chance import Chance
 from kernel_agent.export.verdict.luck import CellLuck
-from kernel_agent.export.verdict.shown import NUMBER, PLACEHOLDER, has_number
+from kernel_agent.export.verdict.shown import NUMBER, PLACEHOLDER, has_number, words
 from kernel_agent.notebook.cells import Cell, Role
 
 _DAY = r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{2,4}|(?:\w{3},? )?(?:\w{3} +\d\d?|\d\d \w{3} \d{4})"
@@ -33,9 +33,6 @@ _SHORT_TIMING = re.compile(r"(total time=|elapsed:|\btook) *\d\.\d+ ?s\b", re.IG
 _LISTS_FOLDER = r"listdir|scandir|iterdir|i?r?glob|walk"
 _LISTING_COMMAND = re.compile(r"(^\s*[!%]?|[|;&'\"]\s*)(ls|ll|dir|tree|du|find|stat)\b", re.M)
 _LISTING_LINE = re.compile(r"[-dl][-rwxsStT]{9}.*|total \S+|\d+ director.*|\S+ \.")
-_WORD = re.compile(r"[^\W\d]\w{2,}")
-_COMMON_WORDS = """the and for are was were with that this from has have had not but than then its
-    their there which most more each all any per one two into over about also only very can will"""
 _CLOSING = {"{": "}", "[": "]", "(": ")"}
 _FINE_DETAIL = images.Distance(area=0.04, thickness=0.02)
 _MAX_DETAIL = images.Distance(area=0.15, thickness=0.05)
@@ -52,7 +49,7 @@ class IncidentalRules:
         recorded = runner.config.record
         prompts = (cell.text for cell in recorded.notebook.cells if cell.role is Role.USER)
         self._given = "\n".join([*prompts, *(o.cell.source for o in runner.outcomes.values())])
-        self._words = _words(said) - _words(_COMMON_WORDS)
+        self._words = words(said)
 
     def explain(
         self,
@@ -175,36 +172,31 @@ class IncidentalRules:
             names = {path.name for path in self._runner.config.record.workspace.iterdir()}
 
         def is_listing(line: str) -> bool:
-            words = set(re.findall(r"[\w.-]+", line))
-            files = {word for word in words if word in names or ".ipynb" in word}
+            parts = set(re.findall(r"[\w.-]+", line))
+            files = {part for part in parts if part in names or ".ipynb" in part}
             if has_details:
                 return bool(files or _LISTING_LINE.fullmatch(line))
             # A number beside a file's name may be a result that was computed from the file.
-            return bool(files) and not any(NUMBER.fullmatch(word) for word in words - files)
+            return bool(files) and not any(NUMBER.fullmatch(part) for part in parts - files)
 
         return "a listing of the folder" if all(map(is_listing, lines)) else ""
 
     def _noise(self, lost: list[str], luck: CellLuck, is_evidence: bool) -> str:
         if Chance.SAMPLE in luck.marks and not luck.cause:
             return "a random sample of rows"
-        words = _words("\n".join(lost))
-        if is_evidence or words & (self._words | {"true", "false"}):
+        if is_evidence or words("\n".join(lost)) & (self._words | {"true", "false"}):
             return ""
         return "output that changes from run to run"
 
     def _loses_evidence(self, old: str, new: str) -> bool:
         """Whether an answer uses a word or figure of this output that the re-run shows nowhere."""
-        words = _words(old) & self._words
+        said = words(old) & self._words
         used = [figure for figure in self._figures if has_number(old, figure)]
-        if not words and not used:
+        if not said and not used:
             return False
         shown = (outputs_text(outcome.outputs) for outcome in self._runner.outcomes.values())
         now = "\n".join([self._given, new, *shown])
-        return bool(words - _words(now)) or not all(has_number(now, figure) for figure in used)
-
-
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text.lower()))
+        return bool(said - words(now)) or not all(has_number(now, figure) for figure in used)
 
 
 def _shape(line: str) -> tuple[bool, ...]:

@@ -63,7 +63,8 @@ class Judge:
         """
         runs = [first]
         # An allowed effect must happen only once, and a changed input explains any difference.
-        if first.had_effects or any(causes.changed_inputs(first.runner, self._cells)):
+        changed = causes.changed_inputs(first.runner, self._cells)
+        if first.had_effects or await asyncio.to_thread(any, changed):
             again = None
         while True:
             found, is_settled = await asyncio.to_thread(self._weigh, runs, again is not None)

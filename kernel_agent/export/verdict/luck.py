@@ -15,6 +15,7 @@ from kernel_agent.analysis import syntax
 from kernel_agent.analysis.names import Flow, Names
 from kernel_agent.analysis.statements import read_code
 from kernel_agent.export import record
+from kernel_agent.export.comparison.timings import TimingFinder, TimingLine
 from kernel_agent.export.runner import ReplayRunner
 from kernel_agent.export.verdict import chance, shown
 from kernel_agent.export.verdict.chance import Chance, Marks
@@ -38,9 +39,13 @@ class CellLuck:
     """Whether the cell drew random numbers, other than for a peek at a sample."""
     plots_draws: bool = False
     """Whether a library drew random numbers while it plotted, as for a bootstrap."""
-    shows_only_samples: bool = False
+    samples_shown: list[bool] = field(default_factory=list)
+    """For each statement that shows something: whether that is a sample."""
     variables: dict[str, str] = field(default_factory=dict)
     """For each variable that owes its value to luck when the cell ends: the cause."""
+    timings: Sequence[TimingLine] = ()
+    clock_names: frozenset[str] = frozenset()
+    """The variables that hold the date, the time or a duration when the cell ends."""
 
     @property
     def cause(self) -> str:
@@ -58,11 +63,22 @@ class CellLuck:
         has_call = any(isinstance(node, ast.Call) for node in ast.walk(tree))
         return self.cause if has_call and self.cause not in self.variables.values() else ""
 
+    def reads_clock(self, code: str) -> bool:
+        """Whether an expression of the cell is made from the date or from a timing."""
+        return any(
+            (isinstance(node, ast.Name) and node.id in self.clock_names) or chance.is_date(node)
+            for node in ast.walk(syntax.tree(code))
+        )
+
     def for_files(self) -> "CellLuck":
         """A file holds no peek, so a sample that the cell shows is nothing to it."""
         marks = dict(self.marks)
         marks.pop(Chance.SAMPLE, None)
-        return replace(self, marks=marks, shows_only_samples=False)
+        return replace(self, marks=marks, samples_shown=[])
+
+    @property
+    def shows_only_samples(self) -> bool:
+        return bool(self.samples_shown) and all(self.samples_shown)
 
     @property
     def is_unordered(self) -> bool:
@@ -84,42 +100,52 @@ class Luck:
         self._marks: dict[str, Marks] = {}
         self._functions: dict[str, list[ast.AST]] = {}
         self._grouped: set[str] = set()
+        self._dates: set[str] = set()
+        self._timings = TimingFinder()
         self._code = "\n".join(cell.source for cell in cells)
         self._is_seeded = False
         for cell in cells:
             self.cells[cell.id] = self._read_cell(cell)
 
     def _read_cell(self, cell: Cell) -> CellLuck:
-        found, shows_sample = CellLuck(), []
-        label, body = self._runners[0].config.record.label(cell.id), syntax.tree(cell.source).body
-        from_files = self._marks_of(f"~file {n}" for n in record.effects(cell, "files_read"))
-        for statement in body:
-            flow = read_code([statement], self._names, shows_value=statement is body[-1])
-            nodes = self._with_functions(statement, flow)
-            if isinstance(statement, _DEFINITIONS):
-                continue
-            has_calls = any(isinstance(node, ast.Call) for node in nodes)
-            draws = self._draws(cell, statement) if has_calls else []
-            marks = from_files | self._read_marks(statement, flow)
-            marks |= self._sources(nodes, label, has_drawn=bool(draws))
-            marks = self._passed_on(marks, statement)
-            if self._depends_on_position(cell, nodes):
-                marks[Chance.POSITION] = marks.get(Chance.ROW_ORDER) or chance.open_order(label)
-            self._assign(statement, flow, marks)
-            for name in _varying(draws):
-                self._marks[name] = {Chance.DRAW: chance.unseeded(label)} | marks
-            if not isinstance(statement, _ASSIGNMENTS):
-                found.marks |= marks
-            if flow.shown:
-                shows_sample.append(Chance.SAMPLE in marks)
-            if draws and Chance.SAMPLE not in marks:
-                self._note_draws(found, cell, statement, draws)
-            self._note_order(statement, marks)
+        found = CellLuck()
+        try:
+            found.timings, _ = self._timings.lines(cell.source)
+            for statement in syntax.tree(cell.source).body:
+                self._read_statement(cell, statement, found)
+        except RecursionError:  # The code is nested too deeply to read, so only runs can tell.
+            self._repeat(_MANY_REPEATS)
         for name in record.touched(cell):
             self._marks[f"~file {name}"] = found.for_files().marks
-        found.shows_only_samples = bool(shows_sample) and all(shows_sample)
         found.variables = {n: _cause(marks) for n, marks in self._marks.items() if _cause(marks)}
+        found.clock_names = frozenset(self._timings.names | self._dates)
         return found
+
+    def _read_statement(self, cell: Cell, statement: ast.stmt, found: CellLuck) -> None:
+        is_last = statement is syntax.tree(cell.source).body[-1]
+        flow = read_code([statement], self._names, shows_value=is_last)
+        nodes = self._with_functions(statement, flow)
+        if isinstance(statement, _DEFINITIONS):
+            return
+        label = self._runners[0].config.record.label(cell.id)
+        has_calls = any(isinstance(node, ast.Call) for node in nodes)
+        draws = self._draws(cell, statement) if has_calls else []
+        files = (f"~file {name}" for name in record.effects(cell, "files_read"))
+        marks = self._marks_of(files) | self._read_marks(statement, flow)
+        marks |= self._sources(nodes, label, has_drawn=bool(draws))
+        marks = self._passed_on(marks, statement)
+        if self._depends_on_position(cell, nodes):
+            marks[Chance.POSITION] = marks.get(Chance.ROW_ORDER) or chance.open_order(label)
+        self._assign(statement, flow, marks)
+        for name in _varying(draws):
+            self._marks[name] = {Chance.DRAW: chance.unseeded(label)} | marks
+        if not isinstance(statement, _ASSIGNMENTS):
+            found.marks |= marks
+        if flow.shown:
+            found.samples_shown.append(Chance.SAMPLE in marks)
+        if draws and Chance.SAMPLE not in marks:
+            self._note_draws(found, cell, statement, draws)
+        self._note_order(statement, marks)
 
     def _with_functions(self, statement: ast.stmt, flow: Flow) -> list[ast.AST]:
         """A statement's nodes, with those of the notebook's own functions that it uses."""
@@ -167,7 +193,7 @@ class Luck:
                     found[Chance.SAMPLE if is_sample else Chance.DRAW] = chance.unseeded(label)
                 elif not self._is_seeded:
                     self._repeat(_FEW_REPEATS)
-            elif chance.DATE.search(name):
+            elif chance.is_date(call):
                 found[Chance.NOW] = f"{label} reads the date"
             elif method == "group_by" or (method in _FRAME_ORDERS and "polars" in self._code):
                 found[Chance.ROW_ORDER] = chance.open_order(label)
@@ -179,7 +205,9 @@ class Luck:
         """The marks of a statement's result, given those of what goes into it."""
         if Chance.SAMPLE in marks and not self._is_only_a_sample(statement):
             marks[Chance.DRAW] = marks.pop(Chance.SAMPLE)
-        if Chance.NOW in marks and any(map(self._mixes_date_with_data, ast.walk(statement))):
+        # A check against the date, such as for orders in the future, changes no result.
+        uses_date = Chance.NOW in marks and not isinstance(statement, ast.Assert)
+        if uses_date and any(map(self._mixes_date_with_data, ast.walk(statement))):
             marks[Chance.DATE] = marks.pop(Chance.NOW).replace("reads the", "computes with today's")
         value = getattr(statement, "value", None)
         is_count = isinstance(value, ast.Call) and syntax.dotted(value.func) in ("len", "sum")
@@ -229,16 +257,20 @@ class Luck:
     def _is_now(self, side: ast.expr) -> bool:
         return any(
             (isinstance(node, ast.Name) and Chance.NOW in self._marks.get(node.id, ()))
-            or (isinstance(node, ast.Call) and chance.DATE.search(syntax.dotted(node.func)))
+            or chance.is_date(node)
             for node in ast.walk(side)
         )
 
     def _assign(self, statement: ast.stmt, flow: Flow, marks: Marks) -> None:
         """Pass a statement's marks to the variables that it binds or changes."""
-        is_grouped = isinstance(statement, ast.Assign) and chance.is_grouped(
-            statement.value, self._grouped
-        )
-        self._grouped = self._grouped | flow.binds if is_grouped else self._grouped - flow.binds
+        value = statement.value if isinstance(statement, ast.Assign) else None
+        is_grouped = value is not None and chance.is_grouped(value, self._grouped)
+        self._grouped -= flow.binds
+        self._dates -= flow.binds
+        if is_grouped:
+            self._grouped |= flow.binds
+        if value is not None and chance.is_date(value):
+            self._dates |= flow.binds
         for name in flow.binds:
             self._marks.pop(name, None)
         changed = flow.writes

@@ -158,7 +158,7 @@ class Proof:
         if later := attempt.judgement.later_findings:
             return f"It matched once, but not again. {_reason(later[0])}"
         if failed := next((claim for claim in found if claim.status != "matched"), None):
-            return f"{failed.text} could not be confirmed: {failed.cause}."
+            return f"The {failed.subject} {failed.text} could not be confirmed: {failed.cause}."
         if not found:
             return "Nothing could be checked: it shows no result or figure, and writes no file."
         return ""

@@ -11,6 +11,9 @@ from kernel_agent.notebook.cells import Cell
 NUMBER = re.compile(r"(?<![A-Za-z_\d.])(-?\d+(?:,\d{3})*\.?\d*(?:e[-+]?\d+)?)")
 PLACEHOLDER = re.compile(r"<.*>|[\w.]+\(\.\.\.\)|", re.DOTALL)
 """Plain text that only stands in for an output's richer form."""
+_WORD = re.compile(r"[^\W\d]\w{2,}")
+_COMMON_WORDS = """the and for are was were with that this from has have had not but than then its
+    their there which most more each all any per one two into over about also only very can will"""
 _FIGURES = ("image/", "application/vnd.plotly", "application/vnd.vega", "application/vnd.bokeh")
 
 
@@ -37,6 +40,11 @@ def has_text(cell: Cell) -> bool:
     if not has_figure(cell):
         return bool(others)
     return any(not re.match(r"\[?<|Text\(", line) for line in others.splitlines())
+
+
+def words(text: str) -> set[str]:
+    """The words of a text that could name something in the data."""
+    return set(_WORD.findall(text.lower())) - set(_COMMON_WORDS.split())
 
 
 def has_number(text: str, figure: Figure) -> bool:
