@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kernel_agent.api.reproduce import export_async, export_notebook, replay, replay_async
     from kernel_agent.errors import KernelAgentError
     from kernel_agent.events import CellResult, ExitReason, TurnResult
-    from kernel_agent.features.undo.hook import Undoable, UndoResult
+    from kernel_agent.features.undo.report import Undoable, UndoResult
     from kernel_agent.messages import Usage
 
 __version__ = "0.1.0"
@@ -37,8 +37,8 @@ _MODULES = {
     "KernelAgentError": "errors",
     "Session": "api.blocking",
     "TurnResult": "events",
-    "UndoResult": "features.undo.hook",
-    "Undoable": "features.undo.hook",
+    "UndoResult": "features.undo.report",
+    "Undoable": "features.undo.report",
     "Usage": "messages",
     "export_async": "api.reproduce",
     "export_notebook": "api.reproduce",

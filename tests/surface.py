@@ -19,7 +19,7 @@ from kernel_agent.config.settings import Settings
 from kernel_agent.export.clean import ExportResult
 from kernel_agent.export.replay import Fix, ReplayResult
 from kernel_agent.export.verdict.findings import Finding
-from kernel_agent.features.undo.hook import Left
+from kernel_agent.features.undo.report import Left
 from kernel_agent.notebook.metadata import CellMetadata, NotebookMetadata
 from kernel_agent.plugin_host.helpers import _signature
 from kernel_agent.runtime import current_run, frameworks, rerun

@@ -19,7 +19,8 @@ from kernel_agent.session.loop import Turn
 from kernel_agent.session.state import CLOSED, Responder, SessionState
 
 if TYPE_CHECKING:
-    from kernel_agent.features.undo.hook import Undo, Undoable, UndoResult
+    from kernel_agent.features.undo.hook import Undo
+    from kernel_agent.features.undo.report import Undoable, UndoResult
 
 T = TypeVar("T")
 Images = Sequence[str | Path | bytes]
@@ -165,13 +166,21 @@ class AsyncSession:
         """Run a cell of your own. It joins the notebook, and the model sees it as yours."""
         return await self._do(lambda: run_own_cell(self._state, code, timeout))
 
-    async def undo(self) -> "UndoResult":
-        """Take back the last turn: its files and, if the kernel is the same, its variables."""
-        return await self._do(self._undo().undo)
+    async def undo(self, to: int = 1, *, all_files: bool = False) -> "UndoResult":
+        """Take back the last turn: its files and, if the kernel is the same, its variables.
+
+        `to` is a `number` in `undo_history()`. That turn is taken back with all later ones.
+        `all_files` also takes back changes that another program may have made while its cells ran.
+        """
+        return await self._do(lambda: self._undo().undo(to, all_files=all_files))
+
+    async def redo(self, entry: int = 1) -> "UndoResult":
+        """Bring back what the last undo took, or another `entry` that `/history` lists."""
+        return await self._do(lambda: self._undo().redo(entry))
 
     def undo_history(self) -> "list[Undoable]":
         """The turns that can be taken back, the next one first."""
-        return self._undo().history()
+        return self._undo().undoable()
 
     def _undo(self) -> "Undo":
         from kernel_agent.features.undo.hook import Undo

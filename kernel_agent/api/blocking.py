@@ -19,7 +19,7 @@ from kernel_agent.session.commands import Outcome
 from kernel_agent.session.state import CLOSED, Responder
 
 if TYPE_CHECKING:
-    from kernel_agent.features.undo.hook import Undoable, UndoResult
+    from kernel_agent.features.undo.report import Undoable, UndoResult
 
 T = TypeVar("T")
 
@@ -132,8 +132,11 @@ class Session:
     def run(self, code: str, *, timeout: float | None = None) -> CellResult:
         return self._wait(lambda: self._session.run(code, timeout=timeout))
 
-    def undo(self) -> "UndoResult":
-        return self._wait(self._session.undo)
+    def undo(self, to: int = 1, *, all_files: bool = False) -> "UndoResult":
+        return self._wait(lambda: self._session.undo(to, all_files=all_files))
+
+    def redo(self, entry: int = 1) -> "UndoResult":
+        return self._wait(lambda: self._session.redo(entry))
 
     def undo_history(self) -> "list[Undoable]":
         return self._session.undo_history()

@@ -17,7 +17,8 @@ COMMANDS = {
     "sessions": "List or search the sessions of this folder.",
     "restore": "Continue a session.",
     "fork": "Branch a session into a new notebook.",
-    "undo": "Take back a session's last turn.",
+    "undo": "Take back a session's last turn, or its last few.",
+    "redo": "Bring back what the last undo took.",
     "replay": "Re-run a session with no model, and compare.",
     "export": "Export a session as a clean notebook, a page or a script.",
     "init": "Write or update this project's AGENTS.md.",
@@ -37,7 +38,7 @@ COMMANDS = {
 }
 _FOLDERS = {
     "turns": ("terminal", "ask", "restore", "init", "review", "explain", "acp"),
-    "notebooks": ("sessions", "fork", "undo", "replay", "export"),
+    "notebooks": ("sessions", "fork", "undo", "redo", "replay", "export"),
     "service": ("serve", "run", "worker", "daemon"),
     "agents": ("eval", "agents"),
     "setup": ("config", "trust", "doctor", "completion"),

@@ -13,6 +13,8 @@ from kernel_agent.api.hub import LiveSession, Record
 from kernel_agent.api.internals import state_of
 from kernel_agent.errors import ConfigError
 from kernel_agent.features.compaction.hook import Compaction
+from kernel_agent.features.undo.hook import Undo
+from kernel_agent.features.undo.report import quoted
 from kernel_agent.lab import choices
 from kernel_agent.lab.bodies import Editor, Prompt
 from kernel_agent.lab.editor_context import EditorContext
@@ -85,7 +87,22 @@ class Chat(LiveSession):
             "tokens": state.usage.total_tokens,
             "usage": asdict(state.feature(Compaction).status()),
             **choices.current(state.settings),
+            **self._undo_and_redo(),
         }
+
+    def _undo_and_redo(self) -> dict[str, str | None]:
+        """Which turns the buttons Undo and Redo would take. None hides a button."""
+        found: dict[str, str | None] = {"undo": None, "redo": None}
+        if self.busy:  # The buttons are not shown, and a step must not read the whole notebook.
+            return found
+        history = self.state.feature(Undo).history()
+        if history.undoable:
+            turn = history.undoable[0]
+            lead = "the earlier turn " if history.prompts_after(turn) else ""
+            found["undo"] = lead + quoted(turn.prompt)
+        if ready := history.redoable:
+            found["redo"] = ", ".join(quoted(turn.prompt) for turn in ready[0].turns)
+        return found
 
     def update(self) -> None:
         """Publish the status, and the items that have changed."""

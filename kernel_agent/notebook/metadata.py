@@ -110,6 +110,10 @@ class CellMetadata(Metadata):
     status = _Key(str)
     undone = _Key(str)
     """The status that the cell had before it was undone."""
+    undo = _object()
+    """For a redo: the undo's number, the turn that it went back to, and the execution count."""
+    steps = _list()
+    """What plugins did for the cell that undo must ask them to reverse."""
     started = _Key(str)
     seconds = _Key(float, int)
     turn = _Key(str)

@@ -91,6 +91,18 @@ class Plugin:
     def on_event(self, event: Event) -> Any:
         """Gets every event of the session, in order. The session does not wait for it."""
 
+    def on_undo(self, data: Any) -> Any:
+        """Take back the step that `host.record_step` was given this data for.
+
+        Return whether that was done, and a clause on what was done or why not. If it raises, the
+        undo fails and can be tried again.
+        """
+        return False, "its plugin cannot take it back"
+
+    def on_redo(self, data: Any) -> Any:
+        """Take the step again, after an undo. It returns and raises as `on_undo` does."""
+        return False, "its plugin cannot do it again"
+
     def serve(self) -> Any:
         """Runs for as long as the daemon does, and only there."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kernel_agent.plugin_host.base import Mark
-from kernel_agent.plugin_host.host import SHOWN
+from kernel_agent.plugin_host.host import CALLER, SHOWN
 from kernel_agent.plugin_host.running import RunningPlugin
 from kernel_agent.runtime.bridge import plain
 from kernel_agent.runtime.rt import values
@@ -90,6 +90,7 @@ def _host_call(
 
         def work() -> Any:
             SHOWN.set(shown)
+            CALLER.set(run.cell)
             return method(*args, **kwargs)
 
         try:

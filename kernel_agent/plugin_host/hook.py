@@ -13,6 +13,8 @@ from kernel_agent.config.language import Text
 from kernel_agent.errors import ConfigError, KernelAgentError
 from kernel_agent.events import Notice
 from kernel_agent.features.nudges import Nudges
+from kernel_agent.features.undo.hook import Undo
+from kernel_agent.features.undo.steps import Step
 from kernel_agent.messages import Reply
 from kernel_agent.plugin_host import helpers
 from kernel_agent.plugin_host.base import Mark
@@ -78,6 +80,7 @@ class Plugins(Hook):
             self._registry.add(running)
             await running.load(table)
             self._calls |= helpers.host_calls(self.state, running)
+            state.feature(Undo).reversers[name] = partial(self._reverse, running)
             if running.overrides("on_event"):
                 state.observers.append(running.on_event)
         state.feature(Nudges).checks.append(self._unfinished)
@@ -114,6 +117,20 @@ class Plugins(Hook):
             if running.overrides("unfinished") and (nudge := await running.consult("unfinished")):
                 return str(nudge)
         return None
+
+    async def _reverse(self, running: RunningPlugin, step: Step, action: str) -> tuple[bool, str]:
+        data = running.host.storage.get(step.key) if step.key.startswith("step ") else None
+        if data is None:
+            return False, "its plugin has no record of it on this machine"
+        method = running.plugin.on_undo if action == "undo" else running.plugin.on_redo
+        try:
+            is_done, text = await running.call(f"on_{action}", lambda: method(data), None)
+        except Exception as error:
+            running.host.log.info("on_%s raised", action, exc_info=True)
+            raise PluginError(str(error) or type(error).__name__) from None
+        finally:
+            self._registry.write_data()
+        return bool(is_done), str(text)
 
     def host_calls(self) -> Mapping[str, HostCall]:
         return self._calls

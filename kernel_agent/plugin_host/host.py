@@ -19,9 +19,11 @@ from kernel_agent.config.options import Options
 from kernel_agent.events import CellResult, Notice
 from kernel_agent.features.permissions.hook import Guard
 from kernel_agent.features.sandbox.hook import Sandboxing
+from kernel_agent.features.undo import steps
 from kernel_agent.features.undo.effects import Effects
 from kernel_agent.kernels import process
 from kernel_agent.messages import Request, UserMessage
+from kernel_agent.notebook.cells import Cell, new_id
 from kernel_agent.plugin_host.registry import Registry
 from kernel_agent.plugin_host.sessions import SessionFactory
 from kernel_agent.plugin_host.thread import run_on
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 
 SHOWN: ContextVar[list[Mapping[str, Any]]] = ContextVar("shown")
 """What the helper that is running has asked to display."""
+CALLER: ContextVar[Cell] = ContextVar("caller")
+"""The cell that called the helper that is running."""
 
 
 class Host:
@@ -145,6 +149,21 @@ class Host:
             yield
         finally:
             await self._wait(stack.aclose)
+
+    def record_step(self, name: str, data: Any = None) -> None:
+        """In a helper: note a step that undo can't see, such as a merge, under a short name.
+
+        An undo passes `data`, a JSON value, to `Plugin.on_undo`. With no data, it only reports
+        that the step stands.
+        """
+        if (cell := CALLER.get(None)) is None:
+            return
+        key = ""
+        if data is not None:  # It is kept out of the notebook, which anyone can edit.
+            key = f"step {cell.id} {new_id()}"
+            self.storage[key] = data
+        step = steps.Step(self.name, self._state.secrets.mask(name), key)
+        self._soon(lambda: steps.record(cell, step))
 
     async def daemon_is_running(self) -> bool:
         from kernel_agent.plugin_host.lease import Lease

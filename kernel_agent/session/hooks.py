@@ -143,6 +143,10 @@ class Hook:
         """
         return result
 
+    async def after_undo(self) -> str | None:
+        """Turns were undone or redone, and their cells marked. Return a line for the report."""
+        return None
+
     async def on_close(self) -> None:
         """The session is closing. Its kernel has not been shut down yet.
 

@@ -47,6 +47,7 @@ export function addCommands(
   );
   add('retry', 'Retry Last Agent Turn', () => model.retry(), idle);
   add('undo', 'Undo Last Agent Turn', () => model.command('/undo'), idle);
+  add('redo', 'Redo Undone Agent Turn', () => model.command('/redo'), idle);
   add('open', 'Open Agent Session as Notebook', () => model.openNotebook(), written);
   add(
     'export',

@@ -58,6 +58,9 @@ export interface Status extends Required<Choice> {
   activity: string;
   waiting: string[];
   questions: Question[];
+  /** The turns that Undo and Redo would take, in words. */
+  undo: string | null;
+  redo: string | null;
   tokens: number;
   usage: {
     context_tokens: number;

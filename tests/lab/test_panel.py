@@ -136,6 +136,17 @@ def test_agent_asks_before_changing_a_variable_and_undo_brings_it_back(analyst, 
     analyst.waits()
     assert analyst.value("sales.ipynb", "len(sales)") == "2"
     assert not (analyst.folder / "note.txt").exists()
+    analyst.button("Redo").click()
+    expect(analyst.log.get_by_role("group", name="Cell: Undone")).to_have_count(0)
+    analyst.waits()
+    assert analyst.value("sales.ipynb", "sales") == "'west'"
+    assert (analyst.folder / "note.txt").read_text() == "typed in"
+    lab.model.script(say("It is west."))
+    analyst.ask("Which was it?", "It is west.")
+    expect(analyst.log.locator(".ka-turn-action")).to_contain_text('the earlier turn "Really"')
+    analyst.button("Undo").click()
+    analyst.sees("That is an earlier turn")
+    analyst.waits()
 
     long = "print('name   value' * 30, *range(60), sep='\\n'); sales['east']"
     lab.model.script(run(long), run(r"rt.plan('**Count**\n' + '\n- step' * 60)"), say("Kept."))

@@ -134,9 +134,8 @@ def test_no_work_is_dropped_by_a_conflict_a_dirty_checkout_or_a_discard(session,
     session.ask("Discard.")
     assert "can't be removed safely" in model.requests[-1].last
     session.undo()
-    assert session.run("import os; os.getcwd()").text.startswith(f"'{work}'")
+    assert session.run("import os; os.getcwd()").text.startswith(f"'{tree}'")
 
-    session.command("/worktree open work")
     shutil.rmtree(tree)
     session.ask("Where?")
     assert model.requests[-1].last.startswith(f"'{work}'")

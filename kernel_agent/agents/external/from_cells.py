@@ -80,6 +80,7 @@ async def run(
         open_ours=lambda path: host.child(path.stem, path=path),
         on_event=tell,
         ask=ask if state.responder else None,
+        is_own_turn=False,
     )
     result = await AgentRun(context, agent, prompt, transport=transport, failover=failover).run()
     shown = os.path.relpath(path, host.cwd)

@@ -51,12 +51,15 @@ def compose(cells: Sequence[Cell], request: str, mask: Callable[[str], str]) -> 
 def _entries(cell: Cell, mask: Callable[[str], str]) -> Iterator[dict[str, str]]:
     meta, role = cell.meta, cell.role
     is_foreign = meta.agent is not None
-    # Our own notices are about a kernel that the reader does not have.
-    is_irrelevant = role is Role.SETUP or (role is Role.NOTICE and not is_foreign) or meta.quiet
+    # Our other notices are about a kernel that the reader does not have.
+    is_about_kernel = role is Role.NOTICE and not is_foreign and meta.event not in ("undo", "redo")
+    is_irrelevant = role is Role.SETUP or is_about_kernel or meta.quiet
     if is_irrelevant or meta.event == "started" or cell.status is CellStatus.UNDONE:
         return
     who = meta.agent or ("user" if role in (Role.USER, None) else OURS)
-    label = meta.label or str(Label.SYNTHETIC if role is Role.SUMMARY else Label.NATIVE)
+    label = meta.label or str(
+        Label.SYNTHETIC if role in (Role.SUMMARY, Role.NOTICE) else Label.NATIVE
+    )
     if cell.text == TO_OURS or not cell.text.strip():
         return
 

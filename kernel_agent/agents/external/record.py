@@ -1,6 +1,7 @@
 """Write external agents' events into the notebook, which is the session's one history."""
 
 import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from kernel_agent.agents.external.report import AgentEvent, Label
@@ -8,11 +9,13 @@ from kernel_agent.config.settings import LimitSettings
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, NotebookError
 from kernel_agent.events import CellStatus
+from kernel_agent.features.undo.effects import MOST_ENTRIES
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.session.transcript import now
+from kernel_agent.text import well_formed
 
 _FOOTER_CHARACTERS = 600
 
@@ -23,6 +26,10 @@ class EventRecorder:
     def __init__(self, notebook: Notebook, cwd: Path, limits: LimitSettings) -> None:
         self.notebook, self._cwd, self._limits = notebook, cwd, limits
         self._calls: dict[str, Cell] = {}
+        self.turn: str | None = None
+        """The turn that undo knows the run by: the id of its prompt, or else of its start."""
+        self.calls_text: list[str] = []
+        """What the agent has reported of its calls since it started."""
 
     def open(self) -> None:
         """Lock and check the notebook. The lock keeps a session to one active run."""
@@ -43,11 +50,31 @@ class EventRecorder:
         setup.ensure_setup(notebook, setup.relative(self._cwd, notebook.path))
         if notebook.meta.id is None:
             notebook.note(id=uuid.uuid4().hex)
-        return notebook.append(Cell.prose(Role.USER, text, time=now())) if text else None
+        if not text:
+            return None
+        cell = notebook.append(Cell.prose(Role.USER, text, time=now()))
+        self.turn = cell.id
+        return cell
+
+    def mark_start(self) -> Cell:
+        """Make the notice that the agent starts, the last cell, the holder of its effects."""
+        cell, self.calls_text = self.notebook.cells[-1], []
+        self.turn = self.turn or cell.id
+        cell.note(turn=self.turn)
+        self.notebook.changed(cell)
+        return cell
+
+    def note_effects(
+        self, start: Cell, effects: Mapping[str, list[str]], mask: Callable[[str], str]
+    ) -> None:
+        kept = {k: [mask(well_formed(n)) for n in v[:MOST_ENTRIES]] for k, v in effects.items()}
+        start.note(effects=kept)
+        self.notebook.changed(start)
 
     def add(self, event: AgentEvent) -> None:
         meta = {"agent": event.agent, "label": event.label.value, "event": event.kind}
         if event.kind == "call":
+            self.calls_text.append(event.text)
             self._calls[event.call] = self._add_call(event, meta)
         elif event.kind == "result":
             self._add_result(self._calls.pop(event.call), event)
@@ -68,7 +95,7 @@ class EventRecorder:
         """Add a call as a raw cell, since it is not Python and a re-run must skip it."""
         cell, before = Cell.code(event.text, Role.CALL, tool=event.tool), self.notebook.cells[-1]
         reply = before.meta.reply if before.role is Role.ASSISTANT else None
-        cell.note(call_id=f"call_{cell.id}", reply=reply or cell.id, **meta)
+        cell.note(call_id=f"call_{cell.id}", reply=reply or cell.id, turn=self.turn, **meta)
         cell.retire(CellStatus.RUNNING)
         return self.notebook.append(cell)
 

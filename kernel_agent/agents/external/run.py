@@ -2,7 +2,8 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ from kernel_agent.agents.external.resumption import SavedSession
 from kernel_agent.config.secrets import Secrets
 from kernel_agent.config.settings import Settings
 from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
-from kernel_agent.events import ExitReason, Question
+from kernel_agent.events import Event, ExitReason, Notice, Question
 from kernel_agent.messages import Usage
 from kernel_agent.notebook.cells import Cell, new_id
 from kernel_agent.notebook.store import Notebook
@@ -48,6 +49,8 @@ class RunContext:
     on_event: Callable[[AgentEvent], None] = lambda event: None
     ask: Ask | None = None
     has_terminal: bool = False
+    is_own_turn: bool = True
+    """False if a cell asked for the run, which is then undone with that cell's turn."""
 
 
 @dataclass
@@ -250,9 +253,39 @@ class AgentRun:
         report.emit("started", Label.SYNTHETIC, " ".join(sentences))
         env = account.environment(context.secrets.kernel_environment())
         where = context.cwd, env, context.mode
-        await module.run(
-            AgentLaunch(
-                account, transport, *where, prompt, session, context.ask, context.has_terminal
-            ),
-            report,
+        launch = AgentLaunch(
+            account, transport, *where, prompt, session, context.ask, context.has_terminal
         )
+        async with self._recording_effects(report):
+            await module.run(launch, report)
+
+    @asynccontextmanager
+    async def _recording_effects(self, report: Report) -> AsyncIterator[None]:
+        """Keep copies of the files that the agent changes, so that its run can be undone."""
+        from kernel_agent.features.undo.workspace import following
+
+        context, record = self._context, self._record
+        if not context.is_own_turn:
+            yield
+            return
+
+        def warn(event: Event) -> None:
+            if isinstance(event, Notice):
+                context.on_event(AgentEvent("note", Label.SYNTHETIC, report.agent, event.text))
+
+        start, mask = record.mark_start(), context.secrets.mask
+        files: dict[str, list[str]] = {}
+        try:
+            async with following(
+                context.cwd,
+                context.settings,
+                mask,
+                context.notebook.path,
+                warn,
+                start.id,
+                str(record.turn),
+                lambda: "\n".join(record.calls_text),
+            ) as files:
+                yield
+        finally:
+            record.note_effects(start, {**files, "subprocesses": [report.agent]}, mask)

@@ -1,269 +1,166 @@
-"""Take back a turn: its files, its variables, and its cells' place in a re-run."""
+"""Undo and redo turns: their files, their variables, and their cells' place in a re-run."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from dataclasses import replace
 
 from kernel_agent.config.language import Text
-from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, KernelAgentError
-from kernel_agent.events import CellStatus
 from kernel_agent.features.notices.updates import Updates
-from kernel_agent.features.undo.effects import Effects, listed
-from kernel_agent.features.undo.variables import undo as undo_variables
+from kernel_agent.features.undo import report
+from kernel_agent.features.undo.history import History, Turn
+from kernel_agent.features.undo.report import Action, Undoable, UndoResult
+from kernel_agent.features.undo.steps import Reverser
 from kernel_agent.notebook import setup
-from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
+from kernel_agent.session.dispatch import command_error
 from kernel_agent.session.hooks import Hook
+from kernel_agent.session.state import SessionState
 
-_NEVER_RAN = (CellStatus.REFUSED, CellStatus.INVALID, CellStatus.SKIPPED, CellStatus.PENDING)
-_NAMED = 12
-
-
-@dataclass(frozen=True)
-class Undoable:
-    """A turn that can be taken back."""
-
-    prompt: str
-    time: str
-    cells: tuple[str, ...]
-    """The ids of its calls that ran."""
-    files: tuple[str, ...]
-    variables: tuple[str, ...]
-
-    @property
-    def summary(self) -> str:
-        parts = ["1 cell" if len(self.cells) == 1 else f"{len(self.cells)} cells"]
-        if self.files:
-            parts.append(f"files: {listed(self.files)}")
-        if self.variables:
-            parts.append(f"variables: {listed(self.variables)}")
-        return f"{_quoted(self.prompt)} ({'; '.join(parts)})"
-
-
-@dataclass(frozen=True)
-class Left:
-    """Something that an undo did not take back."""
-
-    kind: str
-    """`file`, `variable`, `connection`, `program` or `cell`."""
-    name: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class UndoResult:
-    """What an undo took back, and what it could not."""
-
-    prompt: str
-    cells: tuple[str, ...]
-    restored: tuple[str, ...]
-    """Files that are back as they were. A folder's name ends in a slash."""
-    removed: tuple[str, ...]
-    """Files that the turn had made."""
-    variables: tuple[str, ...]
-    """Names that are back as they were, or unbound again."""
-    not_restored: tuple[Left, ...]
-
-    @property
-    def summary(self) -> str:
-        lines = [f"Undid {_quoted(self.prompt)}."]
-        for label, names in (
-            ("Restored", self.restored),
-            ("Removed", self.removed),
-            ("Variables put back", self.variables),
-        ):
-            if names:
-                lines.append(f"{label}: {listed(_outermost(names), _NAMED)}")
-        groups: dict[tuple[str, str], list[str]] = {}
-        for left in self.not_restored:
-            groups.setdefault((left.kind, left.reason), []).append(left.name)
-        for (kind, reason), group in groups.items():
-            plural = "s" if len(group) > 1 else ""
-            lines.append(f"Not undone, {kind}{plural} {listed(group, _NAMED)}: {reason}.")
-        return "\n".join(lines)
-
-
-@dataclass
-class _Turn:
-    """A turn's prompt, and its cells that ran and are not yet undone."""
-
-    id: str
-    prompt: Cell | None
-    cells: list[Cell] = field(default_factory=list)
-
-    def names(self, *keys: str) -> tuple[str, ...]:
-        records = (cell.meta.effects for cell in self.cells)
-        lists = (record.get(key) for record in records if isinstance(record, dict) for key in keys)
-        return tuple(sorted({str(n) for names in lists if isinstance(names, list) for n in names}))
-
-    def describe(self) -> Undoable:
-        return Undoable(
-            self.prompt.text if self.prompt else "",
-            (self.prompt.meta.time or "") if self.prompt else "",
-            tuple(cell.id for cell in self.cells),
-            self.names("files_written", "files_deleted"),
-            self.names("bound", "changed", "deleted"),
-        )
-
-
-def _quoted(prompt: str) -> str:
-    line = " ".join(prompt.split())
-    return f'"{line if len(line) <= 60 else line[:57] + "..."}"'
-
-
-def _outermost(names: Sequence[str]) -> list[str]:
-    """Leave out the paths that are inside a listed folder."""
-    folders = {PurePosixPath(name) for name in names if name.endswith("/")}
-    return [name for name in names if folders.isdisjoint(PurePosixPath(name).parents)]
-
-
-def _left(kind: str, reasons: Mapping[str, str]) -> list[Left]:
-    return [Left(kind, name, reason) for name, reason in sorted(reasons.items())]
+_TO_THE_MODEL = {
+    "undo": "The person has taken back a turn, so do not rely on what its cells did.",
+    "redo": "The person has brought back a turn that was undone. What its cells did holds again.",
+}
+_EXCEPTIONS = " The report below names the exceptions. Look at those before you use them."
 
 
 class Undo(Hook):
-    """Provides `/undo` and `/history`."""
+    """Provides `/undo`, `/redo` and `/history`."""
+
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self.reversers: dict[str, Reverser] = {}
+        """What reverses each plugin's steps, by the plugin's name."""
 
     def commands(self) -> Iterable[Command]:
         async def undo(argument: str) -> Outcome:
-            if argument:
-                raise ConfigError("/undo takes no argument. Repeat it to go further back.")
-            return Outcome((await self.undo()).summary)
+            words = argument.split()
+            number = self._number("undo", " ".join(w for w in words if w != "--all-files"))
+            return Outcome((await self.undo(number, all_files="--all-files" in words)).summary)
+
+        async def redo(argument: str) -> Outcome:
+            return Outcome((await self.redo(self._number("redo", argument))).summary)
 
         async def history(argument: str) -> Outcome:
-            return Outcome(describe_history(self.history()))
+            found = self.history()
+            lists = (report.undo_list(found, "/undo"), report.redo_list(found, "/redo"))
+            return Outcome(report.join_lines([text for text in lists if text]))
 
         return (
             Command(
                 "undo",
                 Text(
-                    "Take back the last turn: its files and variables.", zh="撤销上一轮：文件和变量"
+                    "Take back the last turn, or the last N: files and variables.",
+                    zh="撤销上一轮或最近 N 轮：文件和变量",
                 ),
                 undo,
+                "[N] [--all-files]",
+            ),
+            Command(
+                "redo",
+                Text("Bring back what an undo took.", zh="重做已撤销的轮次"),
+                redo,
+                "[N]",
             ),
             Command(
                 "history",
-                Text("List the turns that can be taken back.", zh="列出可撤销的轮次"),
+                Text("List the turns that can be undone or redone.", zh="列出可撤销或重做的轮次"),
                 history,
             ),
         )
 
-    def _turns(self) -> list[_Turn]:
-        """The turns that can be taken back, the latest first."""
-        notebook, settings = self.state.notebook, self.state.settings.undo
-        turns: dict[str, _Turn] = {}
-        for cell in notebook.cells:
-            key = cell.meta.turn
-            if cell.role is Role.CALL and isinstance(key, str) and cell.status not in _NEVER_RAN:
-                turn = turns.setdefault(key, _Turn(key, notebook.get(key)))
-                if cell.status is not CellStatus.UNDONE:
-                    turn.cells.append(cell)
-        latest = list(turns.values())[::-1][: settings.max_turns if settings.enabled else 0]
-        return [turn for turn in latest if turn.cells]
+    def _number(self, command: str, argument: str) -> int:
+        if not argument:
+            return 1
+        if argument.isdecimal() and len(argument) < 10:
+            return int(argument)
+        usage = Text(
+            "Use /{0}, or /{0} N with a number that /history shows.",
+            zh="请使用 /{0}，或 /{0} N（N 是 /history 中的编号）。",
+        )
+        raise command_error(self.state, usage.format(command))
 
-    def history(self) -> list[Undoable]:
-        return [turn.describe() for turn in self._turns()]
+    def history(self) -> History:
+        settings = self.state.settings.undo
+        return History(self.state.notebook, settings.max_turns if settings.enabled else 0)
 
-    async def undo(self) -> UndoResult:
+    def undoable(self) -> list[Undoable]:
+        return [report.describe(turn, n) for n, turn in enumerate(self.history().undoable, 1)]
+
+    async def undo(self, to: int = 1, *, all_files: bool = False) -> UndoResult:
+        """Take back the latest `to` turns."""
+        history = self._begin()
+        if not history.undoable:
+            raise KernelAgentError(f"There is no turn to undo in {self.state.notebook.path.name}.")
+        self._check_number(to, len(history.undoable))
+        return await self._finish("undo", history, history.undoable[:to], all_files)
+
+    async def redo(self, entry: int = 1) -> UndoResult:
+        """Bring back the turns that one undo took. Entry 1 is the latest undo."""
+        history = self._begin()
+        if not (ready := history.redoable):
+            blocked = (report.waiting(undone) for undone in history.undone if undone.later_turns)
+            raise KernelAgentError(
+                next(blocked, f"There is no turn to redo in {self.state.notebook.path.name}.")
+            )
+        self._check_number(entry, len(ready))
+        return await self._finish("redo", history, ready[entry - 1].turns, all_files=False)
+
+    def _begin(self) -> History:
         state = self.state
         if not state.settings.undo.enabled:
             raise ConfigError("Undo is switched off. Set undo.enabled to true for later turns.")
         state.notebook.claim()
         state.notebook.refresh()
         transcript.close_unfinished(state, "the session was cut off first")
-        if not (turns := self._turns()):
-            raise KernelAgentError(f"There is no turn to undo in {state.notebook.path.name}.")
-        if not state.kernel.link.owned:
-            await state.kernel_started()
+        return self.history()
+
+    def _check_number(self, number: int, count: int) -> None:
+        if not (isinstance(number, int) and 1 <= number <= count):
+            text = Text(
+                "The history has no number {0!r}, so nothing was changed. It goes from 1 to {1}: "
+                "see /history or --list.",
+                zh="历史中没有编号 {0!r}，未做任何更改。编号为 1 至 {1}，见 /history 或 --list。",
+            )
+            raise command_error(self.state, text.format(number, count))
+
+    async def _finish(
+        self, action: Action, history: History, turns: list[Turn], all_files: bool
+    ) -> UndoResult:
+        if not self.state.kernel.link.owned:
+            await self.state.kernel_started()
         # Once begun it is finished, since half an undo would be told to nobody.
-        work = asyncio.ensure_future(self._take_back(turns[0]))
+        work = asyncio.ensure_future(self._restore(action, history, turns, all_files))
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             return await work
 
-    async def _take_back(self, turn: _Turn) -> UndoResult:
-        state, mask = self.state, self.state.secrets.mask
-        if workspace := state.feature(Effects).workspace:
-            await workspace.pause()
-        restored, removed, left = await asyncio.to_thread(self._files, turn)
-        variables, lost = await self._variables(turn)
-        left += _left("variable", lost)
-        beyond = "any effect outside the workspace stands"
-        left += _left(
-            "connection", dict.fromkeys(turn.names("connections"), "what was sent stands")
-        )
-        left += _left("program", dict.fromkeys(turn.names("subprocesses"), beyond))
-        unknown = (cell.id for cell in turn.cells if cell.meta.effects is None)
-        left += _left("cell", dict.fromkeys(unknown, "cut off, so not all that it did is known"))
-        described = turn.describe()
-        result = UndoResult(
-            described.prompt,
-            described.cells,
-            tuple(map(mask, restored)),
-            tuple(map(mask, removed)),
-            variables,
-            tuple(Left(item.kind, mask(item.name), mask(item.reason)) for item in left),
-        )
-        self._mark(turn, result)
-        if state.kernel.alive and state.kernel.token and (wanted := state.subfolder):
-            await state.place_kernel(wanted)  # A plugin's move is not taken back.
-            state.flush()
-        return result
+    async def _restore(
+        self, action: Action, history: History, turns: list[Turn], all_files: bool
+    ) -> UndoResult:
+        """The cells are marked last, so after a failure the same turns are still on offer."""
+        from kernel_agent.features.undo.reversal import Reversal
 
-    def _files(self, turn: _Turn) -> tuple[list[str], list[str], list[Left]]:
-        from kernel_agent.features.undo.restoring import restore
-
-        state, cells = self.state, [cell.id for cell in turn.cells]
-        # The notebook's word counts only if this user's own cache has the cells under that folder.
-        places = [state.cwd]
-        if first := setup.main_setup(state.notebook):
-            places.append(state.notebook.path.parent / (first.meta.cwd or "."))
-        deleted = turn.names("files_deleted")
-        done = restore(places, cells, deleted, state.secrets.mask)
-        inside = "no copy was kept"
-        if state.kernel.link.remote:
-            inside += " of a remote kernel's files"
-        left = done.left | {
-            path: "outside the workspace" if Path(path).is_absolute() else inside
-            for path in (*turn.names("files_written"), *deleted)
-            if path not in done.covered
-        }
-        return sorted(done.restored), sorted(done.removed), _left("file", left)
-
-    async def _variables(self, turn: _Turn) -> tuple[tuple[str, ...], dict[str, str]]:
-        described = turn.describe()
-        done = await undo_variables(
-            self.state, [turn.id], names=described.variables, wrote_files=bool(described.files)
-        )
-        return done.restored, done.left
-
-    def _mark(self, turn: _Turn, result: UndoResult) -> None:
-        state, news = self.state, self.state.feature(Updates)
-        was_unedited = (
-            news.is_unedited()
-        )  # Marking the cells as seen must not hide a person's edit.
-        for cell in turn.cells:
-            view = views.fixed_view(cell)
-            # The model's history stays as it was sent, so it must still know what had failed.
-            cell.note(undone=cell.meta.status)
-            cell.retire(CellStatus.UNDONE)
-            if view is not None:
-                views.fix(cell, view)
-            state.notebook.changed(cell)
+        state, updates = self.state, self.state.feature(Updates)
+        # Marking the cells as seen must not hide a person's edit.
+        was_unedited = updates.is_unedited()
+        result = await Reversal(state, action, turns, self.reversers, all_files=all_files).run()
+        notes: list[str | None] = [*result.notes]
+        if action == "undo":
+            notes.insert(0, report.passed_over(history.prompts_after(turns[0])))
+            history.mark_undone(turns)
+        else:
+            history.mark_redone(turns)
         setup.record_replies(state.notebook)
-        state.tell(
-            "The person has taken back a turn, so do not rely on what its cells did.\n"
-            + result.summary
-        )
+        lead = _TO_THE_MODEL[action] + (_EXCEPTIONS if result.not_restored else "")
+        state.tell(f"{lead}\n{result.summary}", event=action)
         if was_unedited:
-            news.mark_seen()
+            updates.mark_seen()
         state.flush()
-
-
-def describe_history(turns: list[Undoable]) -> str:
-    lines = (f"{number}. {turn.summary}" for number, turn in enumerate(turns, 1))
-    return "\n".join(lines) or "There is no turn to undo."
+        if state.kernel.alive and state.kernel.token and (wanted := state.subfolder):
+            await state.place_kernel(wanted)  # A plugin decides where the kernel works.
+            state.flush()
+        notes += [await hook.after_undo() for hook in state.hooks]
+        return replace(result, notes=tuple(filter(None, notes)))

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernel_agent.errors import KernelAgentError
 from kernel_agent.plugin import Choice, Outcome, Plugin, Section, Text, command, helper
 from kernel_agent.plugins.worktree import locations
 
 if TYPE_CHECKING:
+    from kernel_agent.plugins.worktree.checkout import Ending
     from kernel_agent.plugins.worktree.repository import Repository
 
 T = TypeVar("T")
@@ -74,17 +76,47 @@ class Worktree(Plugin):
         return await asyncio.to_thread(run)
 
     async def _change(
-        self, work: Callable[["Repository"], tuple[locations.Location | None, str]]
+        self, work: Callable[["Repository"], tuple[T, str]], then: Callable[[T], None]
     ) -> str:
-        """Change the repository, and move to where `work` says. An interrupt waits for the end."""
+        """Change the repository, and pass the outcome to `then`. An interrupt waits for the end."""
 
         async def change() -> str:
             async with self.host.unrecorded():
-                location, text = await self._with_git(work)
-                self._move(location)
+                outcome, text = await self._with_git(work)
+                then(outcome)
             return text
 
         return await _uninterrupted(change())
+
+    def _enter(self, location: locations.Location) -> None:
+        self._move(location)
+        self.host.record_step(f"move into {location.label}")
+
+    def _ended(self, verb: str, ending: "Ending") -> None:
+        self._move(None)
+        self.host.record_step(f"{verb} of {locations.FOLDER}/{ending.worktree}", asdict(ending))
+
+    async def on_undo(self, data: Any) -> tuple[bool, str]:
+        return await self._reverse(data, is_undo=True)
+
+    async def on_redo(self, data: Any) -> tuple[bool, str]:
+        return await self._reverse(data, is_undo=False)
+
+    async def _reverse(self, data: Any, *, is_undo: bool) -> tuple[bool, str]:
+        from kernel_agent.plugins.worktree.checkout import Ending
+        from kernel_agent.plugins.worktree.reversal import Reversal
+
+        ending = Ending(**data)
+        location = locations.Location(self.host.cwd, ending.worktree)
+
+        def reverse(main: "Repository") -> tuple[bool, str]:
+            reversal = Reversal(main, location, ending)
+            return reversal.undo() if is_undo else reversal.redo()
+
+        is_done, text = await self._with_git(reverse)
+        if is_done:
+            self._move(location if is_undo else None)
+        return is_done, text
 
     @helper(read_only=True)
     def __call__(self) -> str:
@@ -128,7 +160,7 @@ class Worktree(Plugin):
                 text += f" Uncommitted, so only in the main checkout: {format_names(uncommitted)}."
             return location, text
 
-        return await self._change(make)
+        return await self._change(make, self._enter)
 
     async def _name(self, task: str) -> str:
         if task.strip():
@@ -156,11 +188,11 @@ class Worktree(Plugin):
         location = self._required()
         message = str(message).strip() or location.name.replace("-", " ").capitalize()
 
-        def merge(main: "Repository") -> tuple[None, str]:
+        def merge(main: "Repository") -> tuple["Ending", str]:
             base = self.host.storage.get(str(location.folder), {}).get("base")
-            return None, Checkout(main, location).merge(base, message)
+            return Checkout(main, location).merge(base, message)
 
-        return await self._change(merge)
+        return await self._change(merge, lambda ending: self._ended("merge", ending))
 
     @helper(slow=True)
     async def discard(self) -> str:
@@ -168,11 +200,16 @@ class Worktree(Plugin):
         from kernel_agent.plugins.worktree.checkout import Checkout
 
         location = self._required()
-        return await self._change(lambda main: (None, Checkout(main, location).discard()))
+        return await self._change(
+            lambda main: Checkout(main, location).discard(),
+            lambda ending: self._ended("discard", ending),
+        )
 
     @helper(read_only=True)
     def leave(self) -> str:
         """Move back to the main checkout, and keep the worktree as it is."""
+        if location := self._current():
+            self.host.record_step(f"move out of {location.label}")
         self._move(None)
         return self()
 
@@ -182,7 +219,7 @@ class Worktree(Plugin):
         location = None if self.host.kernel_is_remote else locations.find(self.host.cwd, name)
         if location is None:
             raise LookupError(f"There is no worktree `{name}`. {self()}")
-        self._move(location)
+        self._enter(location)
         return self()
 
     @command(

@@ -1,7 +1,7 @@
 """One worktree: show its work, and end it by a merge or a discard that drops nothing."""
 
 import os
-import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from kernel_agent.plugins.worktree.git import GitError
@@ -11,6 +11,22 @@ from kernel_agent.plugins.worktree.repository import Repository, format_names
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty")
 _MAX_DIFF = 200_000
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What a merge or a discard did, so that it can be undone and redone."""
+
+    worktree: str
+    old_tip: str
+    old_index: str | None
+    """The tree that was staged. None during a git merge, whose state can't be brought back."""
+    tip: str
+    """The worktree's head once all its work was committed."""
+    target: str | None = None
+    """The branch that moved from `old_head` to `new_head`, if one did."""
+    old_head: str = ""
+    new_head: str = ""
 
 
 class Checkout:
@@ -38,8 +54,8 @@ class Checkout:
         parts = [git(folder, "diff", *options, base, "--")]
         others = git.names(folder, "ls-files", "--others", "--exclude-standard")
         if new := [name for name in others if not name.endswith("/")]:
-            with tempfile.TemporaryDirectory() as scratch:  # The real index stays as it is.
-                index, stdin = os.path.join(scratch, "index"), os.fsencode("\0".join(new))
+            with self._main.scratch_index() as index:
+                stdin = os.fsencode("\0".join(new))
                 from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
                 git(folder, "add", "-N", *from_stdin, stdin=stdin, GIT_INDEX_FILE=index)
                 parts.append(git(folder, "diff", *options, GIT_INDEX_FILE=index))
@@ -48,7 +64,7 @@ class Checkout:
             return f"{text[:_MAX_DIFF]}\n[Cut here. For all of it, run: git diff {base[:12]}]"
         return text or "No changes."
 
-    def merge(self, base: str | None, message: str) -> str:
+    def merge(self, base: str | None, message: str) -> tuple[Ending, str]:
         """Commit the work, bring it into the main checkout, and remove the worktree."""
         git, main, location = self._git, self._main, self._location
         target = main.branch
@@ -62,9 +78,10 @@ class Checkout:
                 f"The worktree has conflicts in {format_names(conflicted)}. Resolve them, "
                 "`git add` them, and merge again."
             )
-        tip, head = self._commit(message), main.head()
+        ending = self._commit(message)
+        tip, head = ending.tip, main.head()
         if main.contains(head, tip):
-            return f"There was nothing to merge into {target}.{self._remove(tip)}"
+            return ending, f"There was nothing to merge into {target}.{self.remove(tip)}"
         result = tip if main.contains(tip, head) else self._merge_commit(head, tip, target)
         changed = git.names(main.top, "diff-tree", "-r", "--name-only", head, result)
         if outside := [n for n in changed if not (main.top / n).is_relative_to(main.workspace)]:
@@ -72,21 +89,26 @@ class Checkout:
                 f"The work changes {format_names(outside)}, outside the workspace, so nothing was "
                 f"merged. It is committed, and the person can run `git merge {tip[:12]}`."
             )
-        code, _, stderr = git.attempt(
-            main.top,
+        self.fast_forward(target, result)
+        return replace(ending, target=target, old_head=head, new_head=result), (
+            f"Merged {location.branch} into {target}, which was at {head[:12]}: "
+            f"{format_names(changed) or 'no file changed'}.{self.remove(tip)}"
+        )
+
+    def fast_forward(self, target: str, commit: str) -> None:
+        """Move the main checkout, which is on `target`, forward to a commit."""
+        code, _, stderr = self._git.attempt(
+            self._main.top,
             f"--config-env=branch.{target}.mergeOptions=NO_OPTIONS",
-            *("merge", "-q", "--ff-only", "--no-overwrite-ignore", result),
+            *("merge", "-q", "--ff-only", "--no-overwrite-ignore", commit),
             NO_OPTIONS="",
         )
         if code:
             raise ValueError(
-                f"Nothing was merged. The work is committed in {location.label}, and the main "
-                f"checkout is as it was. Merge again once the person has dealt with this:\n{stderr}"
+                f"Nothing was merged. The work is committed in {self._location.label}, and the "
+                "main checkout is as it was. Merge again once the person has dealt with this:\n"
+                f"{stderr}"
             )
-        return (
-            f"Merged {location.branch} into {target}, which was at {head[:12]}: "
-            f"{format_names(changed) or 'no file changed'}.{self._remove(tip)}"
-        )
 
     def _merge_commit(self, head: str, tip: str, target: str) -> str:
         """Make the merge commit without touching either checkout."""
@@ -109,34 +131,38 @@ class Checkout:
         parents, message = ("-p", head, "-p", tip), f"Merge branch '{location.branch}'"
         return git(top, *git.identity(top), "commit-tree", *parents, "-m", message, tree)
 
-    def discard(self) -> str:
+    def discard(self) -> tuple[Ending, str]:
         main = self._main
-        tip = self._commit(f"Keep the discarded work of {self._location.name}")
+        ending = self._commit(f"Keep the discarded work of {self._location.name}")
+        tip, label = ending.tip, self._location.label
         if main.contains(main.head(), tip):
-            return f"Discarded {self._location.label}, which had no changes.{self._remove(tip)}"
+            return ending, f"Discarded {label}, which had no changes.{self.remove(tip)}"
         kept = "discarded-" + self._location.name
         if self._git.maybe(main.top, "branch", kept, tip) is None:
             self._git(main.top, "branch", kept := f"{kept}-{tip[:12]}", tip)
-        return (
-            f"Discarded {self._location.label}. Its work is kept: "
+        return ending, (
+            f"Discarded {label}. Its work is kept: "
             f"`git merge {kept}` brings it back, "
-            f"and `git branch -D {kept}` drops it for good.{self._remove(tip)}"
+            f"and `git branch -D {kept}` drops it for good.{self.remove(tip)}"
         )
 
-    def _commit(self, message: str) -> str:
-        """Commit all that is uncommitted, and return the worktree's head."""
+    def _commit(self, message: str) -> Ending:
+        """Commit all that is uncommitted."""
         git, folder = self._git, self._folder
         changes = self._main.changes(folder)
+        is_merging = git.maybe(folder, "rev-parse", "-q", "--verify", "MERGE_HEAD") is not None
+        old_tip = self._main.head(folder)
+        old_index = None if is_merging else git.maybe(folder, "write-tree")
         commit = (*git.identity(folder), "commit", "-q", "--allow-empty", "-F", "-")
         stdin = message.replace("\0", "").encode(errors="replace")
         states = {change[:2] for change in changes}
         has_conflicts = any("U" in state or state in ("AA", "DD") for state in states)
         if not has_conflicts and any(s[0] in "AMT" and s[1] != " " for s in states):
             git(folder, *commit, stdin=stdin)  # A staged version that no file holds.
-        if changes or git.maybe(folder, "rev-parse", "-q", "--verify", "MERGE_HEAD"):
+        if changes or is_merging:
             git(folder, "add", "-A")
             git(folder, *commit, stdin=stdin)
-        return self._main.head(folder)
+        return Ending(self._location.name, old_tip, old_index, self._main.head(folder))
 
     def _uncommittable(self) -> list[str]:
         """Files that git ignores, or has been told not to look at."""
@@ -146,7 +172,7 @@ class Checkout:
         unseen = [entry[2:] for entry in marked if os.path.lexists(folder / entry[2:])]
         return [n for n in ignored if _CACHES.isdisjoint(PurePosixPath(n).parts)] + unseen
 
-    def _remove(self, tip: str) -> str:
+    def remove(self, tip: str) -> str:
         """Remove the worktree and its branch. Returns a sentence if the folder has to stay."""
         git, top, location = self._git, self._main.top, self._location
         if left := self._uncommittable():
@@ -161,6 +187,6 @@ class Checkout:
                 f" {location.label} stays, as it {why}. "
                 f"`git worktree remove --force {location.label}` deletes it."
             )
-        if self._main.contains(tip, f"refs/heads/{location.branch}"):
+        if self._main.contains(tip, location.ref):
             git.maybe(top, "branch", "-D", location.branch)
         return ""

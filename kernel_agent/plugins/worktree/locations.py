@@ -16,6 +16,7 @@ class Location:
 
     def __init__(self, workspace: Path, name: str) -> None:
         self.name, self.branch = name, f"agent-{name}"
+        self.ref = f"refs/heads/{self.branch}"
         self.folder = workspace / FOLDER / name
         self.label = f"{FOLDER}/{name}"
         self.inner = self.folder / workspace.relative_to(repository_top(workspace) or workspace)

@@ -3,8 +3,10 @@
 import itertools
 import os
 import re
+import tempfile
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from kernel_agent.plugins.worktree.git import Git, GitError
@@ -59,6 +61,12 @@ class Repository:
         """Each uncommitted file, as two letters of status, a space and its path."""
         options = ("--porcelain", "--no-renames", "-unormal", "--ignore-submodules=dirty")
         return self.git.names(folder, "status", *options)
+
+    @contextmanager
+    def scratch_index(self) -> Iterator[str]:
+        """A path for GIT_INDEX_FILE, so that the real index stays as it is."""
+        with tempfile.TemporaryDirectory() as scratch:
+            yield os.path.join(scratch, "index")
 
     def _free_location(self, wanted: str) -> Location:
         """`wanted`, with a number if it is taken as a folder or as a branch."""

@@ -112,19 +112,31 @@ export function Conversation({ chat }: { chat: Chat }) {
             <Button look="link" label="Retry" hint="Ask the same again" run={() => model.retry()} />
             <Button
               look="link"
-              label="Undo"
-              hint="Take back the last turn's changes"
-              run={() => model.command('/undo')}
-            />
-            <Button
-              look="link"
               label="Export clean"
               hint="Write a notebook with only the cells that the answers rest on"
               run={() => model.command('/export clean')}
             />
           </div>
         )}
+        {ended && status.undo && <TurnAction label="Undo" command="/undo" turns={status.undo} />}
+        {ended && status.redo && <TurnAction label="Redo" command="/redo" turns={status.redo} />}
       </div>
+    </div>
+  );
+}
+
+/** Undo or Redo, beside the turns that it would take. */
+function TurnAction({ label, command, turns }: { label: string; command: string; turns: string }) {
+  const { model } = useServices();
+  return (
+    <div className="ka-turn-action">
+      <Button
+        look="link"
+        label={label}
+        hint={`${label} ${turns}`}
+        run={() => model.command(command)}
+      />
+      <span title={turns}>{turns}</span>
     </div>
   );
 }
