@@ -13,14 +13,14 @@ from typing import Any
 
 from .. import forking
 from ..cell import KEY, get_shell
-from . import layout, module_state, survey
-from .restoring import IN_MODULE, Outcome, Restoration, restore_without_copies
-from .snapshot import JOB_SECONDS, Snapshot, memory_held
+from . import layout, memory, module_state, survey
+from .restoring import IN_MODULE, Restoration
+from .simple_values import restore_without_copies
+from .snapshot import JOB_SECONDS, Outcome, Snapshot, is_closed_file
 from .tracking import Variables
 
 _FRESH_SECONDS = 2.0
 """A snapshot older than this is not used for a new turn, since a thread may have been at work."""
-_TOO_MUCH_MEMORY = "its copy was dropped, by undo.max_memory"
 _HIDDEN_CONNECTION = "the module keeps a connection of its own, whose state was not checked"
 
 
@@ -34,11 +34,14 @@ class Span:
         self.touched: set[str] = set()
         """The names that the cells' records give as bound, changed or deleted."""
         self.changed: set[str] = set()
+        self.replaced: set[str] = set()
         self.unchecked: set[str] = set()
         """The names that the records give as "may have changed"."""
         self.module_uses: set[module_state.Use] = set()
         self.removed: dict[str, Any] = {}
         """What an undo unbound and no copy could bring back, such as a connection."""
+        self.left: set[str] = set()
+        """The names that the last undo left as they were."""
 
 
 _turns: dict[str, list[Span]] = {}
@@ -46,6 +49,7 @@ _dropped_turns: set[str] = set()
 _open: tuple[str, Span] | None = None
 _latest: Snapshot | None = None
 """A snapshot since which no code has run."""
+_limit = memory.Limit()
 _last_answer: dict[str, dict[str, Any]] = {}
 
 
@@ -81,6 +85,12 @@ def _before_any_code() -> None:
     if not (options.get("turn") and options.get("turns")):
         _close_span()
         _latest = None
+    if _limit.is_due():
+        _limit.enforce(_snapshots_by_turn())
+
+
+def _snapshots_by_turn() -> list[list[Snapshot]]:
+    return [[each for s in spans for each in (s.before, s.after)] for spans in _turns.values()]
 
 
 def prepare_turn() -> None:
@@ -121,6 +131,7 @@ def end_cell(variables: Variables) -> None:
         span.used |= variables.read | variables.changed
         span.unchecked |= variables.may_have_changed
         span.touched |= variables.bound | variables.changed | variables.deleted
+        span.replaced |= variables.replaced
         span.changed |= variables.changed
         span.module_uses |= variables.module_uses
 
@@ -128,11 +139,8 @@ def end_cell(variables: Variables) -> None:
 def end_turn(max_memory: int) -> None:
     """Take the snapshot after a turn, and drop the oldest copies while they hold too much."""
     _close_span()
-    spans = [span for turn in _turns.values() for span in turn]
-    both = (snapshot for span in spans for snapshot in (span.before, span.after))
-    snapshots = [snapshot for snapshot in dict.fromkeys(both) if snapshot.has_copy]
-    while snapshots and memory_held(snapshots) > max_memory:
-        snapshots.pop(0).drop_copy(_TOO_MUCH_MEMORY)
+    _limit.most_bytes = max_memory
+    _limit.enforce(_snapshots_by_turn())
 
 
 def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> dict[str, Any]:
@@ -175,7 +183,12 @@ def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> di
 def _undo(span: Span) -> Outcome:
     outcome = _move(span, span.after, span.before)
     # An open file is let go, so that it is closed.
-    span.removed = {n: v for n, v in outcome.removed.items() if not issubclass(type(v), io.IOBase)}
+    span.removed = {
+        name: value
+        for name, value in outcome.removed.items()
+        if not issubclass(type(value), io.IOBase) or is_closed_file(value)
+    }
+    span.left = outcome.left.keys() - outcome.changed_too
     outcome.left.update(_module_state(span))
     return outcome
 
@@ -189,6 +202,9 @@ def _redo(span: Span) -> Outcome:
         if outcome.left.pop(name, None) is not None:
             namespace[name] = back[name]
             outcome.restored.add(name)
+    for name in span.left:  # The undo did not move these, so there is nothing to bring back.
+        outcome.left.pop(name, None)
+        outcome.restored.discard(name)
     return outcome
 
 
@@ -196,7 +212,7 @@ def _move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
     why = next((each.why_no_copy for each in (goal, start) if not each.has_copy), None)
     if why is None:
         try:
-            return Restoration(start, goal, Snapshot()).run(span.used)
+            return Restoration(start, goal, Snapshot(), span.replaced).run(span.used)
         except forking.CopyError as error:
             why = str(error)
     outcome = restore_without_copies(start, goal, span.touched, span.changed, why)

@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import copyreg
 import hashlib
-import marshal
+import itertools
 import mmap
 import pickle
 import sys
 import weakref
-from collections.abc import Collection
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from ..forking import without_threads
-from .layout import ATOMS, class_attributes, is_array, is_own, layout_of, owner
+from . import in_place, reducers
+from .layout import ATOMS, class_attributes, is_array, is_own, layout_of, ndarray, owner
 from .signature import Signature
 
 _NO_IDENTITY = ATOMS | {tuple, pickle.PickleBuffer}
@@ -99,8 +99,8 @@ class _Pickler(pickle.Pickler):
         """Take an object apart as `__reduce__` does. Raises if a copy could not stand for it."""
         kind = type(value)
         layout = layout_of(kind)
-        if kind in _REDUCERS:
-            return _REDUCERS[kind](value)
+        if kind in reducers.BY_TYPE:
+            return reducers.BY_TYPE[kind](value)
         has_finalizer = type(getattr(kind, "__del__", None)) is FunctionType
         if (
             has_finalizer
@@ -110,10 +110,12 @@ class _Pickler(pickle.Pickler):
             raise TypeError("It stands for something outside itself.")
         if is_array(value) and _is_mapped(value):
             raise TypeError("A fork does not freeze shared memory.")
+        if layout.native is ndarray() and kind is not layout.native and layout.dict is not None:
+            return reducers.reduce_array_subclass(value)
         if layout.is_own and layout.native is object and not layout.is_value:
             pickling = (base for base in kind.__mro__[:-1] if _PICKLING_METHODS & vars(base).keys())
             if all(map(is_own, pickling)):
-                return _reduce_instance(value)
+                return reducers.reduce_instance(value)
         if layout.dict is not None and not layout.is_own:
             _empty_caches(value)
         reducer = copyreg.dispatch_table.get(kind)
@@ -182,7 +184,7 @@ class Fingerprinter(_Pickler):
         if kind in _BUILT_IN:
             return None
         try:
-            if kind is _ndarray() and not value.dtype.hasobject and not _is_mapped(value):
+            if kind is ndarray() and not value.dtype.hasobject and not _is_mapped(value):
                 return _digest_array(value)
             self._reduced = self.reduce(value)
         except Exception:
@@ -190,14 +192,31 @@ class Fingerprinter(_Pickler):
             return kind.__name__, str(id(value))
         if issubclass(kind, (set, frozenset)) and self._reduced[1] == (list(value),):
             self._reduced = (kind, (frozenset(value),), *self._reduced[2:])
+        if type(self._reduced) is tuple and len(self._reduced) > 2:
+            state = _comparable_state(value, self._reduced[2])
+            self._reduced = (*self._reduced[:2], state, *self._reduced[3:])
         return None
 
     def reducer_override(self, value: Any) -> Any:
         return self._reduced  # `persistent_id` has just been called for this object.
 
 
-def _ndarray() -> Any:
-    return getattr(sys.modules.get("numpy"), "ndarray", None)
+def _comparable_state(value: Any, state: Any) -> Any:
+    """An object's attributes in a fixed order, without its private source of serial numbers.
+
+    A library may set attributes in any order as it loads, and start its numbering again.
+    """
+    layout = layout_of(type(value))
+    if type(state) is not dict or layout.dict is None or any(type(k) is not str for k in state):
+        return state
+    attributes = layout.dict.__get__(value)
+    if not state.keys() & attributes.keys():
+        return state  # These are its items, whose order matters.
+    return {
+        name: state[name]
+        for name in sorted(state)
+        if not (name.startswith("_") and type(attributes.get(name)) is itertools.count)
+    }
 
 
 def _digest_array(array: Any) -> tuple[Any, ...]:
@@ -221,29 +240,71 @@ def _order(item: Any, depth: int = 3) -> str:
     return f"{kind.__name__} {sorted(keys) if kind in (set, frozenset) else keys}"
 
 
+class Order(NamedTuple):
+    """What the kernel asks a copy to send. Objects are given by their addresses in the copy."""
+
+    names: list[str]
+    kept: set[int]
+    """The objects that the kernel still has as they were."""
+    buffers: set[int]
+    """The arrays whose views must stay views."""
+    reusable: dict[int, tuple[Any, ...]]
+    """The identity of each object that the kernel would like to have filled in place."""
+    held: set[int]
+    """Those among them of which the kernel must know whether they were."""
+
+
 class Sender(_Pickler):
     """Pickles values for the kernel that this process is a copy of."""
 
-    def __init__(
-        self, owned: dict[int, tuple[Any, ...]], kept: Collection[int], buffers: Collection[int]
-    ) -> None:
-        """`kept` are objects that the kernel still has, and `buffers` arrays whose views matter."""
+    def __init__(self, owned: dict[int, tuple[Any, ...]], order: Order) -> None:
         self.pieces: list[Any] = []
         super().__init__(_Writer(self.pieces.append), owned)
-        self._kept, self._buffers = kept, buffers
+        self._order = order
+        self._containers: dict[int, in_place.Reduced] = {}
+        self._held: dict[int, Any] = {}
+
+    def send(self, values: list[Any]) -> None:
+        """Pickle the values, and then the held objects that were among them, by address."""
+        self.dump(values)
+        self.dump(dict(self._held))
+
+    def _is_reusable(self, value: Any) -> bool:
+        wanted = self._order.reusable.get(id(value))
+        return wanted is not None and wanted == in_place.identity(value)
 
     def persistent_id(self, value: Any) -> Any:
-        if type(value) in _NO_IDENTITY:
+        if type(value) in _NO_IDENTITY or type(value) is in_place.Reduced:
             return None
-        return ("kept", id(value)) if id(value) in self._kept else self.reference(value)
+        address = id(value)
+        if address in self._order.kept:
+            return "kept", address
+        if (reference := self.reference(value)) is not None:
+            return reference
+        if address in self._order.held and self._order.reusable[address][0] == id(type(value)):
+            self._held[address] = value
+        # Pickle does not ask `reducer_override` about its own containers.
+        if type(value) in in_place.CONTAINERS and self._is_reusable(value):
+            if address not in self._containers:
+                self._containers[address] = in_place.Reduced(in_place.refill_container(value))
+            return self._containers[address]
+        return None
 
     def reducer_override(self, value: Any) -> Any:
-        base = owner(value) if type(value) is _ndarray() else value
-        if base is not value and id(base) in self._buffers:
+        if type(value) is in_place.Reduced:
+            return value.reduced
+        base = owner(value) if type(value) is ndarray() else value
+        if base is not value and id(base) in self._order.buffers:
+            if self._is_reusable(value) and self._is_reusable(base):
+                return in_place.reuse_view, (id(value), base)
             offset = value.ctypes.data - base.ctypes.data
             layout = (offset, value.shape, value.strides, value.dtype)
-            return _view, (base, *layout, value.flags.writeable)
-        return self.reduce(value)
+            return reducers.view, (base, *layout, value.flags.writeable)
+        reduced = self.reduce(value)
+        is_read_only = type(value) is ndarray() and not value.flags.writeable
+        if self._is_reusable(value) and not is_read_only:
+            return in_place.refill(value, reduced)
+        return reduced
 
 
 class Receiver(pickle.Unpickler):
@@ -254,6 +315,8 @@ class Receiver(pickle.Unpickler):
         self._kept, self._classes = kept, classes
 
     def persistent_load(self, reference: Any) -> Any:
+        if type(reference) is not tuple:  # It is a container that was filled in place.
+            return reference
         kind, key, *attribute = reference
         if kind == "kept":
             return self._kept[key]
@@ -283,84 +346,3 @@ class _Writer:
 
     def write(self, data: Any) -> None:
         self._take(data.raw() if type(data) is pickle.PickleBuffer else data)
-
-
-# Objects that pickle cannot take apart by itself, and the functions that build them again
-
-
-def _reduce_instance(value: Any) -> tuple[Any, ...]:
-    layout = layout_of(type(value))
-    attributes = dict(layout.dict.__get__(value)) if layout.dict is not None else {}
-    slots = {}
-    for index, slot in enumerate(layout.slots):
-        try:
-            slots[index] = slot.__get__(value)
-        except AttributeError:
-            continue
-    return _new_instance, (type(value),), (attributes, slots), None, None, _fill_instance
-
-
-def _new_instance(kind: type) -> Any:
-    return object.__new__(kind)
-
-
-def _fill_instance(value: Any, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
-    layout, (attributes, slots) = layout_of(type(value)), state
-    if attributes:
-        layout.dict.__get__(value).update(attributes)
-    for index, item in slots.items():
-        layout.slots[index].__set__(value, item)
-
-
-_FUNCTION_FIELDS = (
-    *("__name__", "__qualname__", "__module__", "__doc__", "__dict__"),
-    *("__defaults__", "__kwdefaults__"),
-    # From Python 3.14, reading the annotations would evaluate them.
-    "__annotate__" if sys.version_info >= (3, 14) else "__annotations__",
-)
-
-
-def _reduce_function(function: Any) -> Any:
-    found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.split("."):
-        found = getattr(found, name, None)
-    if found is function and function.__module__ != "__main__":
-        return function.__qualname__
-    arguments = (function.__code__, function.__globals__, None, None, function.__closure__)
-    fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
-    return FunctionType, arguments, fields, None, None, _fill_function
-
-
-def _fill_function(function: Any, fields: tuple[Any, ...]) -> None:
-    for name, value in zip(_FUNCTION_FIELDS, fields):
-        setattr(function, name, value)
-
-
-def _reduce_cell(cell: Any) -> tuple[Any, ...]:
-    try:
-        return CellType, (), (cell.cell_contents,), None, None, _fill_cell
-    except ValueError:  # It is empty.
-        return CellType, ()
-
-
-def _fill_cell(cell: Any, contents: tuple[Any]) -> None:
-    (cell.cell_contents,) = contents
-
-
-def _view(base: Any, offset: int, shape: Any, strides: Any, dtype: Any, writeable: bool) -> Any:
-    memory = base.ravel("K")
-    view = _ndarray()(
-        shape, dtype, memory if dtype.hasobject else memory.view("u1"), offset, strides
-    )
-    view.flags.writeable = writeable
-    return view
-
-
-_REDUCERS: dict[type, Any] = {
-    FunctionType: _reduce_function,
-    CellType: _reduce_cell,
-    # Version 2 is the last whose output does not depend on reference counts.
-    CodeType: lambda code: (marshal.loads, (marshal.dumps(code, 2),)),
-    MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
-    MappingProxyType: lambda proxy: (MappingProxyType, (dict(proxy),)),
-}

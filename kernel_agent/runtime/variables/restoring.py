@@ -8,65 +8,25 @@ from __future__ import annotations
 import gc
 import io
 import pickle
+import warnings
 from collections.abc import Collection, Iterable
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import forking
 from ..cell import get_shell
 from . import survey
+from .in_place import Journal, LiveObjects, identity
 from .layout import ATOMS, is_array, is_own
-from .names import MISSING
-from .pickling import ClassState, Receiver, all_classes
-from .snapshot import JOB_SECONDS, Snapshot, checksum, take_survey
+from .names import MISSING, cached_results
+from .pickling import ClassState, Order, Receiver, all_classes
+from .snapshot import CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_file, take_survey
 from .survey import Variable
 
-CHANGED_SINCE = "changed since"
 IN_MODULE = "its state is kept in a module, which undo does not change"
-
-
-class Outcome:
-    """The names that were put back, and a reason for each that was not."""
-
-    def __init__(self) -> None:
-        self.restored: set[str] = set()
-        self.left: dict[str, str] = {}
-        self.removed: dict[str, Any] = {}
-        """Values that were unbound, and that no copy could bring back."""
-
-
-def restore_without_copies(
-    start: Snapshot, goal: Snapshot, names: set[str], changed: set[str], why: str
-) -> Outcome:
-    """Unbind new names, and bind the simple values again. `changed` were changed in place."""
-    namespace, outcome = get_shell().user_ns, Outcome()
-    for name in names:
-        value, wanted = namespace.get(name, MISSING), goal.simple.get(name, MISSING)
-        if name in goal.addresses and (wanted is MISSING or name in changed):
-            outcome.left[name] = why
-        elif value is wanted:
-            if start.simple.get(name, MISSING) is not wanted:
-                outcome.restored.add(name)
-        elif not _is_as_left(name, start):
-            outcome.left[name] = CHANGED_SINCE
-        else:
-            outcome.restored.add(name)
-            if wanted is MISSING:
-                outcome.removed[name] = namespace.pop(name)
-            else:
-                namespace[name] = wanted
-    return outcome
-
-
-def _is_as_left(name: str, snapshot: Snapshot) -> bool:
-    value = get_shell().user_ns.get(name, MISSING)
-    if value is MISSING or name not in snapshot.addresses:
-        return value is MISSING and name not in snapshot.addresses
-    if type(value) in ATOMS and name in snapshot.simple:
-        return type(value) is type(snapshot.simple[name]) and repr(value) == repr(
-            snapshot.simple[name]
-        )
-    return id(value) == snapshot.addresses[name] and checksum(name) == snapshot.checksums.get(name)
+_NO_MATCH = "its copy did not match the earlier value"
+_CHANGED_TOO = "it changed along with the variables that were put back"
 
 
 def _digest(variable: Variable | None) -> bytes | None:
@@ -74,9 +34,11 @@ def _digest(variable: Variable | None) -> bytes | None:
 
 
 class Restoration:
-    """One move between two frozen copies. Nothing is bound until it is loaded and checked."""
+    """One move between two frozen copies. A group of variables moves whole or not at all."""
 
-    def __init__(self, start: Snapshot, goal: Snapshot, now: Snapshot) -> None:
+    def __init__(self, start: Snapshot, goal: Snapshot, now: Snapshot, replaced: set[str]) -> None:
+        """`replaced` are the names that may have got another object between the two copies."""
+        self._replaced = replaced
         self._goal_snapshot, self._now_snapshot = goal, now
         self._start = start.survey().variables
         self._goal = goal.survey().variables
@@ -85,6 +47,7 @@ class Restoration:
         self._outcome = Outcome()
         self._to_load: set[str] = set()
         self._to_remove: set[str] = set()
+        self._to_bind: dict[str, Any] = {}
         self._unreported: set[str] = set()
 
     def run(self, used: Collection[str]) -> Outcome:
@@ -93,19 +56,26 @@ class Restoration:
             self._decide(name, name in used)
         anchors = self._anchors()
         groups = self._whole_groups(anchors)
-        values = self._load_and_check(groups, anchors) if groups else {}
-        for name, value in values.items():
-            self._namespace[name] = value.apply() if type(value) is ClassState else value
+        if groups:
+            self._load_and_check(groups, anchors)
         for name in self._to_remove:
             value = self._namespace.pop(name)
             if self._now[name].obstacle:
                 self._outcome.removed[name] = value
-        self._outcome.restored |= (values.keys() - self._unreported) | self._to_remove
+        self._outcome.restored |= self._to_remove | self._to_bind.keys()
+        self._namespace.update(self._to_bind)
         return self._outcome
 
     def _decide(self, name: str, is_used: bool) -> None:
         start, goal, now = (each.get(name) for each in (self._start, self._goal, self._now))
         left = self._outcome.left
+        closed_file = self._goal_snapshot.simple.get(name)
+        if is_closed_file(closed_file):
+            if _digest(start) == _digest(goal):
+                return
+            if _digest(now) in (_digest(start), _digest(goal)):
+                self._to_bind[name] = closed_file
+                return
         if start and goal and start.digest == goal.digest:
             if goal.obstacle and (is_used or start.identity != goal.identity):
                 left[name] = f"{goal.obstacle}, so its state was not checked"
@@ -189,34 +159,53 @@ class Restoration:
     def _leave(self, names: Iterable[str], why: str) -> None:
         self._outcome.left.update((name, why) for name in names if name not in self._unreported)
 
-    def _load_and_check(
-        self, groups: list[list[str]], anchors: dict[int, tuple[str, int]]
-    ) -> dict[str, Any]:
+    def _load_and_check(self, groups: list[list[str]], anchors: dict[int, tuple[str, int]]) -> None:
+        """Load and bind the groups, and take back each that does not match its earlier state."""
+        journals: dict[tuple[str, ...], Journal] = {}
         try:
-            self._load(groups, self._find(anchors))
-            with forking.FrozenCopy() as copy:
-                found = take_survey(copy, only_loaded=True).variables
-            values = dict(survey.loaded)
-        except forking.CopyError as error:
+            self._load(groups, self._find(anchors), journals)
+            found = self._survey_again()
+            wrong = [group for group in journals if not self._is_right(group, found)]
+            for group in wrong:
+                journals.pop(group).roll_back()
+            if wrong and journals:
+                found = self._survey_again()
+        except BaseException as error:
+            for journal in reversed(journals.values()):
+                journal.roll_back()
+            if not isinstance(error, forking.CopyError):
+                raise
             self._leave((name for group in groups for name in group), str(error))
-            return {}
-        finally:
-            survey.loaded.clear()
-        for group in groups:
-            wrong = [n for n in group if n in values and not self._is_right(n, values[n], found[n])]
-            if wrong:
-                self._leave(group, f"it shares an object with {wrong[0]}, which was left")
-                for name in wrong:
-                    why = "its copy did not match the earlier value"
-                    self._leave([name], IN_MODULE if self._goal[name].has_module_state else why)
-                for name in group:
-                    del values[name]
-        return values
+            return
+        loaded = {name for group in journals for name in group}
+        self._outcome.restored |= loaded - self._unreported
+        for name in self._now.keys() - loaded - self._to_remove if journals else ():
+            if _digest(found.get(name)) != self._now[name].digest:
+                self._outcome.restored.discard(name)
+                self._outcome.changed_too.add(name)
+                self._outcome.left.setdefault(name, _CHANGED_TOO)
 
-    def _is_right(self, name: str, value: Any, found: Variable) -> bool:
-        if type(value) is ClassState and not value.can_apply():
-            return False
-        return found.digest == self._goal[name].digest
+    def _survey_again(self) -> dict[str, Variable]:
+        with forking.FrozenCopy() as copy:
+            return take_survey(copy).variables
+
+    def _is_right(self, group: tuple[str, ...], found: dict[str, Variable]) -> bool:
+        """Compare a loaded group with its earlier state, and note why if it must be left."""
+        reasons = {}
+        for name in group:
+            if _digest(found.get(name)) != self._goal[name].digest:
+                is_in_module = self._goal[name].has_module_state
+                reasons[name] = IN_MODULE if is_in_module else _NO_MATCH
+            elif found[name].is_fully_searched:
+                # A library may rebuild an object's parts, and leave out those that have names.
+                lost = (self._goal[name].links - found[name].links) - self._outcome.left.keys()
+                if lost:
+                    reasons[name] = f"its copy would no longer hold {min(lost)}"
+        if reasons:
+            self._leave(group, f"it shares an object with {min(reasons)}, which was left")
+            for name, why in reasons.items():
+                self._leave([name], why)
+        return not reasons
 
     def _find(self, anchors: dict[int, tuple[str, int]]) -> dict[int, Any]:
         """The kernel's own object for each anchor. Its address may be another than in the copy."""
@@ -234,18 +223,61 @@ class Restoration:
             found.update((then, objects[now]) for then, now in pairs if now in objects)
         return found
 
-    def _load(self, groups: list[list[str]], kept: dict[int, Any]) -> None:
-        classes, buffers = all_classes(), self._goal_snapshot.survey().buffers
-        with self._goal_snapshot.frozen().start(survey.send, groups, set(kept), buffers) as job:
+    def _load(
+        self, groups: list[list[str]], kept: dict[int, Any], journals: dict[Any, Journal]
+    ) -> None:
+        """Load and bind each group that can be, and add its journal to `journals`."""
+        then, now = self._goal_snapshot.addresses, self._now_snapshot.addresses
+        # The address of an object that was freed may have gone to a new one.
+        same = {n for n in self._to_load - self._replaced if then[n] == now.get(n)}
+        others = ((self._to_load & now.keys()) - same) | self._to_remove
+        live = LiveObjects(self._namespace, list(same), list(others), cached_results(get_shell()))
+        identities = {address: identity(value) for address, value in live.reusable.items()}
+        common = (set(kept), self._goal_snapshot.survey().buffers)
+        in_place = (identities, live.held)
+        as_copies: tuple[dict[int, Any], set[int]] = ({}, set())
+        orders = [
+            Order(group, *common, *(as_copies if same.isdisjoint(group) else in_place))
+            for group in groups
+        ]
+        classes = all_classes()
+        with self._goal_snapshot.frozen().start(survey.send, orders) as job:
             reader = job.reader(JOB_SECONDS)
             for group in groups:
                 (size,) = survey.SIZE.unpack(reader.read(survey.SIZE.size))
-                data = io.BytesIO(reader.read(size))
-                try:
-                    survey.loaded.update(zip(group, Receiver(data, kept, classes).load()))
-                except Exception as error:
-                    cause = f"{type(error).__name__}: {error}"[:100]
-                    self._leave(group, f"its copy could not be loaded ({cause})")
+                receiver = Receiver(io.BytesIO(reader.read(size)), kept, classes)
+                journals[tuple(group)] = journal = Journal(live.reusable)
+                if why := self._bind(group, receiver, journal):
+                    journals.pop(tuple(group)).roll_back()
+                    self._leave(group, why)
+
+    def _bind(self, group: list[str], receiver: Receiver, journal: Journal) -> str | None:
+        """Load a group's values and bind them. Returns the reason if that cannot be done."""
+        try:
+            with journal, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                values, held = receiver.load(), receiver.load()
+        except Exception as error:
+            return f"its copy could not be loaded ({f'{type(error).__name__}: {error}'[:100]})"
+        for address, value in held.items():
+            if value is not journal.reusable[address]:
+                return f"something else refers to its {type(value).__name__}, so a copy won't do"
+        for name, value in zip(group, values):
+            if type(value) is ClassState:
+                if not value.can_apply():
+                    return _NO_MATCH
+                journal.steps.append(ClassState(value.kind).apply)
+                value = value.apply()
+            journal.steps.append(partial(_set, name, self._namespace.get(name, MISSING)))
+            _set(name, value)
+        return None
+
+
+def _set(name: str, value: Any) -> None:
+    if value is MISSING:
+        del get_shell().user_ns[name]
+    else:
+        get_shell().user_ns[name] = value
 
 
 def _connected(addresses: dict[str, set[int]]) -> list[list[str]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import io
+import mmap
 import pickle
 import time
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .. import forking
+from .. import audit, forking
 from ..cell import get_shell
 from . import survey
 from .layout import ATOMS
@@ -21,6 +22,20 @@ JOB_SECONDS = 300.0
 _STUCK_SECONDS = 1.5
 _LARGEST_KEPT = 10_000
 _MOST_SKIPPED = 20
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+CHANGED_SINCE = "changed since"
+
+
+class Outcome:
+    """The names that were put back, and a reason for each that was not."""
+
+    def __init__(self) -> None:
+        self.restored: set[str] = set()
+        self.left: dict[str, str] = {}
+        self.changed_too: set[str] = set()
+        """Those among `left` that changed with an object that they share."""
+        self.removed: dict[str, Any] = {}
+        """Values that were unbound, and that no copy could bring back."""
 
 
 class Snapshot:
@@ -36,10 +51,13 @@ class Snapshot:
         """For telling without a copy whether a variable has changed since."""
         self.copy: forking.FrozenCopy | None = None
         self.why_no_copy = "the copy of the kernel was killed, perhaps for lack of memory"
+        self.size = 0
+        """The kernel's memory at the time, which is the most that the copy can come to hold."""
         self._survey: survey.Survey | None = None
         del values
         try:
             self.copy = forking.FrozenCopy()
+            self.size = _resident_bytes()
         except forking.CopyError as error:
             self.why_no_copy = f"no copy was kept, because {error}"
 
@@ -67,8 +85,14 @@ class Snapshot:
 
     def survey(self) -> survey.Survey:
         if self._survey is None:
-            self._survey = take_survey(self.frozen(), only_loaded=False)
+            self._survey = take_survey(self.frozen())
         return self._survey
+
+
+def _resident_bytes() -> int:
+    with audit.suspended(), open("/proc/self/statm", "rb") as file:
+        _, resident, of_files, *_ = map(int, file.read().split())
+    return (resident - of_files) * mmap.PAGESIZE
 
 
 def checksum(name: str) -> int:
@@ -82,16 +106,26 @@ def _is_simple(value: Any) -> bool:
         return len(value) <= _LARGEST_KEPT
     if kind is FunctionType:
         return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
-    return kind in ATOMS or issubclass(kind, (ModuleType, type))
+    return kind in ATOMS or issubclass(kind, (ModuleType, type)) or is_closed_file(value)
 
 
-def take_survey(copy: forking.FrozenCopy, *, only_loaded: bool) -> survey.Survey:
+def is_closed_file(value: Any) -> bool:
+    """Whether it is what a `with open(...) as file` leaves behind, which can no longer change."""
+    if type(value) not in _FILES:
+        return False
+    try:
+        return value.closed  # type: ignore[no-any-return]
+    except ValueError:  # Its buffer was detached.
+        return False
+
+
+def take_survey(copy: forking.FrozenCopy) -> survey.Survey:
     """Describe a copy's variables. One that hangs or crashes the job is skipped in a new job."""
     skipped: dict[str, str] = {}
     while True:
         output = bytearray()
         try:
-            with copy.start(survey.describe, only_loaded, skipped) as job:
+            with copy.start(survey.describe, skipped) as job:
                 _read_while_working(job, output)
             return pickle.loads(output.partition(b"\n\n")[2])  # type: ignore[no-any-return]
         except forking.CopyError as error:
@@ -119,19 +153,3 @@ def _is_asleep(pid: int) -> bool:
     with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()[0] == b"S"
     return False
-
-
-def memory_held(snapshots: Iterable[Snapshot]) -> int:
-    """The bytes that the copies hold and the kernel does not, counting each page once."""
-    pids = [snapshot.copy.pid for snapshot in snapshots if snapshot.copy is not None]
-    sizes = [_memory(pid) for pid in (os.getpid(), *pids)]
-    # A page's proportional shares add up to its size, over all the processes that map it.
-    shares = sum(size.get("Pss_Anon", size.get("Pss", 0)) for size in sizes)
-    return shares - sizes[0].get("Anonymous", 0)
-
-
-def _memory(pid: int) -> dict[str, int]:
-    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", encoding="ascii") as file:
-        lines = [line.split() for line in file][1:]
-        return {name.rstrip(":"): int(kilobytes) * 1024 for name, kilobytes, _ in lines}
-    return {}

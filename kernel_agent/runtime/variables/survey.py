@@ -13,16 +13,13 @@ from typing import Any, NamedTuple
 
 from ..cell import get_shell
 from . import module_state
-from .layout import is_array, is_frame, layout_of, owner, read_table
+from .layout import ATOMS, is_array, is_frame, layout_of, owner, read_table
 from .names import variables
-from .pickling import Fingerprinter, Sender, owned_by_modules, subject
+from .pickling import Fingerprinter, Order, Sender, owned_by_modules, subject
 from .signature import Signature, objects_at
 
 SIZE = struct.Struct("!Q")
 _RECURSION_LIMIT = 10_000
-
-loaded: dict[str, Any] = {}
-"""Values that the kernel has loaded and not yet bound. A fork made now can check them."""
 
 
 class Variable(NamedTuple):
@@ -37,6 +34,9 @@ class Variable(NamedTuple):
     obstacle: str
     """Why it cannot be copied, or empty."""
     has_module_state: bool
+    links: frozenset[str]
+    """The other variables whose very values were found within it, without the help of pickle."""
+    is_fully_searched: bool
     shared: dict[int, int | None]
     """The objects that another variable holds too: each one's number among its members, by address.
 
@@ -58,17 +58,18 @@ def _prepare() -> dict[int, tuple[Any, ...]]:
     return owned_by_modules()
 
 
-def describe(only_loaded: bool, skipped: dict[str, str]) -> Iterator[bytes]:
+def describe(skipped: dict[str, str]) -> Iterator[bytes]:
     """Yield the job's id, each name as its turn comes, an empty line, and a pickled `Survey`.
 
     So if the job hangs or crashes, the kernel knows which variable to skip next time.
     """
     yield b"%d\n" % os.getpid()
     shell = get_shell()
-    values, namespace = loaded if only_loaded else variables(shell), shell.user_ns
+    values, namespace = variables(shell), shell.user_ns
     # These come first, because pickling may change an object.
     signatures = {name: Signature(v, namespace, tables=False) for name, v in values.items()}
     internals = {name: _internals(v, signatures[name], namespace) for name, v in values.items()}
+    names_at = _names_by_address(values)
     owned, found, members = _prepare(), {}, {}
     for name, value in values.items():
         yield b"%s\n" % ascii(name).encode()
@@ -85,11 +86,32 @@ def describe(only_loaded: bool, skipped: dict[str, str]) -> Iterator[bytes]:
                 if taken.uncopyable:
                     obstacle = f"it is or holds a {taken.uncopyable[0]}, which cannot be copied"
         identity = _identity(value, signature, members.get(name))
-        found[name] = Variable(digest, identity, internals[name], obstacle, has_module_state, {})
+        links = frozenset(n for address in signature.states for n in names_at.get(address, ()))
+        found[name] = Variable(
+            digest,
+            identity,
+            internals[name],
+            obstacle,
+            has_module_state,
+            links - {name},
+            not signature.has_unseen_objects,
+            {},
+        )
     exposed = set().union(*(signature.exposed for signature in signatures.values()))
     buffers = _shared_buffers(members.values(), exposed)
     _note_sharing(found, members, exposed, buffers)
     yield b"\n" + pickle.dumps(Survey(found, buffers))
+
+
+def _names_by_address(values: dict[str, Any]) -> dict[int, list[str]]:
+    """Arrays and parts of frames are left out, since libraries share them to save memory."""
+    found: dict[int, list[str]] = {}
+    for name, value in values.items():
+        kind, layout = type(value), layout_of(type(value))
+        is_data = kind in ATOMS or layout.package == "pandas" or is_array(value)
+        if not (is_data or layout.is_constant or kind in (tuple, frozenset) or callable(value)):
+            found.setdefault(id(value), []).append(name)
+    return found
 
 
 def _identity(value: Any, signature: Signature, members: list[Any] | None) -> int:
@@ -163,13 +185,13 @@ def locate(wanted: dict[str, list[int]]) -> bytes:
     return pickle.dumps(found)
 
 
-def send(groups: list[list[str]], kept: set[int], buffers: set[int]) -> Iterator[Any]:
-    """Yield the size and the pickle of the values of each group. One that fails has size 0."""
+def send(orders: list[Order]) -> Iterator[Any]:
+    """Yield the size and the pickle of the values of each order. One that fails has size 0."""
     namespace, owned = get_shell().user_ns, _prepare()
-    for names in groups:
-        sender = Sender(owned, kept, buffers)
+    for order in orders:
+        sender = Sender(owned, order)
         try:
-            sender.dump([subject(namespace[name]) for name in names])
+            sender.send([subject(namespace[name]) for name in order.names])
         except Exception:
             sender.pieces.clear()
         yield SIZE.pack(sum(memoryview(piece).nbytes for piece in sender.pieces))

@@ -34,6 +34,8 @@ class Variables:
         """Seen to change in place, or given to code that writes and too large to compare."""
         self.may_have_changed: set[str] = set()
         """The others that the cell could reach, and whose state could not be compared in full."""
+        self.replaced: set[str] = set()
+        """The names that had another object at some point, whatever their address is now."""
         self.module_uses: set[module_state.Use] = set()
         self._signatures: dict[str, Signature] = {}
         """Each variable as it was when the cell first named it."""
@@ -57,6 +59,7 @@ class Variables:
         used = uses(code)
         if is_statement:
             self.bound |= self._storing
+            self.replaced.update(n for n in self._storing if not self._has_first_value(n))
             self._storing = used.stores
         # This is the last chance to see what earlier statements did to these.
         self._compare(used.may_rebind & self._loaded)
@@ -70,6 +73,7 @@ class Variables:
         sources = {name for name in reached if not layout.is_frame(self.namespace.get(name))}
         for each in all_used:
             self._paths |= each.paths
+            self.replaced |= each.may_rebind - used.stores
             for name in each.may_rebind:
                 self._sources[name] = sources
                 if (signature := self._remember(name)) is not None and name in self._loaded:
@@ -176,6 +180,7 @@ class Variables:
                 if is_variable(self._shell, n, None)
                 and id(hidden.get(n, MISSING)) != self._start[n]
             }
+        self.replaced.update(name for name in stored if not self._has_first_value(name))
         self.bound = set(filter(self._is_variable, stored))
         self.changed = {
             n for n in self.changed if self._has_first_value(n) and self._is_variable(n)

@@ -144,6 +144,31 @@ WHOLE = {
         "type(old) is Old and Old.new and answer() == 0",
         "Old answer old",
     ),
+    "objects that something else refers to": (
+        "import collections, sys, threading, types\n"
+        "class Guarded:\n"
+        "    def __init__(self): self.lock, self.items = threading.Lock(), [1]\n"
+        "guarded, table = Guarded(), pd.DataFrame({'a': [1]})\n"
+        "numbers, counts = np.arange(4).reshape(2, 2), collections.Counter('aa')\n"
+        "sys.far = types.SimpleNamespace(all=[guarded.items, table, numbers, counts])\n"
+        "lookup = {'a': 1}; keys = lookup.keys(); lock = guarded.lock",
+        "guarded.items.append(2); table['b'] = 2; numbers[0] = 9\n"
+        "counts.update('b'); lookup['b'] = 2",
+        "[*map(id, sys.far.all)] == [*map(id, (guarded.items, table, numbers, counts))]"
+        " and (guarded.items, list(table), numbers.sum(), len(counts)) == ([1], ['a'], 6, 1)"
+        " and list(keys) == ['a'] and guarded.lock is lock",
+        "[*map(id, sys.far.all)] == [*map(id, (guarded.items, table, numbers, counts))]"
+        " and (guarded.items, table.shape, numbers.sum(), len(counts)) == ([1, 2], (1, 2), 23, 2)"
+        " and list(keys) == ['a', 'b']",
+        "counts guarded keys lookup numbers table",
+    ),
+    "closed files and masked arrays": (
+        "with open('one', 'w') as file: masked = np.ma.array([1, 2], mask=[0, 1])",
+        "with open('two', 'w') as file, open('three', 'w') as new: masked[1] = 5",
+        "file.name == 'one' and 'new' not in dir() and masked.tolist() == [1, None]",
+        "(file.name, new.name, masked.tolist()) == ('two', 'three', [1, 5])",
+        "file masked new",
+    ),
     "generators of random numbers": (
         "import random; rng, dice = np.random.default_rng(0), random.Random(0)",
         "rng.random(); dice.random()",
@@ -201,7 +226,7 @@ def test_what_cannot_be_checked_is_named_and_left_whole(session, model):
     ]
     assert "Connection" in done.left["db"]
     check(session, "assert db['n'] == 2")
-    assert move(session, variables.redo).restored == ("made", "path")
+    assert move(session, variables.redo).restored == ("made",)
     check(session, "made.execute('select * from kept')")
 
 
@@ -215,6 +240,27 @@ def test_a_value_that_shares_with_one_of_the_persons_is_left(session, model):
         ["a", "alias", "holder"],
     )
     check(session, "assert holder == [[1], 'mine'] and holder[0] is a and b == []")
+
+
+def test_a_copy_never_takes_the_place_of_an_object_that_is_in_use(session, model):
+    check(
+        session,
+        "import random, sys, types\n"
+        "items = []; both = {'items': items, 'dice': random.Random(0)}; data = [0]; was = [1]\n"
+        "sys.far = types.SimpleNamespace(dice=both['dice'])",
+    )
+    turn(
+        session,
+        model,
+        "items.append(1); both['dice'].random(); data.append(1); was = was + [2]; was = was + [3]",
+    )
+    check(session, "alias, mine = data, was")  # `was` may well have its first address again.
+    result = session.undo()
+    reasons = left(result, "variable")
+    assert (result.variables, sorted(reasons)) == (("data", "was"), ["alias", "both", "items"])
+    assert "something else refers to its Random" in reasons["both"]
+    check(session, "assert both == {'items': [1], 'dice': sys.far.dice} and both['items'] is items")
+    check(session, "assert alias is data == [0] and (was, mine) == ([1], [1, 2, 3])")
 
 
 def test_a_copy_that_is_wrong_or_hangs_is_not_called_put_back(session, model):
