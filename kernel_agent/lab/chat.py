@@ -269,9 +269,11 @@ class Chat(LiveSession):
     def slice(self, cell_id: str) -> list[str]:
         """The code behind a cell, less what the person ran themselves."""
         from kernel_agent.export.dataflow import dependencies_of
+        from kernel_agent.export.sources.answer_calls import as_plain_display
 
         notebook = self.state.notebook
         if notebook.get(cell_id) is None:
             raise ConfigError("That cell is no longer in the session.")
         cells = filter(None, map(notebook.get, dependencies_of(notebook, cell_id)))
-        return [c.source for c in cells if c.role is not Role.SETUP and c.meta.mirrored is None]
+        own = (c for c in cells if c.role is not Role.SETUP and c.meta.mirrored is None)
+        return [as_plain_display(cell.source) for cell in own]

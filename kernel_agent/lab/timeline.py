@@ -3,6 +3,7 @@
 from typing import Any
 
 from kernel_agent.events import Output
+from kernel_agent.export.sources.answer_calls import as_plain_display, calls_answer
 from kernel_agent.lab.fixes import diff
 from kernel_agent.notebook.cells import Cell, Role, new_id
 from kernel_agent.notebook.outputs import settle
@@ -97,6 +98,8 @@ def _item(cell: Cell) -> Item | None:
         outputs = [_clipped(o) for o in _or_empty(list, cell.outputs) if isinstance(o, dict)]
         diffs = {name: str(text) for name, text in (meta.diffs or {}).items()}
         changes = meta.changes or ""
+        if calls_answer(cell.source):  # The person's notebook has no `rt`.
+            item["to_insert"] = as_plain_display(cell.source)
         return item | {"kind": "cell", "outputs": outputs, "changes": changes, "diffs": diffs}
     if role is Role.ASSISTANT:
         sources = [s for s in meta.sources or [] if isinstance(s, dict)]

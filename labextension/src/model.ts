@@ -169,7 +169,7 @@ export class PanelModel {
       throw new Error('There is no notebook to insert into. Open one first.');
     }
     const slice = withSlice && (await this.chat?.post<string[]>('slice', {}, { cell: item.id }));
-    this.host.notebooks.insert(path, slice || [item.text]);
+    this.host.notebooks.insert(path, slice || [item.to_insert ?? item.text]);
   }
 
   list(query: string): Promise<Listed[]> {

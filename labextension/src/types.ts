@@ -31,6 +31,8 @@ export interface Item {
   sources?: Source[];
   fix?: Fix | null;
   outputs?: IOutput[];
+  /** The cell's code for the person's notebook, where that differs from `text`. */
+  to_insert?: string;
   changes?: string;
   diffs?: Record<string, string>;
 }

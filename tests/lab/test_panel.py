@@ -77,6 +77,9 @@ def test_agent_works_in_the_live_kernel_and_leaves_a_notebook_that_reruns(analys
     assert printed.outputs[0].text == "4650\n"
     assert answered.outputs[0].data["text/markdown"] == "Second answer. Half is 2,325."
 
+    analyst.button("Insert into notebook").last.click()
+    wait_for(lambda: any('\nshow_answer(f"Second' in s for s in analyst.sources("sales.ipynb")))
+
 
 def test_session_stays_with_its_notebook_through_tabs_renames_and_restarts(analyst, lab):
     before = lab.kernels()

@@ -58,7 +58,9 @@ def derive(figure: Figure, context: Context, operands: Sequence[Operand]) -> Der
     """A calculation that gives the figure, unless so many are possible that one would by chance."""
     if len(operands) > MAX_OPERANDS:
         return None
-    every = [each for a, b in permutations(operands, 2) for each in _calculations(figure, context, a, b)]
+    every = [
+        each for a, b in permutations(operands, 2) for each in _calculations(figure, context, a, b)
+    ]
     sizes = [abs(each.value) / figure.scale for each in every]
     if by_chance(figure, sizes) > MAX_CHANCE:
         return None

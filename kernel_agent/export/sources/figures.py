@@ -37,12 +37,13 @@ _NO_FIGURES = re.compile(
             r"\b(?!\d{1,3}(?:\.\d{3})+(?!\.?\d))\d+(?:\.\d+){2,}\b",
             r"\b(?i:version|python|pandas|numpy|scipy|polars|matplotlib) \d+(?:\.\d+)*(?![\d%])",
             r"\b(?i:step|cell|line|row|column|figure|fig\.|table|section|page|option|week|day|"
+            r"part|task|question|phase|"
             rf"cluster|group|class|id|no\.|top|bottom|first|last)s? \d+(?:[-–]\d+)?{_ENDS}",
             r"#\d+\b|\bper \d[\d,]*|\b(?:80|9[059]) ?% (?:CI|confidence|credible|interval)",
             r"\b(?:1|5|10|9[059]) ?% (?:significance|level)|\b(?:confidence|significance) level"
             r" (?:of )?\d\d? ?%",
-            r"\b\d+-(?:second|minute|hour|day|week|month|quarter|year|fold(?= cross| CV))\b",
-            r"\b(?:p|α|alpha) ?[<>≤≥] ?0?\.0*[15]\b",
+            r"\b\d+-(?i:second|minute|hour|day|week|month|quarter|year|fold(?= cross| CV))\b",
+            r"(?<!\w)(?:p ?[<>≤≥]|(?:α|alpha) ?[<>≤≥=]) ?0?\.0*[15]\b",
             r"(?<![\w.-])[A-Za-z]\w*(?:[-_./]\w+)+|\b[\w-]+\.[a-z]{2,8}\b",
         )
     ),

@@ -100,7 +100,7 @@ def computed(text: str, spans: Sequence[Span]) -> list[Span]:
         # A year, say, is no figure, but one that was typed is not computed either.
         typed = any(is_typed(digits, span.value.origin.typed) for digits in _DIGITS.findall(said))
         is_short = len(said) <= _MAX_WHOLE and "\n" not in said
-        if own == inside and is_short and not typed and not span.value.origin.has_markup:
+        if own == inside and is_short and not typed and not span.value.origin.has_markup(said):
             parts: list[Span | Figure] = [span, *own]  # A typed `$` or `%` belongs to its figure.
             found.append(Span(span.value, min(p.start for p in parts), max(p.end for p in parts)))
         else:
@@ -130,7 +130,7 @@ def escaped(text: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
         around = next((c for c in code if c.start() < span.start < c.end()), None)
         if around is None:
             starts_line = not result[result.rfind("\n") + 1 :].strip()
-            is_markdown = span.value.origin.has_markup or len(said) == len(text.strip())
+            is_markdown = span.value.origin.has_markup(said) or len(said) == len(text.strip())
             said = _as_text(said, is_markdown=is_markdown, starts_line=starts_line)
             # A link may also form between a value and the text beside it.
             if said.endswith("]") and text.startswith(("(", "[", ":"), reached):

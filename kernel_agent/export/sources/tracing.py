@@ -6,6 +6,7 @@ the code. It errs towards "typed": a number stays with whatever is made from it.
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,6 +29,8 @@ _TRIMS: dict[str, Callable[[str], str]] = {
 }
 _OPTIONS = {*range(11), 12, 100, 1000}
 """Numbers that are options or units where they stand in a call or a sum, as in `head(5)`."""
+_QUERY = re.compile(r"\s*(select|with)\b.*\bfrom\b", re.IGNORECASE | re.DOTALL)
+_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-\d.]*[sdf]")
 _MAX_PARTS = 2000
 
 
@@ -38,12 +41,17 @@ class Origin:
     cells: frozenset[str] = frozenset()
     typed: frozenset[float] = frozenset()
     """Numbers that were typed into the code, and that the value may merely repeat."""
-    has_markup: bool = False
-    """Whether the code typed Markdown into it."""
+    markup: frozenset[str] = frozenset()
+    """Typed texts that would act as Markdown if the value holds them."""
 
     def __or__(self, other: "Origin") -> "Origin":
-        has_markup = self.has_markup or other.has_markup
-        return Origin(self.cells | other.cells, self.typed | other.typed, has_markup)
+        return Origin(
+            self.cells | other.cells, self.typed | other.typed, self.markup | other.markup
+        )
+
+    def has_markup(self, said: str) -> bool:
+        """Whether the code typed Markdown into this text of a value."""
+        return any(text in said for text in self.markup)
 
 
 @dataclass(frozen=True)
@@ -118,9 +126,13 @@ def _called(node: ast.Call) -> str:
 
 def origin_of_text(text: str) -> Origin:
     """The figures and the Markdown in a text that was typed."""
-    has_digits = any(map(str.isdigit, text))
-    typed = frozenset(figure.size for figure in figures(f"is {text}")) if has_digits else ()
-    return Origin(typed=frozenset(typed), has_markup=bool(set(text) & set("*|`[")))
+    typed: set[float] = set()
+    if any(map(str.isdigit, text)):
+        typed = {figure.size for figure in figures(f"is {text}")}  # After "is", 2024 is no year.
+    if _QUERY.match(text):
+        typed -= _OPTIONS
+    markup = {part.strip() for part in _PLACEHOLDER.split(text) if set(part) & set("*|`[")}
+    return Origin(typed=frozenset(typed), markup=frozenset(markup))
 
 
 def _passed_on(node: ast.AST) -> list[ast.AST]:
@@ -185,7 +197,8 @@ class _Reader:
         known = {name: origin for name, origin in known.items() if name not in local}
         cells = frozenset({self._cell_id}).union(*(origin.cells for origin in known.values()))
         typed: set[float] = set()
-        has_markup, waiting = False, [node]
+        markup: set[str] = set()
+        waiting = [node]
         while waiting:
             found = Origin()
             match part := waiting.pop():
@@ -196,9 +209,9 @@ class _Reader:
                 case ast.Name(name) if name in known:
                     found = known[name]
             typed |= found.typed
-            has_markup = has_markup or found.has_markup
+            markup |= found.markup
             waiting += _passed_on(part)
-        return Origin(cells, frozenset(typed), has_markup)
+        return Origin(cells, frozenset(typed), frozenset(markup))
 
     def _add_to(self, name: str, origin: Origin) -> None:
         old = self._variables.get(name, _Variable())

@@ -94,6 +94,23 @@ def test_a_value_takes_in_the_typed_unit_of_its_figure():
     assert found == [("$1,870", "sales[best]"), ("72%", "100 * rate")]
 
 
+def test_the_stars_and_small_numbers_of_a_query_do_not_reach_its_results():
+    code = """import sqlite3
+db = sqlite3.connect(":memory:")
+db.execute("create table t (name, n)").executemany("insert into t values (?, ?)", sales.items())
+top, n = db.execute("select max(name), round(count(*), 2) from t").fetchone()
+db.close()
+rt.answer(f"{top} is last of {n:.0f}.")"""
+    assert hows(code) == [("Oslo", "top"), ("2", "n")]
+
+
+def test_markdown_that_the_code_typed_into_a_value_stays_markdown():
+    text, values, *_ = answer(
+        'rt.answer("Top: " + ", ".join(f"**{name}**" for name in sales) + ".")'
+    )
+    assert interpolation.escaped(text, values)[0] == "Top: **New York**, **Oslo**."
+
+
 def test_values_that_cannot_be_told_apart_count_as_one():
     assert hows('rt.answer(f"Top: {best} {sales[best]}.")') == [
         ("New York 1870", "best, sales[best]")

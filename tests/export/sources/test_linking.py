@@ -72,6 +72,7 @@ def test_a_figure_is_linked_however_it_is_written(figure, right, wrong):
         "On 2024-03-15 at 10:30, 15/03/2024, March 15, 2024, 3 May, in 2023, Q1 2024, 2019–2021",
         "[report](http://example.test/7) ![](plot.png), step 2, line 40, the top 5",
         "The 95% confidence interval, p < 0.05, per 100,000",
+        "Part 3: 7-Day retention at α = 0.05",
     ],
 )
 def test_what_is_no_figure_is_left_alone(answer):

@@ -61,6 +61,14 @@ def test_values_are_computed_and_typed_digits_are_checked(session, model, work):
     assert f"[71.9%](#cell-{load.id})" in convert(Notebook(session.path), "markdown")
 
 
+def test_an_answer_keeps_its_sources_if_the_person_steers_the_turn_on(session, model):
+    model.script(run("n = 6 * 7\nrt.answer(f'It is {n}.')"), say("Noted."))
+    session.subscribe(lambda e: e.type == "cell_started" and session.steer("And note it."))
+    assert session.ask("Go.").output == "Noted."
+    first, _ = cells(session.path, "assistant")
+    assert [(s["text"], s["how"]) for s in ours(first)["sources"]] == [("42", "computed")]
+
+
 def test_a_cell_that_fails_gives_no_answer(session, model):
     model.script(
         run("rt.answer('Early.')\n1 / 0"),
