@@ -13,7 +13,7 @@ from kernel_agent.errors import ConfigError
 from kernel_agent.export import composing, record
 from kernel_agent.export.formats import content, requirements
 from kernel_agent.export.formats.statements import commented, has_failed, plain_python
-from kernel_agent.export.sources import answer_calls
+from kernel_agent.export.sources import answer_calls, records
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
@@ -98,7 +98,7 @@ def _prose(cell: Cell) -> str:
     if cell.kind != "markdown":
         text = f"{content.why_inactive(cell) or ''}\n\n{content.fenced(cell.source)}".lstrip()
     elif cell.meta.answer_of:  # The script prints this answer anew, and the old one would mislead.
-        text = (cell.meta.footer or "").partition("\n\n<sub>")[0].strip()
+        text = records.not_computed(records.recorded(cell))
     else:
         text = (
             content.HEADINGS[cell.role] + cell.text if cell.role in content.HEADINGS else cell.text

@@ -114,7 +114,9 @@ def read(
 def _nearest_words(line: str, start: int, length: int) -> frozenset[str]:
     """The words of a number's line. A long line gives only those close by."""
     before = line[max(0, start - _MAX_LABEL) : start]
-    return words(before) | words(line[start + length :][: _MAX_LABEL // 4].removeprefix("%"))
+    after = line[start + length :][: _MAX_LABEL // 4].removeprefix("%")
+    # The line's other numbers are values too, and not labels.
+    return frozenset(word for word in words(before) | words(after) if not word.isdigit())
 
 
 def _blanked(text: str, literals: re.Pattern[str] | None) -> str:

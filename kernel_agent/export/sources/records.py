@@ -1,7 +1,7 @@
 """The sources of an answer as they are stored, and the footer that shows them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NotRequired, TypedDict
 
 from kernel_agent.notebook.cells import Cell
@@ -76,6 +76,13 @@ def warnings(sources: Iterable[Source]) -> str:
         f"\n\n> ⚠️ **{WARNINGS[how]}:** {format_figures(map(_as_code, texts))}"
         for how, texts in unlinked(sources).items()
     )
+
+
+def not_computed(sources: Sequence[Source]) -> str:
+    """What goes under code that displays an answer: the figures that new data will not change."""
+    typed = [_as_code(s["text"]) for s in sources if s["how"] in ("printed", "derived")]
+    note = f"\n\n> Typed into the answer, so the same on any data: {format_figures(typed)}"
+    return (warnings(sources) + (note if typed else "")).strip()
 
 
 def footer(sources: Iterable[Source], cells: Iterable[Cell]) -> str:

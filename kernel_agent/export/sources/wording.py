@@ -80,13 +80,10 @@ class Context:
 
 def contexts(text: str) -> dict[Figure, Context]:
     """Each figure in a text, with what the text says about it."""
-    found = figures(text)
-    # A number can be a label, as in "cluster 2", but not if it is a figure itself.
-    not_labels = {text[figure.start : figure.end] for figure in found}
-    return {figure: _context(text, figure, not_labels) for figure in found}
+    return {figure: _context(text, figure) for figure in figures(text)}
 
 
-def _context(text: str, figure: Figure, not_labels: set[str]) -> Context:
+def _context(text: str, figure: Figure) -> Context:
     reach = max(0, figure.start - _MAX_REACH)
     starts = [reach, *(m.end() for m in _SENTENCE_END.finditer(text, reach, figure.start))]
     ending = _SENTENCE_END.search(text, figure.end, figure.end + _MAX_REACH)
@@ -108,8 +105,7 @@ def _context(text: str, figure: Figure, not_labels: set[str]) -> Context:
     if said:
         direction = 1 if said[0]["rise"] else -1
     may_be_negative = bool(_SIZE_ONLY.search(around))
-    near, far = words(around) - not_labels, words(earlier) - not_labels
-    return Context(starts[-1], near, far, direction, may_be_negative)
+    return Context(starts[-1], words(around), words(earlier), direction, may_be_negative)
 
 
 def _column_heading(text: str, row_start: int, column: int) -> str:

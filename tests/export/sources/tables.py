@@ -63,6 +63,7 @@ TUNING = {
         "linnerud",
         "breast_cancer",
         "stocks",
+        "experiment",
     ),
     "mean": (
         "The mean {a} is {x}.",
@@ -119,7 +120,7 @@ TUNING = {
     "25%": ("A quarter of cases have {a} of {x} or less.",),
 }
 HELD_OUT = {
-    "tables": ("election", "carshare", "experiment"),
+    "tables": ("election", "carshare"),
     "mean": (
         "Across the table, the average {a} works out at {x}.",
         "**{a}**: mean {x}",

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_agent.events import CellStatus
+from kernel_agent.export.sources import records
 from kernel_agent.export.sources.linking import PrintedNumbers
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
@@ -139,6 +140,14 @@ def test_a_number_that_the_person_typed_into_a_variable_is_data():
     shown = printing("19.99", "print(price)")
     assert hows("It is 19.99.", Cell.code("price = 19.99"), shown) == [("19.99", "printed")]
     assert hows("It is 19.99.", printing("", "price = 19.99"), shown) == [("19.99", "none")]
+
+
+def test_an_export_is_told_which_figures_new_data_will_not_change():
+    sources = PrintedNumbers().sources("It is 43.9, or 12%.", [printing("43.92")])
+    assert records.not_computed(sources) == (
+        "> ⚠️ **Printed by no cell:** `12%`\n\n"
+        "> Typed into the answer, so the same on any data: `43.9`"
+    )
 
 
 def test_a_line_number_is_no_source():
