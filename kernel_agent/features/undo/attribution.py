@@ -149,6 +149,8 @@ class Evidence:
         return found
 
     def writer(self, path: str, old: Stamp | None, new: Stamp | None) -> Writer:
+        if path in self._only_kernel and not self._changed_before_or_after(path, old, new):
+            return Writer.CELL
         if path.startswith(self._unwatched):
             return self._without_events(path, old, new)
         origins = self._origins_of(path, old)
@@ -170,6 +172,14 @@ class Evidence:
         if "kernel" in origins:
             return Writer.CELL if len(origins) == 1 else Writer.POSSIBLY_CELL
         return self._guess(path, old, new, ran_program="programs" in origins)
+
+    @cached_property
+    def _only_kernel(self) -> set[str]:
+        """The usual case, found at once for a cell that writes thousands of files."""
+        if self._unwatched or not self._origins:
+            return set()
+        others = (paths for origin, paths in self._origins.items() if origin != "kernel")
+        return self._origins["kernel"].difference(*others)
 
     def _origins_of(self, path: str, old: Stamp | None) -> set[str]:
         origins = {origin for origin, paths in self._origins.items() if path in paths}

@@ -5,7 +5,6 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from kernel_agent.config.undo import UndoSettings
@@ -18,7 +17,7 @@ from kernel_agent.runtime.stamps import Stamp, is_folder, stamp
 
 MAX_AWAITED_FILES = 1_000
 """With more files than this to copy, a cell does not wait. The kernel copies what it changes."""
-_BYTES_AT_ONCE, _FILES_AT_ONCE = 2_000_000, 100
+_BYTES_AT_ONCE, _FILES_AT_ONCE = 2_000_000, 40
 """How much of a cell's files is copied before it is reported. The rest waits for the model."""
 _BATCH_SECONDS = 0.25
 
@@ -109,7 +108,7 @@ class Baseline:
                         file.seek(start)
                         self._stored_bytes += old.size
                         digest = self.snapshots.contents.add(file, old.size)
-                        edit = replace(edit, old=Version(old, digest))
+                        edit = edit._replace(old=Version(old, digest))
                 completed.append(edit)
         return completed
 
@@ -122,7 +121,7 @@ class Baseline:
         """
         self.turn = turn
         bytes_left = _BYTES_AT_ONCE
-        for edit in sorted(edits, key=lambda edit: edit.path)[:_FILES_AT_ONCE]:
+        for edit in sorted(edits, key=lambda edit: (edit.old is None, edit.path))[:_FILES_AT_ONCE]:
             if (found := self._pending.get(edit.path)) is None:
                 continue
             size, old = found.size, edit.old
@@ -139,7 +138,7 @@ class Baseline:
     def _with_new_digest(self, edit: Edit) -> Edit:
         copied = self._copied.get(edit.path)
         if copied is not None and edit.new is not None and copied.stamp == edit.new.stamp:
-            return replace(edit, new=copied)
+            return edit._replace(new=copied)
         return edit
 
     def awaited(self, named: Iterable[str]) -> list[str]:

@@ -115,6 +115,7 @@ class Effects(Hook):
             if turn is not None and run.author != "agent":
                 workspace.begin_turn()
             await workspace.before_cell(run.cell.id, turn, run.code, self.state.kernel_cwd)
+            run.watch[Watcher.EFFECTS]["host_sees_all"] = workspace.sees_all
             run.watch[Watcher.WRITERS] = workspace.kernel_options(self.state.kernel.token)
 
     def _credit_to_parents(self, root: str, files: dict[str, list[str]]) -> None:

@@ -6,7 +6,6 @@ Each restoration is stored as edits of its own, so a redo is the undo of an undo
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from kernel_agent.errors import KernelAgentError
@@ -135,7 +134,7 @@ def _merge(edits: Iterable[Edit]) -> tuple[dict[str, Edit], set[str]]:
     for edit in edits:
         earlier = merged.get(edit.path)
         if earlier is not None and is_same(earlier.new, edit.old):
-            edit = replace(earlier, new=edit.new)
+            edit = earlier._replace(new=edit.new)
         elif earlier is not None:
             interrupted.add(edit.path)
         merged[edit.path] = edit

@@ -5,17 +5,15 @@ import io
 import os
 import stat
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from kernel_agent.runtime.stamps import Stamp, is_folder, stamp
 
 Identity = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     """A file, link or folder as it was at one moment."""
 
     stamp: Stamp
@@ -23,8 +21,7 @@ class Version:
     """Of a file's content or a link's target. None for a folder, or if no copy was taken."""
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     """One cell's change to one path. A version of None means that the path did not exist."""
 
     path: str

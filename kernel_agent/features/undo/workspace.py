@@ -75,6 +75,10 @@ class Workspace:
         with suppress(ValueError):
             self._tree.excluded.add(Path(os.path.realpath(path)).relative_to(self.root).as_posix())
 
+    @property
+    def sees_all(self) -> bool:
+        return self._tree.sees_all
+
     def begin_turn(self) -> None:
         self._copier.begin_turn()
 

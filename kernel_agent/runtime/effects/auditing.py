@@ -146,13 +146,17 @@ class Recorder(audit.Subscriber):
         names = names or [os.path.basename(words[0])]
         self.subprocesses.update(name for name in names if name not in _PROBES)
 
-    def files(self) -> dict[str, list[str]]:
-        """The absolute paths of the files that were used, under the keys of the effects record."""
+    def files(self, *, with_workspace: bool) -> dict[str, list[str]]:
+        """The absolute paths of the files that were used, under the keys of the effects record.
+
+        Without `with_workspace`, the changes within the workspace are left out.
+        """
         found: dict[str, list[str]] = {"files_read": [], "files_written": [], "files_deleted": []}
         for path, before in self._touched.items():
-            if (now := _file_stamp(path)) != before:
-                key = "files_deleted" if now is None else "files_written"
-                found[key].append(self._real_path(path))
+            real = self._real_path(path)
+            is_wanted = with_workspace or not real.startswith(self._root)
+            if is_wanted and (now := _file_stamp(path)) != before:
+                found["files_deleted" if now is None else "files_written"].append(real)
         for path in self._read:
             existed = self._touched[path] if path in self._touched else os.path.isfile(path)
             if existed and (path.startswith(self._root) or not path.startswith(_SYSTEM_DATA)):

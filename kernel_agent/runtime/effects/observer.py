@@ -73,7 +73,7 @@ def after(cell: Cell, options: dict[str, Any]) -> dict[str, Any]:
     variables = observer.variables
     variables.finish(cell.failed)
     history.end_cell(variables)
-    files = observer.files()
+    files = observer.files(with_workspace=not options.get("host_sees_all"))
     if not options["root"]:
         files = _tree.file_effects(_tree.changes(), _tree.reads(), files)
     found = {

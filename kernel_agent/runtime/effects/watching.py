@@ -94,6 +94,10 @@ class Tree:
         self._writes.close()
         self._reads.close()
 
+    @property
+    def sees_all(self) -> bool:
+        return not self.unwatched and not self._is_home
+
     def folders(self) -> dict[str, dict[str, Stamp]]:
         """The stamps in each folder, by name."""
         return self._folders
@@ -318,11 +322,10 @@ class Tree:
             "files_deleted": {path for path, (was, now) in files.items() if was and not now},
         }
         unwatched = tuple(self.unwatched)
-        sees_all = not unwatched and not self._is_home
         for key, paths in found.items():
             for path in audited.get(key, ()):
                 inside = path.startswith(self._prefix)
-                if inside and sees_all and key != "files_read":
+                if inside and self.sees_all and key != "files_read":
                     continue
                 path = path.removeprefix(self._prefix).replace(os.sep, "/")
                 parts = path.split("/")

@@ -250,10 +250,11 @@ class _Writers(audit.Subscriber):
             self._settle()  # A write just before those stamps must not pass for the cell's.
             backups, self._backups = self._backups, None
         found = self._origins.report()
-        if not found["unwatched"] and not found["made"]:
-            audited = set()  # The events tell of all that Python did.
-        else:
-            audited = self._held | self._both_names(self._appended | self._rewritten)
+        changed = self._appended | self._rewritten
+        if not found["unwatched"]:  # The events tell of all but the first files in new folders.
+            seen = self._origins.paths[KERNEL]
+            changed = {path for path in changed if path.removeprefix(self._root) not in seen}
+        audited = self._held | self._both_names(changed)
         values = [namespace.get(name) for name in self._names]
         return found | {
             "audited": list(audited),

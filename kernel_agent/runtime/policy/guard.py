@@ -51,7 +51,7 @@ class _CellGuard(audit.Guard):
         self._grants: list[Any] = list(options["grants"])
         self._pid = os.getpid()
         self._real_folders: dict[str, str] = {}
-        """Resolved folders, so that reading a file costs one look at the disk."""
+        """Resolved folders, so that a file costs few looks at the disk."""
         self._removed_trees: list[str] = []
         self._deleted_count = 0
         if not cells.settings["owned"]:  # The threads that are already running are the user's.
@@ -98,9 +98,27 @@ class _CellGuard(audit.Guard):
         self._require_approval(self._policy.forbids(real))
 
     def _check_create(self, path: str) -> None:
-        real = self._check_path("write", path)
-        if not os.path.lexists(real):
+        folder, name = os.path.split(path)
+        is_plain = name not in ("", ".", "..") and not os.path.islink(path)
+        if is_plain and (real_folder := self._checked_folder(folder)):
+            real = real_folder + name
+            self._require_approval(self._policy.judge(Act("write", real), "", is_resolved=True))
+        else:
+            real = self._check_path("write", path)
+        if not os.access(real, os.F_OK):
             _created[real] = time.time() - _CLOCK_SLACK
+
+    def _checked_folder(self, folder: str) -> str | None:
+        """A folder's real path with a separator at its end. None if there is no such folder."""
+        try:
+            status = os.stat(folder)
+        except OSError:
+            return None
+        # Another process may have changed a link on the way, and then the inode differs.
+        key = f"{status.st_dev} {status.st_ino} {folder}"
+        if key not in self._real_folders:
+            self._real_folders[key] = os.path.join(os.path.realpath(folder), "")
+        return self._real_folders[key]
 
     def on_open(self, path: str, flags: int) -> None:
         if flags & audit.WRITE_FLAGS:

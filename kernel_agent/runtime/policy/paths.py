@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from . import UNKNOWN_TEXT, Act, Risk, Tier
 
@@ -66,7 +67,12 @@ def cache_folders(env: Mapping[str, str], home: str) -> list[str]:
 
 
 def within(path: str, folders: Iterable[str]) -> bool:
-    return any(path == f or path.startswith(f.rstrip(os.sep) + os.sep) for f in folders)
+    return (path + os.sep).startswith(_prefixes(*folders))
+
+
+@lru_cache
+def _prefixes(*folders: str) -> tuple[str, ...]:
+    return tuple(folder.rstrip(os.sep) + os.sep for folder in folders)
 
 
 class PathPolicy:
@@ -99,6 +105,12 @@ class PathPolicy:
         self._credentials = [self._configured_path(f"~/{name}") for name in _CREDENTIALS.split()]
         self._temp = [*temp_folders(os.environ), "/dev/shm"]
         self._caches = cache_folders(os.environ, self._home)
+        zones = [(len(f), 1, "work", f) for f in self._work_folders]
+        zones += [(len(f), 0, "temp", f) for f in self._temp]
+        zones += [(len(f), 0, "cache", f) for f in self._caches]
+        zones.append((len(self._home), 0, "outside", self._home))
+        self._zones = [(_prefixes(f), zone) for _, _, zone, f in sorted(zones, reverse=True)]
+        """The known folders, the innermost first."""
         self.created: dict[str, float] = {}
         """The files and folders that the session made, and when."""
         self.session_start = float("inf")
@@ -131,7 +143,7 @@ class PathPolicy:
             risks.append(Risk(Tier.DESTRUCTIVE, "delete", os.path.commonpath(lost), what))
         return sorted(risks, key=lambda risk: -risk.tier)
 
-    def judge(self, act: Act, cwd: str) -> Risk | None:
+    def judge(self, act: Act, cwd: str, *, is_resolved: bool = False) -> Risk | None:
         """The risk of one act, or None if it needs no thought in any mode."""
         verb, target, what = act
         if verb in _TIERS:
@@ -153,7 +165,8 @@ class PathPolicy:
         unknown = {"delete_tree": "$", "delete": "$("}.get(verb)
         if unknown and unknown in target and not os.path.lexists(os.path.join(cwd, target)):
             return Risk(Tier.DESTRUCTIVE, "delete", target, f"delete {target}, whatever that is")
-        path = self.resolve(target, cwd, follow=verb in ("read", "write", "chmod_tree"))
+        follow = verb in ("read", "write", "chmod_tree")
+        path = target if is_resolved else self.resolve(target, cwd, follow=follow)
         if verb == "read":
             return self._read_risk(path)
         if verb == "write":
@@ -180,8 +193,9 @@ class PathPolicy:
 
     def _protected_risk(self, path: str) -> Risk | None:
         # The workspace itself may be inside one of our folders.
-        is_workspace = within(self.workspace, self._protected) and within(path, [self.workspace])
-        if within(path, self._protected) and not is_workspace:
+        if within(path, self._protected) and not (
+            within(self.workspace, self._protected) and within(path, [self.workspace])
+        ):
             what = f"change {self._display_name(path)}, which is kernel-agent's own"
             return Risk(Tier.CATASTROPHIC, "forbidden", path, what)
         return self.forbids(path)
@@ -191,12 +205,11 @@ class PathPolicy:
 
         The innermost known folder decides, since a workspace or a home may be within temp.
         """
-        zones = [(len(f), 1, "work") for f in self._work_folders if within(path, [f])]
-        zones += [(len(f), 0, "temp") for f in self._temp if within(path, [f])]
-        zones += [(len(f), 0, "cache") for f in self._caches if within(path, [f])]
-        if within(path, [self._home]):
-            zones.append((len(self._home), 0, "outside"))
-        zone = max(zones)[2] if zones else "outside"
+        path_as_folder, zone = path + os.sep, "outside"
+        for prefix, name in self._zones:
+            if path_as_folder.startswith(prefix):
+                zone = name
+                break
         if zone == "outside" and sys.prefix != "/usr" and within(path, [self._real(sys.prefix)]):
             return "environment"
         return zone
@@ -291,7 +304,7 @@ class PathPolicy:
     def _display_name(self, path: str) -> str:
         if path == self.workspace:
             return "the workspace"
-        return os.path.relpath(path, self.workspace) if within(path, [self.workspace]) else path
+        return path.removeprefix(_prefixes(self.workspace)[0])
 
 
 def is_our_process(pid: int, supervised: bool) -> bool:
