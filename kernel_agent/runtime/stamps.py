@@ -64,8 +64,8 @@ def digest(path: str | os.PathLike[str]) -> str | None:
     if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
         return None
     try:
-        with open(path, "rb") as file:
-            while piece := file.read(1 << 20):
+        with open(path, "rb", buffering=0) as file:
+            while piece := file.read(1 << 16):
                 found.update(piece)
     except OSError:
         return None

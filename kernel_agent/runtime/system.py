@@ -19,6 +19,26 @@ def signal_group(leader: int, name: str) -> None:
             os.killpg(leader, getattr(signal, name))
 
 
+def has_children() -> bool:
+    """Whether this process has a child that it has not waited for. Only Linux tells."""
+    if sys.platform != "linux":
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def children_usage() -> object:
+    """A value that changes whenever a child has ended and been waited for."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_CHILDREN)
+
+
 def is_private(status: os.stat_result) -> bool:
     """Whether a file is this user's alone. On Windows, the profile's permissions see to that."""
     if sys.platform == "win32":

@@ -14,6 +14,8 @@ from kernel_agent.session.state import SessionState
 
 _BYTES_HASHED_AT_ONCE = 2_000_000
 """Bytes that are hashed before a cell ends. The rest is hashed while the session goes on."""
+_SETTLE_SECONDS = 0.2
+"""A large file that changes again this soon, as a log does, is not worth hashing yet."""
 _WAIT_ON_CLOSE = 2.0
 """Seconds that closing a session waits for unfinished hashes."""
 
@@ -29,6 +31,7 @@ class Provenance(Hook):
         self._known: dict[str, tuple[str, str]] = {}
         """For each file: its size and time when last seen, and what was recorded for it."""
         self._hashing: list[Future[dict[str, str]]] = []
+        self._closing = threading.Event()
 
     async def before_cell(self, run: CellRun) -> None:
         run.watch[Watcher.PROVENANCE] = None
@@ -56,9 +59,8 @@ class Provenance(Hook):
             noted[name] = self._known[name][1]
         if later:
             self._hashing.append(future := Future[dict[str, str]]())
-            threading.Thread(
-                target=_hash, args=(self.state.cwd, later, future), daemon=True
-            ).start()
+            arguments = (self.state.cwd, later, future, self._closing)
+            threading.Thread(target=_hash, args=arguments, daemon=True).start()
         return noted
 
     def _take_hashes(self) -> None:
@@ -72,14 +74,19 @@ class Provenance(Hook):
         return result
 
     async def on_close(self) -> None:
+        self._closing.set()
         if self._hashing:
             await asyncio.to_thread(wait, self._hashing, _WAIT_ON_CLOSE)
             self.state.notebook.refresh()
             self._take_hashes()
 
 
-def _hash(folder: Path, stamps: dict[str, str], future: Future[dict[str, str]]) -> None:
-    hashes = {name: digest(folder / name) for name in stamps}
+def _hash(
+    folder: Path, stamps: dict[str, str], future: Future[dict[str, str]], closing: threading.Event
+) -> None:
+    closing.wait(_SETTLE_SECONDS)
+    unchanged = (name for name in stamps if size_and_time(folder / name) == stamps[name])
+    hashes = {name: digest(folder / name) for name in unchanged}
     future.set_result(
         {
             f"{stamps[name]}:{name}": found

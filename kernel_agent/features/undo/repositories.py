@@ -35,11 +35,8 @@ class Repositories:
     """The repositories in these folders, as they are before a cell."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        self._folders = [f for f in folders if os.path.lexists(os.path.join(f, ".git"))]
-        self._sizes = {folder: _size(_head_log(folder)) for folder in self._folders}
-
-    def lost(self) -> list[str]:
-        return [f for f in self._folders if not os.path.lexists(os.path.join(f, ".git"))]
+        found = [f for f in folders if os.path.lexists(os.path.join(f, ".git"))]
+        self._sizes = {folder: _size(_head_log(folder)) for folder in found}
 
     def new_commits(self, folders: Iterable[str], since: float) -> list[tuple[str, str]]:
         """A name for each move of HEAD since the last call, and a clause on how to take it back."""

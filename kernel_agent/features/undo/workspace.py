@@ -34,7 +34,8 @@ _NOTES: dict[Writer, tuple[Any, str]] = {
     Writer.UNKNOWN: ("unknown", _UNKNOWN_WRITER),
 }
 _BUFFERED = "the turn left it open for writing, and what is not yet flushed will still reach it"
-_LOST_REPOSITORY = "the turn deleted or moved this repository, and no copy of its history is kept"
+_LOST = "it was deleted or moved while a cell ran, and no copy of it is kept"
+_UNLINKED = "its content is back, but it is no longer a hard link to its other names"
 
 
 @dataclass
@@ -50,6 +51,7 @@ class _RunningCell:
     reads: set[str] = field(default_factory=set)
     by_subagents: dict[str, Writer] = field(default_factory=dict)
     set_aside: set[str] = field(default_factory=set)
+    lost: list[str] = field(default_factory=list)
     commits: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -100,6 +102,7 @@ class Workspace:
 
         await self._copier.wait_for(named)
         self._tree.reads()
+        self._tree.lost()
         before = repositories.Repositories(self._repositories())
         self._cell = _RunningCell(cell, turn or cell, code, before)
 
@@ -127,6 +130,7 @@ class Workspace:
         cell.commits += cell.repositories.new_commits(self._repositories(), cell.started)
         if not self._tree.is_quiet():
             cell.edits += await self._copier.new_edits(cell.started)
+        cell.lost += self._tree.lost()
 
     @asynccontextmanager
     async def aside(self) -> AsyncIterator[None]:
@@ -142,6 +146,7 @@ class Workspace:
                 cell.repositories.new_commits(self._repositories(), cell.started)
             await self._copier.wait_for(list)
             self._tree.reads()
+            self._tree.lost()
 
     def credit(self, paths: Iterable[str], writer: Writer) -> None:
         """Credit the changes to these absolute paths, made by a subagent, to the running cell."""
@@ -240,9 +245,13 @@ class Workspace:
             yield Note("kernel", evidence.kernel, "")
         for path in evidence.buffered:
             yield Note("left", path, _BUFFERED)
-        for path in self._relative(os.path.join(f, ".git") for f in cell.repositories.lost()):
+        for path in cell.lost:
             if evidence.writer(path, None, None) is not Writer.OTHER:
-                yield Note("left", path, _LOST_REPOSITORY)
+                yield Note("left", path, _LOST)
+        for path, old, new, _ in cell.edits if self._tree.linked else ():
+            had_links = old and self._tree.linked.get(old.stamp.inode) == old.stamp.mtime
+            if old and had_links and (new is None or new.stamp.inode != old.stamp.inode):
+                yield Note("uncertain", path, _UNLINKED)
         for name, reason in cell.commits:
             yield Note("commit", name, reason)
 

@@ -55,6 +55,14 @@ class Commands:
         return may_write
 
 
+def with_cell_script(words: list[str], source: str) -> list[str]:
+    """The command with its script, if it is the shell of a `%%bash` cell, which gets it as input."""
+    first_line, _, script = source.lstrip().partition("\n")
+    if len(words) == 1 and first_line.strip() in ("%%bash", "%%sh"):
+        return [words[0], "-c", script]
+    return words
+
+
 def targets(words: list[str], cwd: str) -> Iterator[str]:
     """The absolute paths that a command says it will change, each with all that is under it."""
     acts = list(programs.of_words(words))
@@ -63,7 +71,7 @@ def targets(words: list[str], cwd: str) -> Iterator[str]:
         if act.verb not in _WRITING_VERBS:
             continue
         # In `for f in a b; do echo > $f; done`, the target is one of the loop's words.
-        for each in _loop_words(words) if "$" in act.target else [act]:
+        for each in _loop_words(words) if re.fullmatch(r"\$\{?\w+\}?", act.target) else [act]:
             for path in _expanded(each, cwd):
                 if act.verb != "write" or not os.path.isdir(path):
                     yield path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from types import CodeType, FrameType
 from typing import Any
@@ -36,6 +37,8 @@ def prepare(watch_files: bool) -> None:
     """Load these modules while the model answers, so that the first cell need not wait."""
     if watch_files:
         _own_tree()
+    else:
+        importlib.import_module(".writers", __package__)
 
 
 def before(cell: Cell, options: dict[str, Any]) -> None:

@@ -15,6 +15,8 @@ from .fanotify import Fanotify
 KERNEL, PROGRAMS, BACKGROUND, OTHERS = "kernel", "programs", "background", "others"
 """PROGRAMS is another process while a program of the cell ran, and BACKGROUND is one while a child
 from an earlier cell did. With OTHERS, the kernel had no child that could write."""
+_LEFT_OUT = (".git", "node_modules", "__pycache__")
+"""Large folders in which the host follows no file."""
 _MOVED = inotify.MOVED_FROM | inotify.MOVED_TO
 
 
@@ -59,9 +61,14 @@ class Origins:
             elif mask != inotify.CLOSE_WRITE:  # A fork of the kernel closes files without writing.
                 self._waiting.append((path, mask))
             if mask & inotify.IS_FOLDER and mask & (inotify.CREATE | inotify.MOVED_TO):
-                for folder, _folders, _files in os.walk(self._root + path):
-                    self.watch(f"{folder[len(self._root) :]}/")
+                self._watch_tree(path)
         self.is_complete = was_complete
+
+    def _watch_tree(self, top: str) -> None:
+        if os.path.basename(top) not in _LEFT_OUT:
+            for folder, folders, _files in os.walk(self._root + top):
+                self.watch(f"{folder[len(self._root) :]}/")
+                folders[:] = [name for name in folders if name not in _LEFT_OUT]
 
     def settle(self, origin: str) -> None:
         """Put the events of other processes so far down to `origin`."""

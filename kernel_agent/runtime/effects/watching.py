@@ -30,9 +30,11 @@ _IGNORED = re.compile(
     r"|__pycache__|node_modules|\..*\.ipynb\.\w+|\.~.*\.ipynb",
     re.DOTALL,
 )
+_VALUABLE = (".git", ".hg", ".svn", "node_modules")
 _ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _SESSION = re.compile(rb'"kernel_agent": ?\{.*"format": ?\d', re.DOTALL)
-_NAMING = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+_REMOVING = inotify.DELETE | inotify.MOVED_FROM
+_NAMING = inotify.CREATE | inotify.MOVED_TO | _REMOVING
 
 
 Changes = dict[str, tuple[Optional[Stamp], Optional[Stamp]]]
@@ -63,6 +65,9 @@ class Tree:
         """Folders that are unreadable, or past the limits."""
         self.repositories: set[str] = set()
         """The folders that have a `.git`, or had one when they were last looked at."""
+        self._left_out: set[str] = set()
+        """Entries that are not followed, but whose loss matters, such as `.git`."""
+        self._may_have_lost = False
         self.added_folders: list[str] = []
         """Each folder as its tracking starts."""
         self._last_look = time.time_ns() - _CLOCK_LAG_NANOSECONDS
@@ -75,8 +80,8 @@ class Tree:
         self._entries_left = {True: WATCHED_ENTRIES, False: LISTED_ENTRIES}
         """How many more entries may be tracked, by whether inotify watches their folder."""
         self._dirty: dict[tuple[str, str], int] = {}
-        self._linked: set[int] = set()
-        """The inodes of the files that have more than one name."""
+        self.linked: dict[int, int] = {}
+        """The inode and mtime of each file that has been seen with more than one name."""
         self._writes = inotify.Inotify(
             _NAMING | inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE
         )
@@ -121,6 +126,8 @@ class Tree:
     def _stamp_entry(self, folder: str, name: str) -> Stamp | bool | None:
         """An entry's stamp. None if it is missing, and False if it is never reported."""
         if self._ignores(folder, name):
+            if name in _VALUABLE:
+                self._left_out.add(folder + name)
             return False
         path = self._prefix + folder + name
         try:
@@ -130,12 +137,16 @@ class Tree:
         if (found := stamp_from(status)) is None:
             return None
         if status.st_nlink > 1 and stat.S_ISREG(found.mode):
-            self._linked.add(found.inode)
+            self.linked[found.inode] = found.mtime
         if stat.S_ISDIR(found.mode):
-            is_environment = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
-            return False if is_environment else found
-        is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
-        return False if is_notebook and _is_session(path, found.size) else found
+            is_left_out = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
+        else:
+            is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
+            is_left_out = is_notebook and _is_session(path, found.size)
+        if is_left_out:
+            self._left_out.add(folder + name)
+            return False
+        return found
 
     def _list(self, folder: str, limit: int) -> list[os.DirEntry[str]] | None:
         """A folder's entries. None if it is unreadable or has more than `limit`."""
@@ -174,7 +185,7 @@ class Tree:
                 self._stamps_left -= 1
                 if name == ".git":
                     self.repositories.add(folder)
-                elif may_skip_stamps and self._stamps_left < 0 and self._is_plain(folder, entry):
+                if may_skip_stamps and self._stamps_left < 0 and self._is_plain(folder, entry):
                     known[name] = UNSTAMPED
                 elif isinstance(found := self._stamp_entry(folder, name), Stamp):
                     known[name] = found
@@ -214,7 +225,11 @@ class Tree:
         for key, mask in events.items():
             if key[1] == ".git":
                 self.repositories.add(key[0])
-            elif not self._ignores(*key):
+            if key[1] in _VALUABLE and mask & (inotify.CREATE | inotify.MOVED_TO):
+                self._left_out.add("".join(key))
+            if mask & _REMOVING and (mask & inotify.IS_FOLDER or "".join(key) in self._left_out):
+                self._may_have_lost = True
+            if not self._ignores(*key):
                 self._dirty[key] = self._dirty.get(key, 0) | mask
         return not self._dirty and not self._listed
 
@@ -237,13 +252,22 @@ class Tree:
             if mask & inotify.MODIFY:  # Two writes within one tick of the clock share a stamp.
                 written.add(folder + name)
         self._last_look = now - _CLOCK_LAG_NANOSECONDS
-        if self._linked:
+        if self.linked:
             self._refresh_hard_links(changes)
         return {
             path: (old, new)
             for path, (old, new) in changes.items()
             if old != new or (path in written and new is not None and not is_folder(new))
         }
+
+    def lost(self) -> list[str]:
+        """The valuable entries that are not followed, and have vanished since the last call."""
+        if not self._may_have_lost and not self._listed:
+            return []
+        self._may_have_lost = False
+        gone = [path for path in list(self._left_out) if not os.path.lexists(self._prefix + path)]
+        self._left_out.difference_update(gone)
+        return [path for path in gone if path not in self.excluded]
 
     def note_written(self, inodes: set[int]) -> None:
         """Note that these files were written by a name outside the workspace."""
@@ -262,7 +286,7 @@ class Tree:
 
     def _refresh_hard_links(self, changes: Changes) -> None:
         """Look at the other names of each changed file, which get no events of their own."""
-        changed = [new for _, new in changes.values() if new and new.inode in self._linked]
+        changed = [new for _, new in changes.values() if new and new.inode in self.linked]
         if not changed:
             return
         inodes = {found.inode for found in changed}

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 from .. import audit
 from ..cell import Cell
 from ..stamps import Stamp, stamp, start_time
+from ..system import children_usage, has_children
 from .origins import BACKGROUND, KERNEL, OTHERS, PROGRAMS, Origins
 
 if TYPE_CHECKING:
@@ -36,30 +37,12 @@ _BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _PATH_TYPES = (str, pathlib.PosixPath, pathlib.WindowsPath)
 
 
-def _has_children() -> bool:
-    if sys.platform != "linux":
-        return False
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _children_usage() -> object:
-    """A value that changes whenever a child has ended and been waited for."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_CHILDREN)
-
-
 class _Writers(audit.Subscriber):
     """The evidence of one cell. Paths are relative to the workspace unless it says otherwise."""
 
-    def __init__(self, origins: Origins, options: dict[str, Any]) -> None:
+    def __init__(self, origins: Origins, options: dict[str, Any], source: str) -> None:
         super().__init__()
+        self._source = source
         self._root = os.path.join(options["root"], "")
         self._origins = origins
         self._pid, self._began = os.getpid(), time.time_ns()
@@ -81,7 +64,7 @@ class _Writers(audit.Subscriber):
         self._targets: set[str] = set()
         self._program_is_running = self._statement_ran_command = False
         self._programs_ended = 0
-        self._had_children, self._usage = _has_children(), _children_usage()
+        self._had_children, self._usage = has_children(), children_usage()
 
         origins.reset()
         for folder in json.loads(options["folders"]):
@@ -199,7 +182,7 @@ class _Writers(audit.Subscriber):
 
     def _end_statement(self) -> None:
         self._settle()
-        if self._program_is_running and sys.platform == "linux" and not _has_children():
+        if self._program_is_running and sys.platform == "linux" and not has_children():
             self._program_is_running = bool(self._commands and self._commands.has_background_job)
         self._statement_ran_command = False
         if self._in_use and sys.platform == "linux":
@@ -210,9 +193,9 @@ class _Writers(audit.Subscriber):
 
     def _settle(self) -> None:
         """Say who else could have caused the events since the last call."""
-        usage, self._usage = self._usage, _children_usage()
+        usage, self._usage = self._usage, children_usage()
         # `multiprocessing` and C libraries start processes without an audit event.
-        has_new_children = usage != self._usage or (not self._had_children and _has_children())
+        has_new_children = usage != self._usage or (not self._had_children and has_children())
         if self._program_is_running or (has_new_children and not self._statement_ran_command):
             self._origins.settle(PROGRAMS)
             self._programs_ended = time.time_ns()
@@ -222,8 +205,9 @@ class _Writers(audit.Subscriber):
     def on_command(self, words: list[str], cwd: str) -> None:
         if os.getpid() != self._pid:
             return
-        from .commands import Commands, targets
+        from .commands import Commands, targets, with_cell_script
 
+        words = with_cell_script(words, self._source)
         with self._lock:
             self._settle()
             self._statement_ran_command = True
@@ -269,7 +253,7 @@ class _Writers(audit.Subscriber):
             "ended": ended,
             "programs_ended": self._programs_ended,
             "appended": self._only_appended(),
-            "buffered": list(self._buffered_files(values)),
+            "buffered": sorted(set(self._buffered_files(values))),
             "read_only_programs": self._commands.read_only_programs() if self._commands else [],
             "backups": backups and backups.finish(),
         }
@@ -289,6 +273,8 @@ class _Writers(audit.Subscriber):
 
     def _buffered_files(self, values: Iterable[Any]) -> Iterator[str]:
         """The files that the cell used and left open, whose buffers may hold unwritten data."""
+        if self._appended:  # Some other object, such as a CSV writer, may hold the file.
+            yield from self._both_names(self._appended) & self._open_for_writing()
         for file in values:
             if type(file) in _BUFFERED_FILES:
                 with suppress(OSError, ValueError, AttributeError):
@@ -310,7 +296,7 @@ def before(cell: Cell, options: dict[str, Any]) -> None:
     root = os.path.join(options["root"], "")
     if root not in _origins_by_root:
         _origins_by_root[root] = Origins(root)
-    _writers = _Writers(_origins_by_root[root], options)
+    _writers = _Writers(_origins_by_root[root], options, cell.source)
     audit.subscribe(_writers)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import threading
 import time
@@ -99,13 +100,18 @@ class _CellGuard(audit.Guard):
 
     def _check_create(self, path: str) -> None:
         folder, name = os.path.split(path)
-        is_plain = name not in ("", ".", "..") and not os.path.islink(path)
+        try:
+            is_new, is_link = False, stat.S_ISLNK(os.lstat(path).st_mode)
+        except OSError:
+            is_new, is_link = True, False
+        is_plain = name not in ("", ".", "..") and not is_link
         if is_plain and (real_folder := self._checked_folder(folder)):
             real = real_folder + name
             self._require_approval(self._policy.judge(Act("write", real), "", is_resolved=True))
         else:
             real = self._check_path("write", path)
-        if not os.access(real, os.F_OK):
+            is_new = not os.path.lexists(real)
+        if is_new:
             _created[real] = time.time() - _CLOCK_SLACK
 
     def _checked_folder(self, folder: str) -> str | None:

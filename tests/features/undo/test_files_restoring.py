@@ -1,6 +1,7 @@
 """Undo loses nothing, and says what it could not do."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -137,6 +138,9 @@ def test_an_append_that_is_not_flushed_is_named(session, model, work):
     turn(session, model, "file.write('again')")
     assert "not yet flushed" in undo_files(session).left["log"]
     assert (work / "log").read_text() == "start"
+    (work / "rows").touch()
+    turn(session, model, "import csv; writer = csv.writer(open('rows', 'a')); writer.writerow('a')")
+    assert "not yet flushed" in undo_files(session).left["rows"]
 
 
 def test_all_names_of_a_hard_linked_file_come_back(work, model, tmp_path):
@@ -149,9 +153,11 @@ def test_all_names_of_a_hard_linked_file_come_back(work, model, tmp_path):
             assert {"one", "two"} <= set(last_effects(session)["files_written"])
             assert undo_files(session).restored == ["one", "two"]
             assert (outside.read_text(), outside.stat().st_nlink) == ("start", 3)
+        turn(session, model, "!sed -i s/start/agent/ one")
+        assert "no longer a hard link" in undo_files(session).uncertain["one"]
 
 
-def test_a_commit_and_a_deleted_repository_are_named(session, model, work):
+def test_a_commit_and_a_deleted_repository_or_environment_are_named(session, model, work):
     git = "git -C proj -c user.name=Test -c user.email=test@example.invalid"
     start = f"mkdir proj; echo 1 > proj/a; {git} init -q; {git} add a; {git} commit -qm First"
     subprocess.run(start, shell=True, check=True)
@@ -166,9 +172,12 @@ def test_a_commit_and_a_deleted_repository_are_named(session, model, work):
         f"{new} (Second)": f"it stands, and `git reset --soft {old}` takes it back"
     }
 
+    subprocess.run("cd proj; mkdir env node_modules; touch env/pyvenv.cfg", shell=True, check=True)
+    shutil.copy(session.path, work / "proj" / "earlier.ipynb")
     turn(session, model, "import shutil; shutil.rmtree('proj')")
     done = undo_files(session)
-    assert (done.restored, list(done.left)) == (["proj/", "proj/a"], ["proj/.git"])
+    lost = [f"proj/{name}" for name in (".git", "earlier.ipynb", "env", "node_modules")]
+    assert (done.restored, sorted(done.left)) == (["proj/", "proj/a"], lost)
 
 
 def test_appends_to_a_large_file_store_only_what_was_added(session, model, work):

@@ -208,6 +208,14 @@ def test_a_file_that_both_wrote_is_left_and_named(session, model, work, tmp_path
     assert disk(work) == after
 
 
+def test_a_session_that_is_renamed_during_a_cell_stays(session, model, work, tmp_path):
+    with meanwhile(tmp_path, lambda: session.path.rename(work / "Renamed.ipynb")) as wait:
+        turn(session, model, wait, "%%bash\necho made > made")
+    done = undo_files(session)
+    assert (done.removed, done.left, done.uncertain) == (["made"], {}, {})
+    assert (work / "Renamed.ipynb").exists()
+
+
 def test_what_a_worker_process_writes_is_named(session, model, work):
     turn(
         session,
