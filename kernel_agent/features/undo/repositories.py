@@ -35,8 +35,15 @@ class Repositories:
     """The repositories in these folders, as they are before a cell."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        found = [f for f in folders if os.path.lexists(os.path.join(f, ".git"))]
-        self._sizes = {folder: _size(_head_log(folder)) for folder in found}
+        self._known: set[str] = set()
+        self._sizes = {folder: _size(_head_log(folder)) for folder in self.made(folders)}
+
+    def made(self, folders: Iterable[str]) -> list[str]:
+        """Those of these folders that have become repositories since the last call."""
+        new = (folder for folder in folders if folder not in self._known)
+        found = [folder for folder in new if os.path.lexists(os.path.join(folder, ".git"))]
+        self._known.update(found)
+        return found
 
     def new_commits(self, folders: Iterable[str], since: float) -> list[tuple[str, str]]:
         """A name for each move of HEAD since the last call, and a clause on how to take it back."""

@@ -35,6 +35,7 @@ _NOTES: dict[Writer, tuple[Any, str]] = {
 }
 _BUFFERED = "the turn left it open for writing, and what is not yet flushed will still reach it"
 _LOST = "it was deleted or moved while a cell ran, and no copy of it is kept"
+_NEW_REPOSITORY = "this repository appeared while a cell ran, and undo removes no history"
 _UNLINKED = "its content is back, but it is no longer a hard link to its other names"
 
 
@@ -52,6 +53,8 @@ class _RunningCell:
     by_subagents: dict[str, Writer] = field(default_factory=dict)
     set_aside: set[str] = field(default_factory=set)
     lost: list[str] = field(default_factory=list)
+    made: list[str] = field(default_factory=list)
+    """The folders that have become repositories."""
     commits: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -127,10 +130,11 @@ class Workspace:
     async def _collect(self, cell: _RunningCell) -> None:
         """Add the changes so far to the running cell's."""
         cell.reads.update(self._tree.reads())
-        cell.commits += cell.repositories.new_commits(self._repositories(), cell.started)
         if not self._tree.is_quiet():
             cell.edits += await self._copier.new_edits(cell.started)
         cell.lost += self._tree.lost()
+        cell.made += cell.repositories.made(self._repositories())
+        cell.commits += cell.repositories.new_commits(self._repositories(), cell.started)
 
     @asynccontextmanager
     async def aside(self) -> AsyncIterator[None]:
@@ -143,6 +147,7 @@ class Workspace:
             edits = await self._copier.new_edits()
             if cell is not None:
                 cell.set_aside.update(edit.path for edit in edits)
+                cell.repositories.made(self._repositories())
                 cell.repositories.new_commits(self._repositories(), cell.started)
             await self._copier.wait_for(list)
             self._tree.reads()
@@ -245,9 +250,11 @@ class Workspace:
             yield Note("kernel", evidence.kernel, "")
         for path in evidence.buffered:
             yield Note("left", path, _BUFFERED)
-        for path in cell.lost:
-            if evidence.writer(path, None, None) is not Writer.OTHER:
-                yield Note("left", path, _LOST)
+        made = self._relative(os.path.join(folder, ".git") for folder in cell.made)
+        for paths, text in ((cell.lost, _LOST), (made, _NEW_REPOSITORY)):
+            for path in paths:
+                if evidence.writer(path, None, None) is not Writer.OTHER:
+                    yield Note("left", path, text)
         for path, old, new, _ in cell.edits if self._tree.linked else ():
             had_links = old and self._tree.linked.get(old.stamp.inode) == old.stamp.mtime
             if old and had_links and (new is None or new.stamp.inode != old.stamp.inode):

@@ -56,7 +56,7 @@ class Commands:
 
 
 def with_cell_script(words: list[str], source: str) -> list[str]:
-    """The command with its script, if it is the shell of a `%%bash` cell, which gets it as input."""
+    """The command with its script, if it is the shell of a `%%bash` cell."""
     first_line, _, script = source.lstrip().partition("\n")
     if len(words) == 1 and first_line.strip() in ("%%bash", "%%sh"):
         return [words[0], "-c", script]

@@ -160,7 +160,13 @@ def test_all_names_of_a_hard_linked_file_come_back(work, model, tmp_path):
 def test_a_commit_and_a_deleted_repository_or_environment_are_named(session, model, work):
     git = "git -C proj -c user.name=Test -c user.email=test@example.invalid"
     start = f"mkdir proj; echo 1 > proj/a; {git} init -q; {git} add a; {git} commit -qm First"
-    subprocess.run(start, shell=True, check=True)
+    turn(session, model, f"!{start}")
+    done = undo_files(session)
+    assert ([*done.commits.values()], sorted(done.left)) == (
+        ["the repository's first commit stands"],
+        ["proj", "proj/.git"],
+    )
+    redo_files(session)
     turn(session, model, "!git -C proj status")
     assert last_effects(session)["read_only_programs"] == ["git"]
     assert undo_files(session).commits == {}
