@@ -342,13 +342,18 @@ def test_a_kernel_that_cannot_fork_saves_by_itself_and_says_so(work, model):
     assert "runs on the live objects" in notice
 
 
-def test_undo_from_the_shell_keeps_the_earlier_turns_variables(work, model):
+def test_undo_and_redo_from_the_shell_choose_the_next_resumes_variables(work, model):
     model.script(run("x = [1]"), say("Loaded."), run("x.append(2); y = 1"), say("Changed."))
     for prompt in ("Load.", "Change."):
         with Session("s.ipynb") as session:
             session.ask(prompt)
-    assert cli("undo", "s.ipynb").returncode == 0
-    assert resume(model, code="print(x, 'y' in globals())")[1].startswith("[1] False")
+    look = "print(x, 'y' in globals())"
+    assert "The next resume loads from a checkpoint: x." in cli("undo", "s.ipynb").stdout
+    assert resume(model, code=look)[1].startswith("[1] False")
+    with Session("s.ipynb") as session:
+        session.undo()  # The turn that looked, which stands in the way of a redo.
+    assert "from a checkpoint: x, y." in cli("redo", "s.ipynb", "--entry", "2").stdout
+    assert resume(model, code=look)[1].startswith("[1, 2] True")
 
 
 def test_earlier_checkpoints_give_way_to_the_size_limit(work, model, home, configure):
