@@ -151,6 +151,15 @@ def test_examples_for_cells(work, model, session):
     assert result.status == "ok" and result.text.count("Sub-agent: ") == 3
 
 
+def test_the_example_of_an_answer(model, session):
+    model.script(run(*blocks("python", page="docs/results/answers.md")))
+    result = session.ask("Which region grew fastest?")
+    assert result.output == "North grew fastest, by 18.3%."
+    shown = json.loads(*blocks("json", page="docs/results/answers.md"))
+    [call] = cells(session.path)
+    assert result.sources[-1] == shown | {"cell_id": call.id, "cells": [call.id]}
+
+
 def test_an_agent_in_a_harness(work, model):
     (work / "agent.yaml").write_text(*blocks("yaml", page="docs/unattended/eval.md"))
     (work / "sales.csv").write_text("a\n1\n")
