@@ -17,7 +17,7 @@ from pygments.util import ClassNotFound
 from kernel_agent.context import views
 from kernel_agent.events import Output
 from kernel_agent.export.formats import content
-from kernel_agent.export.sources import records
+from kernel_agent.export.sources import answer_calls, records
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import settle
 from kernel_agent.notebook.store import Notebook
@@ -81,7 +81,8 @@ class _Page:
 
     def _code(self, cell: Cell) -> str:
         inactive_reason = content.why_inactive(cell)
-        hint = inactive_reason or cell.source.strip().partition("\n")[0][:120]
+        own_code = cell.source.replace(answer_calls.SHOW_ANSWER, "")
+        hint = inactive_reason or own_code.strip().partition("\n")[0][:120]
         summary = f"<b>Cell {self._numbers[cell.id]}</b> <span>{escape(hint)}</span>"
         code = highlight(cell.source, self._lexer, HtmlFormatter())
         outputs = "".join(

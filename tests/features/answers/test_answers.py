@@ -104,6 +104,7 @@ def test_exports_answer_anew_on_new_data_without_us(session, model, work):
     assert not any("71.9%" in c.source for c in report.cells[:-1] if c.kind == "markdown")
     for form in ("html", "markdown"):
         assert "leads with 71.9%" in convert(report, form)
+    assert "<span>show_answer(f" in convert(report, "html")
 
     (work / "sales.csv").write_text("north,1\nsouth,3\n")
     again = "**south** leads with 75.0%, and the target is 44%."
