@@ -13,7 +13,6 @@ import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from types import CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -155,7 +154,7 @@ def refill(value: Any, reduced: Any) -> Any:
         and len(reduced[1]) == 1
         and reduced[1][0] is kind
     )
-    if is_blank and layout_of(kind).native in (object, list, dict):
+    if is_blank and layout_of(kind).native in reducers.OPEN_BASES:
         return emptied, (address,), *reduced[2:]
     return reduced
 
@@ -201,7 +200,7 @@ def reuse_view(address: int, base: Any) -> Any:
 
 def emptied(address: int) -> Any:
     value = reuse(address)
-    _set_instance(value, ({}, {}), [])
+    reducers.fill_instance(value, ({}, {}, []))
     return value
 
 
@@ -221,9 +220,8 @@ def _way_back(value: Any) -> Callable[[], Any] | None:
     if kind in CONTAINERS:
         items = list(value.items() if isinstance(value, dict) else value)
         return lambda: _fill(value, items)
-    native, state = layout_of(kind).native, reducers.instance_state(value)
-    items = [] if native is object else list((dict.items if native is dict else list.copy)(value))
-    return lambda: _set_instance(value, state, items)
+    state = reducers.instance_state(value)
+    return lambda: reducers.fill_instance(value, state)
 
 
 def _fill(value: Any, contents: Any) -> None:
@@ -241,18 +239,3 @@ def _fill(value: Any, contents: Any) -> None:
 
 
 _FILL = (None, None, _fill)
-
-
-def _set_instance(value: Any, state: reducers.InstanceState, items: list[Any]) -> None:
-    layout = layout_of(type(value))
-    if layout.dict is not None:
-        layout.dict.__get__(value).clear()
-    for slot in layout.slots:
-        with suppress(AttributeError):
-            slot.__delete__(value)
-    reducers.fill_instance(value, state)
-    if layout.native is list:
-        list.__setitem__(value, slice(None), items)
-    elif layout.native is dict:
-        dict.clear(value)
-        dict.update(value, items)

@@ -2,7 +2,7 @@
 
 The copy and the kernel are the same program, so classes, modules and what modules own are sent as
 references. The person's own objects are sent attribute by attribute, whatever their `__getstate__`
-would leave out. A library's objects are sent as the library pickles them.
+would leave out. A library's objects are sent as the library pickles them, at the first attempt.
 """
 
 from __future__ import annotations
@@ -112,8 +112,9 @@ class _Pickler(pickle.Pickler):
             raise TypeError("A fork does not freeze shared memory.")
         if layout.native is ndarray() and kind is not layout.native and layout.dict is not None:
             return reducers.reduce_array_subclass(value)
-        if layout.is_own and layout.native is object and not layout.is_value:
-            pickling = (base for base in kind.__mro__[:-1] if _PICKLING_METHODS & vars(base).keys())
+        if layout.is_own and layout.native in reducers.OPEN_BASES and not layout.is_value:
+            bases = (base for base in kind.__mro__ if base not in reducers.OPEN_BASES)
+            pickling = (base for base in bases if _PICKLING_METHODS & vars(base).keys())
             if all(map(is_own, pickling)):
                 return reducers.reduce_instance(value)
         if layout.dict is not None and not layout.is_own:
@@ -252,6 +253,8 @@ class Order(NamedTuple):
     """The identity of each object that the kernel would like to have filled in place."""
     held: set[int]
     """Those among them of which the kernel must know whether they were."""
+    by_attributes: bool
+    """Whether to send a library's objects as they are, because its own pickles did not match."""
 
 
 class Sender(_Pickler):
@@ -301,10 +304,26 @@ class Sender(_Pickler):
             layout = (offset, value.shape, value.strides, value.dtype)
             return reducers.view, (base, *layout, value.flags.writeable)
         reduced = self.reduce(value)
+        if self._order.by_attributes and _can_send_as_it_is(value, reduced):
+            reduced = reducers.reduce_instance(value)
         is_read_only = type(value) is ndarray() and not value.flags.writeable
         if self._is_reusable(value) and not is_read_only:
             return in_place.refill(value, reduced)
         return reduced
+
+
+def _can_send_as_it_is(value: Any, reduced: Any) -> bool:
+    """Not if its pickle looks it up, as a logger's does, or stands in for a weak reference."""
+    kind, layout = type(value), layout_of(type(value))
+    if kind is layout.native or layout.native not in reducers.OPEN_BASES or layout.is_value:
+        return False
+    if isinstance(reduced, str) or layout.package in ("pandas", "polars"):
+        return False
+    if reduced[0] is not kind and getattr(reduced[0], "__module__", None) != "copyreg":
+        return False
+    attributes, slots, _ = reducers.instance_state(value)
+    parts = [layout_of(type(part)) for part in (*attributes.values(), *slots.values())]
+    return not any(part.package == "weakref" or part.is_handle for part in parts)
 
 
 class Receiver(pickle.Unpickler):

@@ -6,17 +6,22 @@ import gc
 import marshal
 import sys
 import threading
+from collections import OrderedDict, defaultdict
+from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from .layout import layout_of, ndarray, owner
 
-InstanceState = tuple[dict[str, Any], dict[int, Any]]
-"""An object's attributes, and its slots by their numbers."""
+InstanceState = tuple[dict[str, Any], dict[int, Any], list[Any]]
+"""An object's attributes, its slots by their numbers, and its items."""
+OPEN_BASES = (object, list, dict, defaultdict, OrderedDict)
+"""If a Python class is built on one of these, all the state of its objects can be read and set."""
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 
 
 def reduce_instance(value: Any) -> tuple[Any, ...]:
+    """Take an object apart as it is, whatever its own pickle would leave out."""
     return new_instance, (type(value),), instance_state(value), None, None, fill_instance
 
 
@@ -24,24 +29,46 @@ def instance_state(value: Any) -> InstanceState:
     layout = layout_of(type(value))
     attributes = dict(layout.dict.__get__(value)) if layout.dict is not None else {}
     slots = {}
-    for index, slot in enumerate(layout.slots):
-        try:
+    for index, slot in enumerate(_slots(type(value))):
+        with suppress(AttributeError):
             slots[index] = slot.__get__(value)
-        except AttributeError:
-            continue
-    return attributes, slots
+    base: Any = layout.native
+    if issubclass(base, dict):
+        return attributes, slots, list(base.items(value))
+    return attributes, slots, list.copy(value) if base is list else []
+
+
+def _slots(kind: type) -> list[Any]:
+    layout = layout_of(kind)
+    if layout.native is defaultdict:
+        return [*layout.slots, vars(defaultdict)["default_factory"]]
+    return layout.slots
 
 
 def new_instance(kind: type) -> Any:
-    return object.__new__(kind)
+    base: Any = layout_of(kind).native
+    return base.__new__(kind)
 
 
 def fill_instance(value: Any, state: InstanceState) -> None:
-    layout, (attributes, slots) = layout_of(type(value)), state
-    if attributes:
+    """Give an object this state and no other."""
+    layout, (attributes, slots, items) = layout_of(type(value)), state
+    if layout.dict is not None:
+        layout.dict.__get__(value).clear()
         layout.dict.__get__(value).update(attributes)
-    for index, item in slots.items():
-        layout.slots[index].__set__(value, item)
+    for index, slot in enumerate(_slots(type(value))):
+        if index in slots:
+            slot.__set__(value, slots[index])
+        else:
+            with suppress(AttributeError):
+                slot.__delete__(value)
+    base: Any = layout.native
+    if base is list:
+        list.__setitem__(value, slice(None), items)
+    elif issubclass(base, dict):
+        base.clear(value)
+        for key, item in items:
+            base.__setitem__(value, key, item)
 
 
 _FUNCTION_FIELDS = (
@@ -100,9 +127,7 @@ def reduce_array_subclass(value: Any) -> tuple[Any, ...]:
 
 
 def _as_subclass(plain: Any, kind: type) -> Any:
-    value = plain.view(kind)
-    vars(value).clear()
-    return value
+    return plain.view(kind)
 
 
 def _reduce_lock(lock: Any) -> tuple[Any, ...]:

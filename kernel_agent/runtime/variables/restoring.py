@@ -48,6 +48,7 @@ class Restoration:
         self._to_load: set[str] = set()
         self._to_remove: set[str] = set()
         self._to_bind: dict[str, Any] = {}
+        self._left_before_loading: set[str] = set()
         self._unreported: set[str] = set()
 
     def run(self, used: Collection[str]) -> Outcome:
@@ -56,6 +57,7 @@ class Restoration:
             self._decide(name, name in used)
         anchors = self._anchors()
         groups = self._whole_groups(anchors)
+        self._left_before_loading = set(self._outcome.left)
         if groups:
             self._load_and_check(groups, anchors)
         for name in self._to_remove:
@@ -92,10 +94,17 @@ class Restoration:
             left[name] = CHANGED_SINCE
         elif goal is None:
             self._to_remove.add(name)
-        elif goal.obstacle:
+        elif goal.obstacle and (is_used or not self._is_held_by_another(name)):
             left[name] = goal.obstacle
         else:
             self._to_load.add(name)
+
+    def _is_held_by_another(self, name: str) -> bool:
+        """Whether the earlier value is still within a variable, so that no copy is needed."""
+        address = self._goal_snapshot.addresses[name]
+        return address in self._goal[name].shared and any(
+            address in self._goal[other].shared for other in self._unchanged()
+        )
 
     def _unchanged(self) -> list[str]:
         """The variables that are already as they should be."""
@@ -163,11 +172,16 @@ class Restoration:
         """Load and bind the groups, and take back each that does not match its earlier state."""
         journals: dict[tuple[str, ...], Journal] = {}
         try:
-            self._load(groups, self._find(anchors), journals)
-            found = self._survey_again()
-            wrong = [group for group in journals if not self._is_right(group, found)]
-            for group in wrong:
-                journals.pop(group).roll_back()
+            kept, waiting, found = self._find(anchors), groups, self._now
+            for by_attributes in (False, True):
+                self._load(waiting, kept, journals, by_attributes=by_attributes)
+                if journals:
+                    found = self._survey_again()
+                wrong = [group for group in journals if not self._is_right(group, found)]
+                for group in wrong:
+                    journals.pop(group).roll_back()
+                if not (waiting := [group for group in waiting if tuple(group) not in journals]):
+                    break
             if wrong and journals:
                 found = self._survey_again()
         except BaseException as error:
@@ -179,6 +193,7 @@ class Restoration:
             return
         loaded = {name for group in journals for name in group}
         self._outcome.restored |= loaded - self._unreported
+        self._outcome.left = {n: why for n, why in self._outcome.left.items() if n not in loaded}
         for name in self._now.keys() - loaded - self._to_remove if journals else ():
             if _digest(found.get(name)) != self._now[name].digest:
                 self._outcome.restored.discard(name)
@@ -198,7 +213,7 @@ class Restoration:
                 reasons[name] = IN_MODULE if is_in_module else _NO_MATCH
             elif found[name].is_fully_searched:
                 # A library may rebuild an object's parts, and leave out those that have names.
-                lost = (self._goal[name].links - found[name].links) - self._outcome.left.keys()
+                lost = (self._goal[name].links - found[name].links) - self._left_before_loading
                 if lost:
                     reasons[name] = f"its copy would no longer hold {min(lost)}"
         if reasons:
@@ -224,20 +239,28 @@ class Restoration:
         return found
 
     def _load(
-        self, groups: list[list[str]], kept: dict[int, Any], journals: dict[Any, Journal]
+        self,
+        groups: list[list[str]],
+        kept: dict[int, Any],
+        journals: dict[Any, Journal],
+        *,
+        by_attributes: bool,
     ) -> None:
         """Load and bind each group that can be, and add its journal to `journals`."""
         then, now = self._goal_snapshot.addresses, self._now_snapshot.addresses
         # The address of an object that was freed may have gone to a new one.
-        same = {n for n in self._to_load - self._replaced if then[n] == now.get(n)}
-        others = ((self._to_load & now.keys()) - same) | self._to_remove
+        names = {name for group in groups for name in group}
+        same = {n for n in names - self._replaced if then[n] == now.get(n)}
+        others = ((names & now.keys()) - same) | self._to_remove
         live = LiveObjects(self._namespace, list(same), list(others), cached_results(get_shell()))
         identities = {address: identity(value) for address, value in live.reusable.items()}
         common = (set(kept), self._goal_snapshot.survey().buffers)
         in_place = (identities, live.held)
         as_copies: tuple[dict[int, Any], set[int]] = ({}, set())
         orders = [
-            Order(group, *common, *(as_copies if same.isdisjoint(group) else in_place))
+            Order(
+                group, *common, *(as_copies if same.isdisjoint(group) else in_place), by_attributes
+            )
             for group in groups
         ]
         classes = all_classes()

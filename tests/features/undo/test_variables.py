@@ -162,6 +162,16 @@ WHOLE = {
         " and list(keys) == ['a', 'b']",
         "counts guarded keys lookup numbers table",
     ),
+    "objects that their own pickles spoil": (
+        "import bs4, openpyxl, sqlite3\n"
+        "soup = bs4.BeautifulSoup('<p><b>x</b></p>', 'html.parser'); tag = soup.b\n"
+        "book = openpyxl.Workbook(); db = sqlite3.connect(':memory:'); pool = [db]",
+        "tag.string = 'y'; book.create_sheet('more'); db = None",
+        "soup.b is tag and soup.text == 'x' and book.active.row_dimensions[5].index == 5"
+        " and len(book.sheetnames) == 1 and db is pool[0]",
+        "soup.b is tag and soup.text == 'y' and len(book.sheetnames) == 2 and db is None",
+        "book db soup tag",
+    ),
     "closed files and masked arrays": (
         "with open('one', 'w') as file: masked = np.ma.array([1, 2], mask=[0, 1])",
         "with open('two', 'w') as file, open('three', 'w') as new: masked[1] = 5",
@@ -181,13 +191,13 @@ WHOLE = {
 
 
 def test_values_come_back_whole_and_redo_gives_the_later_state(session, model):
-    for case, (setup, change, earlier, later, names) in WHOLE.items():
-        check(session, setup)
-        turn(session, model, change)
-        for action, expected in ((variables.undo, earlier), (variables.redo, later)):
-            done = move(session, action)
-            assert (case, done.restored, done.left) == (case, tuple(names.split()), {})
-            check(session, f"assert {expected}")
+    setups, changes, earlier, later, names = zip(*WHOLE.values(), strict=True)
+    check(session, "\n".join(setups))
+    turn(session, model, "\n".join(changes))
+    for action, expected in ((variables.undo, earlier), (variables.redo, later)):
+        done = move(session, action)
+        assert (done.left, list(done.restored)) == ({}, sorted(" ".join(names).split()))
+        check(session, "\n".join(f"assert {each}" for each in expected))
 
 
 def test_several_turns_are_undone_at_once(session, model):
@@ -266,10 +276,10 @@ def test_a_copy_never_takes_the_place_of_an_object_that_is_in_use(session, model
 def test_a_copy_that_is_wrong_or_hangs_is_not_called_put_back(session, model):
     check(
         session,
-        "import threading, time\n"
-        "class Lossy(list):\n"
-        "    def __reduce__(self): return Lossy, (self[1:],)\n"
-        "class Stuck(list):\n"
+        "import collections, threading\n"
+        "class Lossy(collections.deque):\n"
+        "    def __reduce__(self): return Lossy, (list(self)[1:],)\n"
+        "class Stuck(collections.deque):\n"
         "    def __reduce__(self): threading.Event().wait()\n"
         "lossy, stuck, plain = Lossy([1, 2]), Stuck(), []",
     )
@@ -278,7 +288,7 @@ def test_a_copy_that_is_wrong_or_hangs_is_not_called_put_back(session, model):
     reasons = left(result, "variable")
     assert (result.variables, sorted(reasons)) == (("plain",), ["lossy", "stuck"])
     assert "did not match" in reasons["lossy"]
-    check(session, "assert (lossy, stuck, plain) == ([1, 2, 3], [1], [])")
+    check(session, "assert ([*lossy], [*stuck], plain) == ([1, 2, 3], [1], [])")
 
 
 def test_without_forking_less_is_restored_and_the_report_says_so(session, model):
