@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from kernel_agent.errors import KernelAgentError, KernelError
 from kernel_agent.events import TurnResult
+from kernel_agent.features.undo.history import recorded
 from kernel_agent.kernels import calls
 from kernel_agent.session.hooks import Hook
 from kernel_agent.session.state import SessionState
@@ -79,14 +80,9 @@ async def _restore(
 
 
 def _names_of(state: SessionState, turn_ids: Sequence[str]) -> set[str]:
-    records = (cell.meta.effects for cell in state.notebook.cells if cell.meta.turn in turn_ids)
-    lists = (
-        record.get(key)
-        for record in records
-        if isinstance(record, dict)
-        for key in ("bound", "changed", "deleted")
-    )
-    return {str(name) for names in lists if isinstance(names, list) for name in names}
+    cells = (cell for cell in state.notebook.cells if cell.meta.turn in turn_ids)
+    keys = ("bound", "changed", "may_have_changed", "deleted")
+    return {name for cell in cells for name in recorded(cell, *keys)}
 
 
 class Freezing(Hook):

@@ -13,9 +13,7 @@ from typing import Any
 
 from .. import forking
 from ..cell import KEY, get_shell
-from . import layout, memory, module_state, survey
-from .restoring import IN_MODULE, Restoration
-from .simple_values import restore_without_copies
+from . import layout, memory, module_state
 from .snapshot import JOB_SECONDS, Outcome, Snapshot, is_closed_file
 from .tracking import Variables
 
@@ -209,6 +207,10 @@ def _redo(span: Span) -> Outcome:
 
 
 def _move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
+    # Only an undo needs these, so the first cell does not wait for them.
+    from .restoring import Restoration
+    from .simple_values import restore_without_copies
+
     why = next((each.why_no_copy for each in (goal, start) if not each.has_copy), None)
     if why is None:
         try:
@@ -223,6 +225,9 @@ def _move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
 
 def _module_state(span: Span) -> dict[str, str]:
     """What the span changed or may have changed in modules, with the reasons."""
+    from . import survey
+    from .restoring import IN_MODULE
+
     found = dict.fromkeys(module_state.hidden_connections(span.module_uses), _HIDDEN_CONNECTION)
     try:
         before, after = (

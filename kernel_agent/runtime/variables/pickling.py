@@ -8,8 +8,6 @@ would leave out. A library's objects are sent as the library pickles them, at th
 from __future__ import annotations
 
 import copyreg
-import hashlib
-import itertools
 import mmap
 import pickle
 import sys
@@ -20,10 +18,9 @@ from typing import Any, NamedTuple
 from ..forking import without_threads
 from . import in_place, reducers
 from .layout import ATOMS, class_attributes, is_array, is_own, layout_of, ndarray, owner
-from .signature import Signature
 
-_NO_IDENTITY = ATOMS | {tuple, pickle.PickleBuffer}
-_BUILT_IN = (list, dict, set, frozenset, bytearray)
+NO_IDENTITY = ATOMS | {tuple, pickle.PickleBuffer}
+BUILT_IN = (list, dict, set, frozenset, bytearray)
 _PICKLING_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
 
 
@@ -62,7 +59,8 @@ def owned_by_modules() -> dict[int, tuple[Any, ...]]:
     """A reference to each module, its globals, and each object among those, by address."""
     found: dict[int, tuple[Any, ...]] = {}
     for name, module in list(sys.modules.items()):
-        if not issubclass(type(module), ModuleType):
+        # A job may have imported this package's modules itself, so they go by their names.
+        if not issubclass(type(module), ModuleType) or name.startswith(f"{__package__}."):
             continue
         members = ModuleType.__getattribute__(module, "__dict__")
         found[id(module)], found[id(members)] = ("module", name), ("globals", name)
@@ -74,7 +72,7 @@ def owned_by_modules() -> dict[int, tuple[Any, ...]]:
     return found
 
 
-class _Pickler(pickle.Pickler):
+class Pickler(pickle.Pickler):
     """What fingerprinting and sending have in common: how each object is taken apart."""
 
     def __init__(self, file: Any, owned: dict[int, tuple[Any, ...]]) -> None:
@@ -86,12 +84,12 @@ class _Pickler(pickle.Pickler):
         """How the kernel can find this very object, if it is a class or is owned by a library."""
         kind = type(value)
         if issubclass(kind, type):
-            return ("class", id(value))
+            return None if value is ClassState else ("class", id(value))
         if id(kind) not in self._kinds:
             self._kinds.add(id(kind))
             for base in () if layout_of(kind).is_own else kind.__mro__:
                 for name, member in vars(base).items():
-                    if type(member) in _BUILT_IN:
+                    if type(member) in BUILT_IN:
                         self.owned.setdefault(id(member), ("class attribute", id(base), name))
         return None if layout_of(kind).is_value else self.owned.get(id(value))
 
@@ -99,6 +97,8 @@ class _Pickler(pickle.Pickler):
         """Take an object apart as `__reduce__` does. Raises if a copy could not stand for it."""
         kind = type(value)
         layout = layout_of(kind)
+        if value is ClassState:
+            return NotImplemented
         if kind in reducers.BY_TYPE:
             return reducers.BY_TYPE[kind](value)
         has_finalizer = type(getattr(kind, "__del__", None)) is FunctionType
@@ -108,7 +108,7 @@ class _Pickler(pickle.Pickler):
             or (layout.is_kernels and kind is not ClassState)
         ):
             raise TypeError("It stands for something outside itself.")
-        if is_array(value) and _is_mapped(value):
+        if is_array(value) and is_mapped(value):
             raise TypeError("A fork does not freeze shared memory.")
         if layout.native is ndarray() and kind is not layout.native and layout.dict is not None:
             return reducers.reduce_array_subclass(value)
@@ -126,7 +126,7 @@ class _Pickler(pickle.Pickler):
         return reduced
 
 
-def _is_mapped(array: Any) -> bool:
+def is_mapped(array: Any) -> bool:
     base = owner(array).base
     return isinstance(base.obj if type(base) is memoryview else base, mmap.mmap)
 
@@ -147,100 +147,6 @@ _discarded: list[Any] = []
 """Keeps their addresses from being used again."""
 
 
-class Fingerprinter(_Pickler):
-    """Digests a value so that equal values with the same inner sharing get the same digest."""
-
-    def __init__(self, value: Any, owned: dict[int, tuple[Any, ...]], namespace: dict[str, Any]):
-        self._hash = hashlib.sha256()
-        super().__init__(_Writer(self._hash.update), owned)
-        # Pickle's memo would tell equal strings apart, so `persistent_id` numbers the objects.
-        self.fast = True
-        self._namespace = namespace
-        self._numbers: dict[int, int] = {}
-        self._reduced: Any = None
-        self.members: list[Any] = []
-        """The objects that have an identity, in an order that is the same for equal values."""
-        self.uncopyable: list[str] = []
-        """The types of the objects that cannot be pickled."""
-        self.has_module_state = False
-        self.dump(value)
-        self.digest = self._hash.digest()
-
-    def persistent_id(self, value: Any) -> Any:
-        kind = type(value)
-        if kind in _NO_IDENTITY:
-            return None
-        if (number := self._numbers.get(id(value))) is not None:
-            return number
-        if (reference := self.reference(value)) is not None:
-            if not reference[0].endswith("attribute"):
-                return str(id(value))
-            self.has_module_state = self.has_module_state or not callable(value)
-            return str(id(value)), Signature(value, self._namespace, tables=False).checksum()
-        if kind is not frozenset and not layout_of(kind).is_value:
-            self._numbers[id(value)] = len(self.members)
-            self.members.append(value)
-        if kind in (set, frozenset):
-            return kind.__name__, *sorted(value, key=_order)
-        if kind in _BUILT_IN:
-            return None
-        try:
-            if kind is ndarray() and not value.dtype.hasobject and not _is_mapped(value):
-                return _digest_array(value)
-            self._reduced = self.reduce(value)
-        except Exception:
-            self.uncopyable.append(kind.__name__)
-            return kind.__name__, str(id(value))
-        if issubclass(kind, (set, frozenset)) and self._reduced[1] == (list(value),):
-            self._reduced = (kind, (frozenset(value),), *self._reduced[2:])
-        if type(self._reduced) is tuple and len(self._reduced) > 2:
-            state = _comparable_state(value, self._reduced[2])
-            self._reduced = (*self._reduced[:2], state, *self._reduced[3:])
-        return None
-
-    def reducer_override(self, value: Any) -> Any:
-        return self._reduced  # `persistent_id` has just been called for this object.
-
-
-def _comparable_state(value: Any, state: Any) -> Any:
-    """An object's attributes in a fixed order, without its private source of serial numbers.
-
-    A library may set attributes in any order as it loads, and start its numbering again.
-    """
-    layout = layout_of(type(value))
-    if type(state) is not dict or layout.dict is None or any(type(k) is not str for k in state):
-        return state
-    attributes = layout.dict.__get__(value)
-    if not state.keys() & attributes.keys():
-        return state  # These are its items, whose order matters.
-    return {
-        name: state[name]
-        for name in sorted(state)
-        if not (name.startswith("_") and type(attributes.get(name)) is itertools.count)
-    }
-
-
-def _digest_array(array: Any) -> tuple[Any, ...]:
-    is_by_column = array.flags.f_contiguous and not array.flags.c_contiguous
-    flat = sys.modules["numpy"].ascontiguousarray(array.T if is_by_column else array).reshape(-1)
-    digest = hashlib.sha256(flat.view("u1") if flat.nbytes else b"").digest()
-    return repr(array.dtype), array.shape, is_by_column, digest
-
-
-def _order(item: Any, depth: int = 3) -> str:
-    """A key that sorts the items of a set by their values, and not by their addresses."""
-    kind = type(item)
-    layout = layout_of(kind)
-    if kind in ATOMS or (layout.is_value and not layout.is_own):
-        return f"{kind.__name__} {item!r}"
-    if issubclass(kind, type):
-        return str(id(item))
-    if layout.is_value:
-        return str(item._name_)
-    keys = [_order(part, depth - 1) for part in layout.read(item, layout).parts] if depth else []
-    return f"{kind.__name__} {sorted(keys) if kind in (set, frozenset) else keys}"
-
-
 class Order(NamedTuple):
     """What the kernel asks a copy to send. Objects are given by their addresses in the copy."""
 
@@ -257,12 +163,12 @@ class Order(NamedTuple):
     """Whether to send a library's objects as they are, because its own pickles did not match."""
 
 
-class Sender(_Pickler):
+class Sender(Pickler):
     """Pickles values for the kernel that this process is a copy of."""
 
     def __init__(self, owned: dict[int, tuple[Any, ...]], order: Order) -> None:
         self.pieces: list[Any] = []
-        super().__init__(_Writer(self.pieces.append), owned)
+        super().__init__(Writer(self.pieces.append), owned)
         self._order = order
         self._containers: dict[int, in_place.Reduced] = {}
         self._held: dict[int, Any] = {}
@@ -277,7 +183,7 @@ class Sender(_Pickler):
         return wanted is not None and wanted == in_place.identity(value)
 
     def persistent_id(self, value: Any) -> Any:
-        if type(value) in _NO_IDENTITY or type(value) is in_place.Reduced:
+        if type(value) in NO_IDENTITY or type(value) is in_place.Reduced:
             return None
         address = id(value)
         if address in self._order.kept:
@@ -357,7 +263,7 @@ def all_classes() -> dict[int, type]:
     return found
 
 
-class _Writer:
+class Writer:
     """A file that hands what is written to a function."""
 
     def __init__(self, take: Any) -> None:

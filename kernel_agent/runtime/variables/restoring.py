@@ -21,8 +21,8 @@ from .in_place import Journal, LiveObjects, identity
 from .layout import ATOMS, is_array, is_own
 from .names import MISSING, cached_results
 from .pickling import ClassState, Order, Receiver, all_classes
-from .snapshot import CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_file, take_survey
-from .survey import Variable
+from .snapshot import CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_file
+from .survey import Variable, survey_of, take_survey
 
 IN_MODULE = "its state is kept in a module, which undo does not change"
 _NO_MATCH = "its copy did not match the earlier value"
@@ -40,9 +40,9 @@ class Restoration:
         """`replaced` are the names that may have got another object between the two copies."""
         self._replaced = replaced
         self._goal_snapshot, self._now_snapshot = goal, now
-        self._start = start.survey().variables
-        self._goal = goal.survey().variables
-        self._now = now.survey().variables
+        self._start = survey_of(start).variables
+        self._goal = survey_of(goal).variables
+        self._now = survey_of(now).variables
         self._namespace: dict[str, Any] = get_shell().user_ns
         self._outcome = Outcome()
         self._to_load: set[str] = set()
@@ -254,7 +254,7 @@ class Restoration:
         others = ((names & now.keys()) - same) | self._to_remove
         live = LiveObjects(self._namespace, list(same), list(others), cached_results(get_shell()))
         identities = {address: identity(value) for address, value in live.reusable.items()}
-        common = (set(kept), self._goal_snapshot.survey().buffers)
+        common = (set(kept), survey_of(self._goal_snapshot).buffers)
         in_place = (identities, live.held)
         as_copies: tuple[dict[int, Any], set[int]] = ({}, set())
         orders = [
@@ -273,6 +273,7 @@ class Restoration:
                 if why := self._bind(group, receiver, journal):
                     journals.pop(tuple(group)).roll_back()
                     self._leave(group, why)
+        live.reusable.clear()  # The journals' references would mislead a second attempt.
 
     def _bind(self, group: list[str], receiver: Receiver, journal: Journal) -> str | None:
         """Load a group's values and bind them. Returns the reason if that cannot be done."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from .layout import ATOMS, is_array, layout_of
@@ -11,6 +12,7 @@ from .signature import Signature, objects_at, read
 
 _SEARCHED_PER_VARIABLE = 300
 _SEARCHED_IN_ALL = 30_000
+_FIRST_ITEMS = 16
 
 
 def _shared(objects: list[Any]) -> set[int]:
@@ -41,16 +43,28 @@ def _can_change(value: Any) -> bool:
 
 
 def held_elsewhere(values: dict[str, Any], known: Counter[int]) -> set[str]:
-    """The variables whose value has more referrers than its names and the `known` ones."""
+    """The variables whose value, or one of its first items, has a referrer that is not `known`."""
     names = Counter(map(id, values.values()))
     # Each name counts in the namespace and in `values`, and the argument counts once.
+    expected = {address: 2 * count + known[address] + 1 for address, count in names.items()}
     return {
         name
         for name in values
-        if sys.getrefcount(values[name]) > 2 * names[id(values[name])] + known[id(values[name])] + 1
-        and _can_change(values[name])
+        if _can_change(values[name])
         and not callable(values[name])
+        and (
+            sys.getrefcount(values[name]) > expected[id(values[name])]
+            or is_shared(_first_items(values[name]))
+        )
     }
+
+
+def _first_items(value: Any) -> list[Any]:
+    base = layout_of(type(value)).container
+    if base is None:
+        return []
+    items = dict.values(value) if base is dict else base.__iter__(value)
+    return list(filter(_can_change, list(islice(items, _FIRST_ITEMS))))
 
 
 class Search:

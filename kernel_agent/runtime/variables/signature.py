@@ -9,12 +9,14 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
 
 from .layout import ATOMS, Contents, is_array, layout_of, ndarray, read_table
 
 _MOST_OBJECTS = 1_000
+_SAMPLE_OBJECTS = 50
 _MOST_PARTS = 10_000
 _MOST_BYTES = 8_000_000
 _LONGEST_TEXT = 100_000
@@ -69,8 +71,9 @@ class Signature:
     def _walk(self, value: Any, namespace: dict[str, Any], tables: bool) -> None:
         queue, parts_left, bytes_left = deque([value]), _MOST_PARTS, _MOST_BYTES
         while queue:
-            if len(self.states) >= _MOST_OBJECTS or parts_left < 0 or bytes_left < 0:
-                self.inexact.update((self.address, *map(id, queue)))
+            is_too_large = len(self.parents) > _MOST_OBJECTS and len(self.states) >= _SAMPLE_OBJECTS
+            if is_too_large or parts_left < 0 or bytes_left < 0:
+                self.inexact.update((self.address, *map(id, islice(queue, _SAMPLE_OBJECTS))))
                 self.has_unseen_objects = True
                 return
             target = queue.popleft()

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import io
 import mmap
-import pickle
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import audit, forking
 from ..cell import get_shell
-from . import survey
 from .layout import ATOMS
 from .names import variables
 from .signature import Signature
 
 JOB_SECONDS = 300.0
-_STUCK_SECONDS = 1.5
 _LARGEST_KEPT = 10_000
-_MOST_SKIPPED = 20
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CHANGED_SINCE = "changed since"
 
@@ -53,7 +48,8 @@ class Snapshot:
         self.why_no_copy = "the copy of the kernel was killed, perhaps for lack of memory"
         self.size = 0
         """The kernel's memory at the time, which is the most that the copy can come to hold."""
-        self._survey: survey.Survey | None = None
+        self.survey: Any = None
+        """What the copy has told of its variables, once an undo has asked."""
         del values
         try:
             self.copy = forking.FrozenCopy()
@@ -68,7 +64,7 @@ class Snapshot:
     def drop_copy(self, why: str) -> None:
         if self.copy is not None:
             self.copy.close()
-            self.copy, self._survey, self.why_no_copy = None, None, why
+            self.copy, self.survey, self.why_no_copy = None, None, why
 
     def frozen(self) -> forking.FrozenCopy:
         if self.copy is None:
@@ -82,11 +78,6 @@ class Snapshot:
     def note_checksums(self, names: Iterable[str]) -> None:
         for name in self.addresses.keys() & names:
             self.checksums[name] = checksum(name)
-
-    def survey(self) -> survey.Survey:
-        if self._survey is None:
-            self._survey = take_survey(self.frozen())
-        return self._survey
 
 
 def _resident_bytes() -> int:
@@ -117,39 +108,3 @@ def is_closed_file(value: Any) -> bool:
         return value.closed  # type: ignore[no-any-return]
     except ValueError:  # Its buffer was detached.
         return False
-
-
-def take_survey(copy: forking.FrozenCopy) -> survey.Survey:
-    """Describe a copy's variables. One that hangs or crashes the job is skipped in a new job."""
-    skipped: dict[str, str] = {}
-    while True:
-        output = bytearray()
-        try:
-            with copy.start(survey.describe, skipped) as job:
-                _read_while_working(job, output)
-            return pickle.loads(output.partition(b"\n\n")[2])  # type: ignore[no-any-return]
-        except forking.CopyError as error:
-            names = output.partition(b"\n\n")[0].decode().split("\n")[1:]
-            if not any(names) or len(skipped) >= _MOST_SKIPPED:
-                raise
-            skipped[[name for name in names if name][-1]] = f"it cannot be copied ({error})"
-
-
-def _read_while_working(job: forking.Job, output: bytearray) -> None:
-    """Read a job's output. It has one thread, so if it sleeps for long, nothing will wake it."""
-    started = last_active = time.monotonic()
-    while (piece := job.read_ready(1 << 20, 0.2)) is not None:
-        output += piece
-        now = time.monotonic()
-        if piece or not output or not _is_asleep(int(output[: output.index(b"\n")])):
-            last_active = now
-        if now - last_active > _STUCK_SECONDS:
-            raise forking.CopyError("it waits for a thread or a lock, which a fork does not have")
-        if now - started > JOB_SECONDS:
-            raise forking.CopyError(f"that takes more than {JOB_SECONDS:g} s")
-
-
-def _is_asleep(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()[0] == b"S"
-    return False

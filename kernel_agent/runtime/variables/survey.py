@@ -1,4 +1,4 @@
-"""The jobs that run in a frozen copy of the kernel: describe its variables, and send some."""
+"""Have a frozen copy of the kernel describe its variables, and send some of them."""
 
 from __future__ import annotations
 
@@ -6,20 +6,27 @@ import os
 import pickle
 import struct
 import sys
+import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from .. import forking
 from ..cell import get_shell
 from . import module_state
+from .fingerprints import Fingerprinter
 from .layout import ATOMS, is_array, is_frame, layout_of, owner, read_table
 from .names import variables
-from .pickling import Fingerprinter, Order, Sender, owned_by_modules, subject
+from .pickling import Order, Sender, owned_by_modules, subject
 from .signature import Signature, objects_at
+from .snapshot import JOB_SECONDS, Snapshot
 
 SIZE = struct.Struct("!Q")
 _RECURSION_LIMIT = 10_000
+_STUCK_SECONDS = 1.5
+_MOST_SKIPPED = 20
 
 
 class Variable(NamedTuple):
@@ -50,6 +57,9 @@ class Survey(NamedTuple):
     variables: dict[str, Variable]
     buffers: set[int]
     """The arrays that are written to through more than one view."""
+
+
+# In the copy
 
 
 def _prepare() -> dict[int, tuple[Any, ...]]:
@@ -200,3 +210,48 @@ def send(orders: list[Order]) -> Iterator[Any]:
 
 def module_checksums(used: set[module_state.Use]) -> bytes:
     return pickle.dumps(module_state.checksums(used, get_shell().user_ns))
+
+
+# In the kernel
+
+
+def survey_of(snapshot: Snapshot) -> Survey:
+    if snapshot.survey is None:
+        snapshot.survey = take_survey(snapshot.frozen())
+    return snapshot.survey  # type: ignore[no-any-return]
+
+
+def take_survey(copy: forking.FrozenCopy) -> Survey:
+    """Describe a copy's variables. One that hangs or crashes the job is skipped in a new job."""
+    skipped: dict[str, str] = {}
+    while True:
+        output = bytearray()
+        try:
+            with copy.start(describe, skipped) as job:
+                _read_while_working(job, output)
+            return pickle.loads(output.partition(b"\n\n")[2])  # type: ignore[no-any-return]
+        except forking.CopyError as error:
+            names = output.partition(b"\n\n")[0].decode().split("\n")[1:]
+            if not any(names) or len(skipped) >= _MOST_SKIPPED:
+                raise
+            skipped[[name for name in names if name][-1]] = f"it cannot be copied ({error})"
+
+
+def _read_while_working(job: forking.Job, output: bytearray) -> None:
+    """Read a job's output. It has one thread, so if it sleeps for long, nothing will wake it."""
+    started = last_active = time.monotonic()
+    while (piece := job.read_ready(1 << 20, 0.2)) is not None:
+        output += piece
+        now = time.monotonic()
+        if piece or not output or not _is_asleep(int(output[: output.index(b"\n")])):
+            last_active = now
+        if now - last_active > _STUCK_SECONDS:
+            raise forking.CopyError("it waits for a thread or a lock, which a fork does not have")
+        if now - started > JOB_SECONDS:
+            raise forking.CopyError(f"that takes more than {JOB_SECONDS:g} s")
+
+
+def _is_asleep(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[0] == b"S"
+    return False

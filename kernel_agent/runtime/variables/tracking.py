@@ -171,7 +171,8 @@ class Variables:
         now = _addresses(self.namespace)
         stored = (self.bound if failed else self.bound | self._storing) & now.keys()
         if now != self._start:
-            stored.update(name for name, _ in now.items() - self._start.items())
+            start = self._start
+            stored.update([name for name, address in now.items() if start.get(name) != address])
             gone = self._start.keys() - now.keys()
             hidden = self._shell.user_ns_hidden
             self.deleted = {

@@ -201,10 +201,12 @@ def test_a_gateway_kernel_watches_its_own_disk(work, model, tmp_path):
         Gateway("kernelgateway", tmp_path) as gateway,
         Session("session.ipynb", gateway=gateway.url, gateway_token=TOKEN) as session,
     ):
-        meta = turn(session, model, "x = [1]\n!mkdir out && echo 1 > out/a.txt")
+        session.run("kept = [1]")
+        meta = turn(session, model, "x = [1]; kept.append(2)\n!mkdir out && echo 1 > out/a.txt")
         assert meta["effects"]["files_written"] == ["out/a.txt"]
         result = session.undo()
-    assert result.variables == ("x",)
+        assert session.run("kept").text == "[1]"
+    assert result.variables == ("kept", "x")
     assert "out/a.txt: no copy was kept of a remote kernel's files" in result.summary
 
 
@@ -238,15 +240,24 @@ def test_watching_changes_no_result(session, model):
         "import numpy as np, pandas as pd, weakref\n"
         "f = open('note', 'w'); f.write('hello')\n"
         "array = np.zeros((2, 2)); frame = pd.DataFrame(array, copy=False)\n"
-        "big = np.zeros(9); alive = weakref.ref(big)"
+        "big = np.zeros(9); alive = weakref.ref(big)\n"
+        "class Counted:\n"
+        "    calls = 0\n"
+        "    def __getstate__(self): Counted.calls += 1\n"
+        "counted = Counted()"
     )
     turn(
         session,
         model,
         "f.name; del f; text = open('note').read()\n"
         "frame.shape; frame.iloc[0, 0] = 7\n"
-        "big[0] = 1; del big; freed = alive() is None",
+        "big[0] = 1; del big; freed = alive() is None\n"
+        "counted.n = 1\n"
+        "import multiprocessing, os\n"
+        "try: children = os.wait()\n"
+        "except ChildProcessError: children = multiprocessing.active_children()",
     )
+    assert session.run("children, Counted.calls").text == "([], 0)"
     assert session.run("text, int(array[0, 0]), freed").text == "('hello', 7, True)"
 
 
@@ -281,3 +292,10 @@ def test_changes_to_large_and_compiled_objects_are_recorded(session):
         assert result.status == "ok", result.text
         seen.append((code, effects(session, result).get("changed", []), result.changes))
     assert seen == LARGE_CHANGES
+
+    # Nothing in this code looks like a write, and the sample does not reach so far.
+    session.run("import operator; some = rows[7000:7003]; small = [1]")
+    record = effects(session, session.run("n = operator.iadd(rows[7001], small) and 0"))
+    assert "changed" not in record
+    assert {"rows", "some"} <= set(record["may_have_changed"])
+    assert "small" not in record["may_have_changed"]

@@ -1,3 +1,5 @@
+import pytest
+
 from kernel_agent import Session
 from kernel_agent.features.undo import variables
 from tests.features.undo.support import left, turn
@@ -167,7 +169,7 @@ WHOLE = {
         "soup = bs4.BeautifulSoup('<p><b>x</b></p>', 'html.parser'); tag = soup.b\n"
         "book = openpyxl.Workbook(); db = sqlite3.connect(':memory:'); pool = [db]",
         "tag.string = 'y'; book.create_sheet('more'); db = None",
-        "soup.b is tag and soup.text == 'x' and book.active.row_dimensions[5].index == 5"
+        "soup.b is tag and soup.text == 'x' and book.active.row_dimensions.default_factory"
         " and len(book.sheetnames) == 1 and db is pool[0]",
         "soup.b is tag and soup.text == 'y' and len(book.sheetnames) == 2 and db is None",
         "book db soup tag",
@@ -295,14 +297,16 @@ def test_without_forking_less_is_restored_and_the_report_says_so(session, model)
     check(
         session,
         "import sys; sys.modules['_kernel_agent.forking'].available = lambda: False\n"
-        "number, text, items, mine = 1, 'a', [1], 1",
+        "number, text, items, mine, long = 1, 'a', [1], 1, [0] * 9000",
     )
-    turn(session, model, "number = mine = 2; del text; items.append(2); made = [3]")
+    turn(session, model, "number = mine = 2; del text; items.append(2); made = [3]; len(long)")
     check(session, "mine = 3")
     done = move(session, variables.undo)
     assert done.restored == ("made", "number", "text")
     assert done.left == {
         "items": "no copy was kept, because this system cannot fork the kernel",
+        "long": "it may have changed, and no copy was kept, because this system cannot fork the "
+        "kernel",
         "mine": "changed since",
     }
     check(session, "assert (number, text, items, mine) == (1, 'a', [1, 2], 3)")
@@ -321,3 +325,27 @@ def test_memory_that_several_copies_share_counts_against_the_limit(work, model, 
         assert left(session.undo(), "variable") == {
             "big": "its copy was dropped, by undo.max_memory"
         }
+
+
+def test_older_turns_give_way_so_that_reloading_data_does_not_add_up(work, model, configure):
+    configure("[undo]\nmax_memory = 200_000_000")
+    with Session("session.ipynb", mode="auto") as session:
+        check(session, "big = b'0' * 60_000_000")
+        for number in (1, 2, 3):
+            turn(session, model, f"del big; big = b'{number}' * 60_000_000")
+        result = session.undo(to=2)
+        assert (result.variables, result.not_restored) == (("big",), ())
+        check(session, "assert big[:1] == b'1'")
+        assert left(session.undo(), "variable") == {
+            "big": "its copy was dropped, by undo.max_memory"
+        }
+
+
+@pytest.mark.parametrize("engine", ["bubblewrap", "landlock"])
+def test_variables_are_put_back_in_the_sandbox(work, model, configure, engine):
+    configure(f"[safety]\nsandbox_engine = '{engine}'")
+    with Session("session.ipynb", mode="auto", sandbox="workspace") as session:
+        check(session, "items = [1]")
+        turn(session, model, "items.append(2)")
+        assert session.undo().variables == ("items",)
+        check(session, "assert items == [1]")
