@@ -26,6 +26,8 @@ class Fingerprinter(Pickler):
         self._reduced: Any = None
         self.members: list[Any] = []
         """The objects that have an identity, in an order that is the same for equal values."""
+        self.values: dict[int, Any] = {}
+        """The other objects, which seem never to change, by address."""
         self.uncopyable: list[str] = []
         """The types of the objects that cannot be pickled."""
         self.has_module_state = False
@@ -48,6 +50,8 @@ class Fingerprinter(Pickler):
         if kind is not frozenset and not layout_of(kind).is_value:
             self._numbers[id(value)] = len(self.members)
             self.members.append(value)
+        else:
+            self.values[id(value)] = value
         if kind in (set, frozenset):
             return kind.__name__, *sorted(value, key=_order)
         if kind in BUILT_IN:

@@ -84,7 +84,7 @@ def _before_any_code() -> None:
         _close_span()
         _latest = None
     if _limit.is_due():
-        _limit.enforce(_snapshots_by_turn())
+        _limit.check_soon(_snapshots_by_turn())
 
 
 def _snapshots_by_turn() -> list[list[Snapshot]]:
@@ -99,6 +99,13 @@ def prepare_turn() -> None:
         _latest = None
     _listen()
     _current()
+
+
+def latest_copy() -> forking.FrozenCopy | None:
+    """A copy of the kernel as it is now, if a turn has just left one. It must not be closed."""
+    if _latest is None or time.monotonic() - _latest.time > _FRESH_SECONDS:
+        return None
+    return _latest.copy if _latest.has_copy and _latest.is_current() else None
 
 
 def _listen() -> None:
@@ -138,7 +145,7 @@ def end_turn(max_memory: int) -> None:
     """Take the snapshot after a turn, and drop the oldest copies while they hold too much."""
     _close_span()
     _limit.most_bytes = max_memory
-    _limit.enforce(_snapshots_by_turn())
+    _limit.check_soon(_snapshots_by_turn())
 
 
 def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> dict[str, Any]:
@@ -150,6 +157,7 @@ def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> di
     global _latest
     if request in _last_answer:
         return _last_answer[request]
+    _limit.finish()
     if wrote_files:
         _reread_databases()
     _close_span()

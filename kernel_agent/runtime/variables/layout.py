@@ -38,6 +38,7 @@ _WRAPPERS = (
 )
 """Types written in C that keep no state but the objects that they refer to."""
 _KERNEL_PACKAGES = ("IPython", "ipykernel", "zmq", "_kernel_agent")
+_CHANGING_METHODS = ("__setitem__", "__iadd__", "__ior__", "clear", "append")
 _HEAP_TYPE = 1 << 9
 _MOST_ITEMS = 2_000
 _MOST_BYTES = 1_000_000
@@ -161,7 +162,7 @@ def _is_value(kind: type, layout: Layout) -> bool:
         return True
     if layout.is_own or layout.container or kind in (MethodType, BuiltinFunctionType):
         return False
-    if _declared(kind, "__setitem__") is not None:
+    if any(_declared(kind, name) is not None for name in _CHANGING_METHODS):
         return False
     if _declared(kind, "__arrow_c_stream__") or _declared(kind, "__arrow_c_array__"):
         return layout.native is not object

@@ -6,8 +6,10 @@ and Python writes to an object's page whenever it only uses the object.
 
 from __future__ import annotations
 
+import _thread
 import os
 import select
+import threading
 import time
 from contextlib import suppress
 
@@ -17,36 +19,73 @@ from .snapshot import Snapshot
 _RECENT_TURNS = 2
 _SHARE_WITH_OLDER_TURNS = 0.25
 """Older turns are kept only while all the copies hold less than this share of the limit."""
-_PAUSE_FACTOR = 100
-"""Between cells, measuring takes at most a hundredth of the time."""
-_SHORTEST_PAUSE = 1.0
+_IDLE_SECONDS = 1.0
+_BUSY_SECONDS = 0.25
+"""The CPU time that the kernel must use before the copies are worth measuring again at once."""
 _DROPPED = "its copy was dropped, by undo.max_memory"
 
 
 class Limit:
-    """Keeps the copies within `most_bytes`, and within what the machine can spare."""
+    """Keeps the copies within `most_bytes`, and within what the machine can spare.
+
+    Measuring them takes time in proportion to their size, so it is done on a thread.
+    """
 
     def __init__(self) -> None:
         self.most_bytes: int | None = None
-        self._next_time = 0.0
+        self._turns: list[list[Snapshot]] | None = None
+        """The snapshots that wait to be checked."""
+        self._is_running = False
+        self._hurry = threading.Event()
+        self._changed = threading.Condition()
+        self._cpu_time = 0.0
 
     def is_due(self) -> bool:
-        return self.most_bytes is not None and time.monotonic() > self._next_time
+        return time.process_time() - self._cpu_time > _BUSY_SECONDS
 
-    def enforce(self, turns: list[list[Snapshot]]) -> None:
-        """Drop copies until the rest fit. The snapshots are given by turn, oldest first."""
-        assert self.most_bytes is not None
-        started = time.monotonic()
-        recent = {snapshot for turn in turns[-_RECENT_TURNS:] for snapshot in turn}
-        snapshots = list(dict.fromkeys(each for turn in turns for each in turn if each.has_copy))
-        with audit.suspended():
-            while snapshots:
-                share = 1 if snapshots[0] in recent else _SHARE_WITH_OLDER_TURNS
-                if _fit(snapshots, self.most_bytes * share):
-                    break
-                _drop(snapshots.pop(0))
-        now = time.monotonic()
-        self._next_time = now + max(_SHORTEST_PAUSE, (now - started) * _PAUSE_FACTOR)
+    def check_soon(self, turns: list[list[Snapshot]]) -> None:
+        """Have copies dropped until the rest fit. The snapshots are by turn, oldest first."""
+        if self.most_bytes is None:
+            return
+        with self._changed, audit.suspended():
+            self._turns = turns
+            if self.is_due():
+                self._hurry.set()
+            if not self._is_running:
+                # `threading.enumerate` does not list such a thread, so no cell waits for it.
+                _thread.start_new_thread(self._run, (self.most_bytes,))
+                self._is_running = True
+
+    def finish(self) -> None:
+        """Wait for the check, so that no copy is dropped while it is in use."""
+        with self._changed:
+            if self._is_running:
+                self._hurry.set()
+            self._changed.wait_for(lambda: not self._is_running)
+
+    def _run(self, most_bytes: int) -> None:
+        self._hurry.wait(_IDLE_SECONDS)
+        while True:
+            with self._changed:
+                turns, self._turns = self._turns, None
+                if turns is None:
+                    self._is_running, self._cpu_time = False, time.process_time()
+                    self._hurry.clear()
+                    self._changed.notify_all()
+                    return
+            # An error here would be printed in the output of whichever cell is running.
+            with audit.suspended(), suppress(Exception):
+                _enforce(turns, most_bytes)
+
+
+def _enforce(turns: list[list[Snapshot]], most_bytes: int) -> None:
+    recent = {snapshot for turn in turns[-_RECENT_TURNS:] for snapshot in turn}
+    snapshots = list(dict.fromkeys(each for turn in turns for each in turn if each.has_copy))
+    while snapshots:
+        share = 1 if snapshots[0] in recent else _SHARE_WITH_OLDER_TURNS
+        if _fit(snapshots, most_bytes * share):
+            return
+        _drop(snapshots.pop(0))
 
 
 def _fit(snapshots: list[Snapshot], limit: float) -> bool:

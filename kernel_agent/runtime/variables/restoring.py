@@ -254,15 +254,10 @@ class Restoration:
         others = ((names & now.keys()) - same) | self._to_remove
         live = LiveObjects(self._namespace, list(same), list(others), cached_results(get_shell()))
         identities = {address: identity(value) for address, value in live.reusable.items()}
-        common = (set(kept), survey_of(self._goal_snapshot).buffers)
-        in_place = (identities, live.held)
-        as_copies: tuple[dict[int, Any], set[int]] = ({}, set())
-        orders = [
-            Order(
-                group, *common, *(as_copies if same.isdisjoint(group) else in_place), by_attributes
-            )
-            for group in groups
-        ]
+        buffers = survey_of(self._goal_snapshot).buffers
+        as_copies = Order([], set(kept), buffers, {}, set(), by_attributes)
+        in_place = as_copies._replace(reusable=identities, held=live.held)
+        orders = [(as_copies if same.isdisjoint(g) else in_place)._replace(names=g) for g in groups]
         classes = all_classes()
         with self._goal_snapshot.frozen().start(survey.send, orders) as job:
             reader = job.reader(JOB_SECONDS)

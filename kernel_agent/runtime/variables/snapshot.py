@@ -59,7 +59,8 @@ class Snapshot:
 
     @property
     def has_copy(self) -> bool:
-        return self.copy is not None and self.copy.alive
+        copy = self.copy  # The thread that bounds memory may drop it.
+        return copy is not None and copy.alive
 
     def drop_copy(self, why: str) -> None:
         if self.copy is not None:

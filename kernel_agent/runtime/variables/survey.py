@@ -47,7 +47,7 @@ class Variable(NamedTuple):
     shared: dict[int, int | None]
     """The objects that another variable holds too: each one's number among its members, by address.
 
-    The number is None for an array that it only has a view of.
+    The number is None for an array that it only has a view of, and for a fixed value.
     """
 
 
@@ -80,6 +80,7 @@ def describe(skipped: dict[str, str]) -> Iterator[bytes]:
     signatures = {name: Signature(v, namespace, tables=False) for name, v in values.items()}
     internals = {name: _internals(v, signatures[name], namespace) for name, v in values.items()}
     names_at = _names_by_address(values)
+    named, named_values = set(map(id, values.values())), {}
     owned, found, members = _prepare(), {}, {}
     for name, value in values.items():
         yield b"%s\n" % ascii(name).encode()
@@ -93,6 +94,8 @@ def describe(skipped: dict[str, str]) -> Iterator[bytes]:
             else:
                 digest, has_module_state = taken.digest, taken.has_module_state
                 members[name] = taken.members
+                # What looks like a fixed value may not be, so its names must stay its aliases.
+                named_values[name] = named & taken.values.keys()
                 if taken.uncopyable:
                     obstacle = f"it is or holds a {taken.uncopyable[0]}, which cannot be copied"
         identity = _identity(value, signature, members.get(name))
@@ -109,7 +112,7 @@ def describe(skipped: dict[str, str]) -> Iterator[bytes]:
         )
     exposed = set().union(*(signature.exposed for signature in signatures.values()))
     buffers = _shared_buffers(members.values(), exposed)
-    _note_sharing(found, members, exposed, buffers)
+    _note_sharing(found, members, named_values, exposed, buffers)
     yield b"\n" + pickle.dumps(Survey(found, buffers))
 
 
@@ -163,11 +166,15 @@ def _shared_buffers(members: Iterable[list[Any]], exposed: set[int]) -> set[int]
 
 
 def _note_sharing(
-    found: dict[str, Variable], members: dict[str, list[Any]], exposed: set[int], buffers: set[int]
+    found: dict[str, Variable],
+    members: dict[str, list[Any]],
+    named_values: dict[str, set[int]],
+    exposed: set[int],
+    buffers: set[int],
 ) -> None:
     held: dict[str, dict[int, int | None]] = {}
     for name, group in members.items():
-        numbers = held[name] = {}
+        numbers = held[name] = dict.fromkeys(named_values[name])
         for number, part in enumerate(group):
             if type(part) in (dict, list):
                 numbers[id(part)] = number

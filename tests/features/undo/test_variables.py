@@ -174,6 +174,14 @@ WHOLE = {
         "soup.b is tag and soup.text == 'y' and len(book.sheetnames) == 2 and db is None",
         "book db soup tag",
     ),
+    "compiled objects that hash by value": (
+        "import decimal, pyroaring; bits = same_bits = pyroaring.BitMap([1])\n"
+        "price = decimal.Decimal(1); prices = [price]",
+        "bits.add(2); prices.append(2)",
+        "bits is same_bits and list(bits) == [1] and prices == [1] and prices[0] is price",
+        "bits is same_bits and list(bits) == [1, 2] and prices == [1, 2]",
+        "bits prices same_bits",
+    ),
     "closed files and masked arrays": (
         "with open('one', 'w') as file: masked = np.ma.array([1, 2], mask=[0, 1])",
         "with open('two', 'w') as file, open('three', 'w') as new: masked[1] = 5",
