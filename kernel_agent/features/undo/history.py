@@ -113,9 +113,14 @@ class History:
         return [undone for undone in self.undone if undone.is_ready]
 
     def prompts_after(self, turn: Turn) -> list[str]:
-        """The prompts since this turn for which no cell ran."""
-        later = self._notebook.cells[self._notebook.place(turn.cells[-1]) :]
-        return [c.text for c in later if c.role is Role.USER and c.id not in self._order]
+        """The prompts that ran no cell, since this turn and since the last undo or redo."""
+        prompts: list[str] = []
+        for cell in self._notebook.cells[self._notebook.place(turn.cells[-1]) :]:
+            if cell.meta.event in ("undo", "redo"):
+                prompts.clear()
+            elif cell.role is Role.USER and cell.id not in self._order:
+                prompts.append(cell.text)
+        return prompts
 
     def mark_undone(self, turns: Sequence[Turn]) -> None:
         """Make the cells of the latest turns raw, so that a re-run skips them."""

@@ -149,7 +149,7 @@ class Undo(Hook):
         result = await Reversal(state, action, turns, self.reversers, all_files=all_files).run()
         notes: list[str | None] = [*result.notes]
         if action == "undo":
-            notes.insert(0, report.passed_over(history.prompts_after(turns[0])))
+            notes.append(report.passed_over(history.prompts_after(turns[0])))
             history.mark_undone(turns)
         else:
             history.mark_redone(turns)

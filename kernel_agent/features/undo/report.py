@@ -180,6 +180,9 @@ def redo_list(history: History, command: str) -> Text:
         lines.append(heading.format(command))
         lines += (f"{number}. {_prompts(undone)}" for number, undone in enumerate(ready, 1))
     lines += (waiting(undone) for undone in history.undone if undone.later_turns)
+    if deeper := [u for u in history.undone if not u.is_ready and not u.later_turns]:
+        text = Text("Can be redone after those: {0}", zh="随后还可重做：{0}")
+        lines.append(text.format(listed([_prompts(undone) for undone in deeper], 5, "; ")))
     return join_lines(lines)
 
 

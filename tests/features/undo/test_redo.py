@@ -72,6 +72,7 @@ def test_a_new_turn_starts_a_branch_and_neither_branch_is_lost(session, model, w
 def test_an_undo_under_an_answer_that_ran_no_cell_says_that_it_takes_an_earlier_turn(
     session, model
 ):
+    turn(session, model, "y = 1", prompt="First.")
     turn(session, model, "x = 1", prompt="Set.")
     model.script(say("It is 1."))
     session.ask("What is x?")
@@ -80,6 +81,8 @@ def test_an_undo_under_an_answer_that_ran_no_cell_says_that_it_takes_an_earlier_
         "Variables put back: x",
         'That is an earlier turn: no cell ran for "What is x?".',
     ]
+    assert session.undo().notes == ()
+    assert session.command("/history").text.endswith('Can be redone after those: "Set."')
 
 
 def test_an_undo_from_the_shell_keeps_earlier_variables_for_the_next_resume(work, model):
