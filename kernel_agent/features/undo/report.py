@@ -147,11 +147,12 @@ def _outermost(names: Sequence[str]) -> list[str]:
 
 
 def describe(turn: Turn, number: int) -> Undoable:
+    in_doubt = set(turn.names("writer_unknown"))
     return Undoable(
         turn.prompt,
         turn.time,
         tuple(cell.id for cell in turn.cells),
-        turn.names("files_written", "files_deleted"),
+        tuple(p for p in turn.names("files_written", "files_deleted") if p not in in_doubt),
         turn.names("bound", "changed", "deleted"),
         number,
     )

@@ -54,7 +54,7 @@ class Reversal:
         names = await (variables.undo if is_undo else variables.redo)(
             state,
             [turn.id for turn in self._turns],
-            names=_recorded(self._cells, "bound", "changed", "deleted"),
+            names=_recorded(self._cells, "bound", "changed", "may_have_changed", "deleted"),
             wrote_files=bool(_recorded(self._cells, "files_written", "files_deleted")),
         )
         self._leave("variable", names.left)

@@ -66,9 +66,9 @@ def _figure(figure):
 
 def _workbook(book):
     def sheet(ws):
-        # The public ways to list cells create the empty ones, and a judge must change nothing.
+        # The public ways to list cells and read styles create them, and a judge must change nothing.
         cells = (cell for _, cell in sorted(ws._cells.items()) if cell.value is not None)
-        return ws.title, [(cell.coordinate, cell.value, cell.number_format) for cell in cells]
+        return ws.title, [(cell.coordinate, cell.value) for cell in cells]
 
     return [sheet(ws) for ws in book.worksheets]
 

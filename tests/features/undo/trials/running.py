@@ -38,6 +38,8 @@ class Verdict:
     """Broken promises: a silent difference, half a restore, a lost write or a wrong redo."""
     needless: list[str] = field(default_factory=list)
     """Variables and files that the report warns of, although they are as they were."""
+    names_theirs: bool = False
+    """Whether the report lists files of the other process, as changed by an unknown writer."""
     report: str = ""
 
     def __str__(self):
@@ -97,6 +99,8 @@ def _try(case, session, model, folder):
         printed = None if rng.random() < STILL_WRITING else other.communicate()[0]
         after = _state(session, folder)
         assert after != before, f"The turn changed nothing:\n{verdict}\n{model.requests[-1].last}"
+        credited = (path for path in session.undo_history()[0].files if "their-" in path)
+        verdict.faults += [f"the turn is credited with {path}" for path in credited]
         undone = session.undo()
         theirs = json.loads(printed or other.communicate()[0])
 
@@ -105,9 +109,11 @@ def _try(case, session, model, folder):
     verdict.differs = _differences(now, before)
     verdict.faults += _judge("undo", undone, now, wanted=before, start=after)
     verdict.faults += _lost_writes("undo", folder, theirs)
-    verdict.needless = [
-        name for kind, name in _named(undone) if now.get((kind, name)) == before.get((kind, name))
-    ]
+    for kind, name in sorted(_named(undone)):
+        if "their-" in name:
+            verdict.names_theirs = True
+        elif now.get((kind, name)) == before.get((kind, name)):
+            verdict.needless.append(name)
 
     redone = session.redo()
     verdict.report += f"\n{redone.summary}"
@@ -171,7 +177,8 @@ def summary(verdicts):
         "Objects that came back whole": whole_objects(verdicts),
         "Turns whose files all came back": whole_folders(verdicts),
         "Turns with a broken promise": [bool(verdict.faults) for verdict in verdicts],
-        "Turns with a needless warning": [bool(verdict.needless) for verdict in verdicts],
+        "Turns that warn of what is whole": [bool(verdict.needless) for verdict in verdicts],
+        "Turns that name the other's files": [verdict.names_theirs for verdict in verdicts],
     }
-    lines = (f"{name:<33}{sum(f)} of {len(f)} ({sum(f) / len(f):.1%})" for name, f in rows.items())
+    lines = (f"{name:<35}{sum(f)} of {len(f)} ({sum(f) / len(f):.1%})" for name, f in rows.items())
     return "\n".join([f"{len(verdicts)} turns on {len(libraries(verdicts))} libraries", *lines])
