@@ -3,6 +3,7 @@
 They are read from the installed libraries. The judge finds them, by running each example alone.
 """
 
+import ast
 import contextlib
 import doctest
 import inspect
@@ -32,12 +33,13 @@ _GIVEN = {
     "sortedcontainers": "from sortedcontainers import *",
     "pyroaring": "from pyroaring import BitMap",
 }
+_EXAMPLES_PER_TURN = 8
 # Examples that may reach beyond the process are never run.
 _REACHES_OUT = re.compile(r"://|fetch|clipboard|plot|plt|show|sql|database|cloud|write_|sink_|open")
 
 
 def _examples(owners):
-    """The statements of each docstring, by the name of what it describes."""
+    """The statements of each docstring, with no repeats."""
     found = {}
     for owner in owners:
         members = [getattr(owner, n, None) for n in dir(owner) if not n.startswith("_")]
@@ -46,8 +48,8 @@ def _examples(owners):
             with contextlib.suppress(ValueError):
                 sources = tuple(e.source for e in doctest.DocTestParser().get_examples(text))
                 if len(sources) > 1 and not _REACHES_OUT.search("".join(sources)):
-                    found.setdefault(sources, getattr(member, "__qualname__", repr(member)))
-    return found
+                    found[sources] = None
+    return list(found)
 
 
 def _first_change(given, sources):
@@ -71,10 +73,33 @@ def _first_change(given, sources):
     return None
 
 
+def _renamed(sources, prefix):
+    """Put a prefix on the variables that an example assigns, so that several can share a turn."""
+    trees = [ast.parse(source) for source in sources]
+    names = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    for name in names:
+        if name.id in assigned:
+            name.id = prefix + name.id
+    return [ast.unparse(tree) for tree in trees]
+
+
+def _add(case, library, sources, modules):
+    """Add an example to a case, if it changes an object in place."""
+    given, lead, prefix = dict(modules), _GIVEN.get(library, ""), f"e{len(case.objects)}_"
+    exec(lead, given)
+    with contextlib.suppress(SyntaxError):
+        sources = _renamed(sources, prefix)
+        if (index := _first_change(given, sources)) is not None:
+            case.setup += [lead, *sources[:index]]
+            case.changes.append(sources[index])
+            case.objects[prefix] = library
+
+
 def collect():
     modules = {"__name__": "__main__"}
     exec(IMPORTS, modules)
-    cases = []
+    cases = [Case("docstrings 0")]
     with (
         tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(scratch),
@@ -82,10 +107,8 @@ def collect():
         warnings.catch_warnings(action="ignore"),
     ):
         for library, owners in _OWNERS.items():
-            given, lead = dict(modules), _GIVEN.get(library, "")
-            exec(lead, given)
-            for sources, name in _examples(eval(f"[{owners}]", modules)).items():
-                if (index := _first_change(given, sources)) is not None:
-                    setup = [lead, *sources[:index]]
-                    cases.append(Case(f"{library}: {name}", setup, [sources[index]], {"": library}))
-    return cases
+            for sources in _examples(eval(f"[{owners}]", modules)):
+                if len(cases[-1].objects) == _EXAMPLES_PER_TURN:
+                    cases.append(Case(f"docstrings {len(cases)}"))
+                _add(cases[-1], library, sources, modules)
+    return [case for case in cases if case.objects]

@@ -35,6 +35,8 @@ def _array(a):
 
 
 def _index(index):
+    if len(index) > 1_000_000:  # A range of labels can be far longer than memory.
+        raise UnreadableError(index)
     return list(index.names), str(index.dtype), [repr(label) for label in index]
 
 
