@@ -10,7 +10,7 @@ from tests.scripted import ScriptedModel
 
 def main():
     parser = argparse.ArgumentParser(description="Try undo and redo. Exits 1 on a broken promise.")
-    parser.add_argument("--cases", type=int, default=150, help="how many to try at most")
+    parser.add_argument("--cases", type=int, default=100, help="how many to try at most")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--docstrings", action="store_true", help="try libraries' own examples")
     parser.add_argument("--only", default="", metavar="TEXT", help="cases whose code has this")

@@ -197,14 +197,14 @@ class Case:
 
 
 def generate(seed, count):
-    """Each case changes four objects, and one to three files. The kinds of each take turns."""
+    """Each case changes six objects, and two to four files. The kinds of each take turns."""
     rng = random.Random(seed)
     kinds, file_changes = _in_turn([*OBJECTS, *VIEWS], rng), _in_turn(FILE_CHANGES, rng)
     for number in range(count):
         case = Case(f"seed {seed}, case {number}")
-        for variable in "wxyz":
+        for variable in "pqwxyz":
             _add_object(case, variable, next(kinds), rng)
-        case.changes += dict.fromkeys(next(file_changes) for _ in range(rng.randint(1, 3)))
+        case.changes += dict.fromkeys(next(file_changes) for _ in range(rng.randint(2, 4)))
         rng.shuffle(case.changes)
         yield case
 

@@ -68,7 +68,7 @@ def _figure(figure):
 
 def _workbook(book):
     def sheet(ws):
-        # The public ways to list cells and read styles create them, and a judge must change nothing.
+        # Listing cells or reading styles the public way creates them. A judge changes nothing.
         cells = (cell for _, cell in sorted(ws._cells.items()) if cell.value is not None)
         return ws.title, [(cell.coordinate, cell.value) for cell in cells]
 
