@@ -97,6 +97,7 @@ class Evidence:
         self._audited: set[str] = set(found.get("audited", ()))
         self._renamed: set[str] = set(found.get("renamed", ()))
         self._targets: set[str] = set(found.get("targets", ()))
+        self._only_targets: bool = found.get("only_targets", False)
         self._commands: str = found.get("commands", "" if report else code)
         self._values: list[str] = found.get("values", [])
         self._first_stamps = found.get("first_stamps", {})
@@ -114,7 +115,7 @@ class Evidence:
             self._origins["programs"] |= self._origins.pop("others")
             for origins in (self._made, self._moved):
                 origins |= {path: "programs" for path in origins if origins[path] == "others"}
-            self._programs_ended = self._ended
+            self._programs_ended, self._only_targets = self._ended, False
 
     def writers(
         self, changes: Changes, known: Mapping[str, Writer], linked: set[int]
@@ -171,6 +172,8 @@ class Evidence:
             return Writer.BOTH if "kernel" in origins else Writer.POSSIBLY_CELL
         if "kernel" in origins:
             return Writer.CELL if len(origins) == 1 else Writer.POSSIBLY_CELL
+        if origins == {"programs"} and self._only_targets:
+            return Writer.UNKNOWN
         return self._guess(path, old, new, ran_program="programs" in origins)
 
     @cached_property
@@ -215,7 +218,7 @@ class Evidence:
             return Writer.BOTH
         if not self._renamed.isdisjoint(parents(path)):
             return Writer.CELL if changed_at <= self._began else Writer.PROBABLY_CELL
-        return self._guess(path, old, new, ran_program=ran_program)
+        return self._guess(path, old, new, ran_program=ran_program and not self._only_targets)
 
     def _is_target(self, path: str) -> bool:
         return path in self._targets or not self._targets.isdisjoint(parents(path))

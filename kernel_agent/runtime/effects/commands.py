@@ -22,6 +22,9 @@ _ONLY_READS = re.compile(
     r"|git( -C \S+| --no-pager)* (status|diff|log|show|blame|grep|ls-files|rev-parse))( .*)?",
     re.DOTALL,
 )
+_WRITES_ONLY_TARGETS = re.compile(
+    r"(chmod|cp|ln|mkdir|mv|printf|rm|rmdir|tee|touch)( -[afnprRsv]+)*( [^-\s]\S*(?<![/.]))+"
+)
 _WRITES_IN_SHELL = re.compile(r">(?!&\d|\s*/dev/null)|`|[$<]\(|--output")
 
 
@@ -30,6 +33,8 @@ class Commands:
         self.text = ""
         """The command lines so far, in which the host looks for the names of files."""
         self.has_background_job = False
+        self.are_targets_complete = True
+        """Whether the commands are all so simple that they write nothing but their targets."""
         self._only_read: dict[str, bool] = {}
 
     def read_only_programs(self) -> list[str]:
@@ -44,12 +49,17 @@ class Commands:
             commands = list(shell.commands(script))
             lines = [command.words for command in commands if command.words]
             self.has_background_job |= any(command.follows == "&" for command in commands)
+            if re.search(r"[$`(]", script):
+                self.are_targets_complete = False
             if _WRITES_IN_SHELL.search(script):
                 may_write = True
                 self._only_read.update(dict.fromkeys(shell.program_names(script), False))
         for program, *arguments in lines:
             name = os.path.basename(program)
-            only_reads = bool(_ONLY_READS.fullmatch(" ".join([name, *arguments])))
+            line = " ".join([name, *arguments])
+            only_reads = bool(_ONLY_READS.fullmatch(line))
+            if not only_reads and not _WRITES_ONLY_TARGETS.fullmatch(line):
+                self.are_targets_complete = False
             self._only_read[name] = self._only_read.get(name, True) and only_reads
             may_write = may_write or not only_reads
         return may_write

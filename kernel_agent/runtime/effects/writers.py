@@ -62,7 +62,7 @@ class _Writers(audit.Subscriber):
             self._backups = Backups(self._root, json.loads(options["backups"]))
         self._commands: Commands | None = None
         self._targets: set[str] = set()
-        self._program_is_running = self._statement_ran_command = False
+        self._program_is_running = self._statement_ran_command = self._ran_unseen = False
         self._programs_ended = 0
         self._had_children, self._usage = has_children(), children_usage()
 
@@ -196,7 +196,9 @@ class _Writers(audit.Subscriber):
         usage, self._usage = self._usage, children_usage()
         # `multiprocessing` and C libraries start processes without an audit event.
         has_new_children = usage != self._usage or (not self._had_children and has_children())
-        if self._program_is_running or (has_new_children and not self._statement_ran_command):
+        is_unseen = has_new_children and not self._statement_ran_command
+        self._ran_unseen = self._ran_unseen or is_unseen
+        if self._program_is_running or is_unseen:
             self._origins.settle(PROGRAMS)
             self._programs_ended = time.time_ns()
         else:
@@ -244,6 +246,9 @@ class _Writers(audit.Subscriber):
             "audited": list(audited),
             "renamed": list(self._both_names(self._renamed)) if found["unwatched"] else [],
             "targets": list(self._targets),
+            "only_targets": bool(
+                self._commands and self._commands.are_targets_complete and not self._ran_unseen
+            ),
             "commands": self._commands.text if self._commands else "",
             "values": [str(value)[-300:] for value in values if type(value) in _PATH_TYPES],
             "first_stamps": self._first_stamps,

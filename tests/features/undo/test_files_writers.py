@@ -107,6 +107,20 @@ def test_what_a_person_saves_during_a_cell_is_not_the_cells(
     assert disk(work) == expected
 
 
+def test_a_save_during_a_simple_command_is_not_in_the_cells_record(session, model, work, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def save():
+        (work / "note.md").write_text("new")
+        pipe.write_text("agent")
+
+    with meanwhile(tmp_path, save, f"!touch {{begun}}; cat {pipe} > out") as code:
+        turn(session, model, code)
+    assert written(session) == ["out"]
+    done = undo_files(session)
+    assert (done.removed, done.left) == (["out"], {"note.md": UNKNOWN})
+
+
 def test_a_programs_writes_are_judged_by_its_command_line(session, model, work, tmp_path):
     fill(work, "mine.ipynb", "Untitled.ipynb", "scrap", "edited", "input", "report")
     before = disk(work)
