@@ -187,9 +187,10 @@ def test_luck_is_named(model):
         "import duckdb\n"
         "print(duckdb.sql('select round(avg(random()), 1) from range(100000)').fetchall())",
         "TURN",
-        "import random\ndef mean(n):\n    return sum(random.random() for _ in range(n)) / n",
-        "m = mean(50000)",
-        "print(round(m, 1))",
+        "from random import gauss\ndraw = lambda: gauss(0.5, 0.1)\n"
+        "def mean(n):\n    return sum(draw() for _ in range(n)) / n",
+        "m = round(mean(50000), 1)",
+        "print(m)",
         "TURN",
         "from datetime import date\nage = date.today() - date(2000, 1, 1)",
         "print(age.days > 9)",

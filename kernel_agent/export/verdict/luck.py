@@ -153,6 +153,8 @@ class Luck:
         nodes += [node for name in sorted(flow.reads) for node in self._functions.get(name, ())]
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             self._functions[statement.name] = list(ast.walk(statement))
+        elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Lambda):
+            self._functions |= dict.fromkeys(flow.binds, nodes)
         return nodes
 
     def _draws(self, cell: Cell, statement: ast.stmt) -> list[dict[str, Any]]:
@@ -180,7 +182,7 @@ class Luck:
         """The chance that starts in a statement with these nodes."""
         found: Marks = {}
         for call in (node for node in nodes if isinstance(node, ast.Call)):
-            name = syntax.dotted(call.func)
+            name = self._names.path(call.func)
             method = name.rpartition(".")[2]
             if chance.sets_seed(call):
                 self._is_seeded = True
