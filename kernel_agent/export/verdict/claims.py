@@ -22,7 +22,7 @@ Status = Literal["matched", "differs", "luck", "unchecked"]
 _OUTCOMES = {"luck": "matched by luck", "unchecked": "not checked"}
 _SUBJECTS = {"words": "evidence for"}
 _READS_CLOCK = "it is read from the clock"
-_MAX_TEXT = 70
+_MAX_TEXT, _MAX_VALUES = 70, 6
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,28 @@ class Claim:
 
 def most_important(claims: Sequence[Claim], limit: int) -> tuple[list[Claim], str]:
     """The claims to list, with those that matched last, and a sentence about the others."""
-    # An answer's words may rest on many cells, and those that matched share one line.
-    shared: dict[str, list[Claim]] = {}
-    ordered = []
-    for claim in sorted(claims, key=lambda claim: claim.status == "matched"):
-        if (claim.kind, claim.status) == ("words", "matched"):
-            shared.setdefault(claim.text, []).append(claim)
-        else:
-            ordered.append(claim)
-    for alike in shared.values():
-        numbers = ", ".join(claim.where.removeprefix("cell ") for claim in alike)
-        ordered.append(replace(alike[0], where=f"cells {numbers}") if alike[1:] else alike[0])
+    ordered = [claim for claim in claims if claim.status != "matched"]
+    groups: dict[object, list[Claim]] = {}
+    for claim in claims:
+        if claim.status == "matched":
+            key = {"value": claim.cell_id, "words": claim.text}.get(claim.kind, claim)
+            groups.setdefault((claim.kind, key), []).append(claim)
+    for group in sorted(groups.values(), key=lambda group: group[0].kind == "words"):
+        ordered += _shortened(group)
     rest = ordered[limit:]
     matched = sum(claim.status == "matched" for claim in rest)
     return ordered[:limit], f"And {len(rest)} more, of which {matched} matched." if rest else ""
+
+
+def _shortened(group: list[Claim]) -> list[Claim]:
+    """One line for the many cells behind an answer's words, or for the many values of a table."""
+    first = group[0]
+    if first.kind == "words" and len(group) > 1:
+        numbers = ", ".join(claim.where.removeprefix("cell ") for claim in group)
+        return [replace(first, where=f"cells {numbers}")]
+    if len(group) > _MAX_VALUES:
+        return [replace(first, text=f"{first.text}, and {len(group) - 1} more")]
+    return group
 
 
 def judge(cells: Sequence[Cell], judgement: Judgement, flow: Dataflow, basis: Basis) -> list[Claim]:

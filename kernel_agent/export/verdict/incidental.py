@@ -34,8 +34,8 @@ _LISTS_FOLDER = r"listdir|scandir|iterdir|i?r?glob|walk"
 _LISTING_COMMAND = re.compile(r"(^\s*[!%]?|[|;&'\"]\s*)(ls|ll|dir|tree|du|find|stat)\b", re.M)
 _LISTING_LINE = re.compile(r"[-dl][-rwxsStT]{9}.*|total \S+|\d+ director.*|\S+ \.")
 _CLOSING = {"{": "}", "[": "]", "(": ")"}
-_FINE_DETAIL = images.Distance(area=0.04, thickness=0.02)
-_MAX_DETAIL = images.Distance(area=0.15, thickness=0.05)
+_FINE_DETAIL = images.Distance(area=0.003, thickness=0.02)
+_MAX_DETAIL = images.Distance(area=0.05, thickness=0.08)
 
 
 class IncidentalRules:
@@ -258,15 +258,16 @@ def _sort_items(line: str, any_bracket: bool) -> str:
 
 
 def _random_detail(old: bytes, new: bytes, others: Sequence[str | bytes] | None) -> str:
-    """A figure may differ in fine detail, or about as much as those of the re-runs do."""
-    limit = _MAX_DETAIL
+    """The session's figure must be near that of a re-run, or as near as those are to each other."""
     again = [other for other in others or () if isinstance(other, bytes)]
+    limit = _MAX_DETAIL
     if others is not None:
-        spread = [_FINE_DETAIL, *(images.distance(new, other) for other in again if other != old)]
+        spread = [images.distance(new, other) for other in again if other != old]
         limit = images.Distance(
-            min(limit.area, 1.5 * max(each.area for each in spread)),
-            min(limit.thickness, 1.5 * max(each.thickness for each in spread)),
+            min(limit.area, max([_FINE_DETAIL.area, *(1.5 * d.area for d in spread)])),
+            min(limit.thickness, max([_FINE_DETAIL.thickness, *(2 * d.thickness for d in spread)])),
         )
-    found = images.distance(old, new)
-    is_near = found.area <= limit.area and found.thickness <= limit.thickness
-    return "details that its library draws at random, such as error bars" if is_near else ""
+    distances = (images.distance(old, other) for other in (new, *again))
+    if any(d.area <= limit.area and d.thickness <= limit.thickness for d in distances):
+        return "small details that its library draws at random, such as error bars"
+    return ""
