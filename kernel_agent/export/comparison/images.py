@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-_VISIBLE_CHANGE = 24
-"""The least change in a colour channel, out of 255, that counts towards a distance."""
+_VISIBLE_CHANGE = 56
+"""The least change in a colour channel, out of 255, that counts. A confidence band is paler."""
 _SIZE_TOLERANCE = 0.05
 _MAX_WIDTH = 41
 _SHIFTS = (1, 2)

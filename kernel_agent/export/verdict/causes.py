@@ -43,7 +43,7 @@ def _causes(runner: ReplayRunner, luck: Luck, behind: Sequence[Cell]) -> Iterato
     if any(syntax.has_call(cell.source, _RANDOM_IDS) for cell in behind[-1:]):
         yield f"{recorded.label(behind[-1].id)} makes random ids"
     yield from (marks[kind] for kind in Chance if kind in marks and kind is not Chance.NOW)
-    yield from unseeded(runner, luck, behind)
+    yield from unseeded(runner, luck, behind[::-1])
     code = "\n".join(cell.source for cell in behind)
     versions = sorted(recorded.packages.items(), key=lambda pair: pair[0] not in code)
     for name, version in versions:

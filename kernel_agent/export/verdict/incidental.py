@@ -269,5 +269,5 @@ def _random_detail(old: bytes, new: bytes, others: Sequence[str | bytes] | None)
         )
     distances = (images.distance(old, other) for other in (new, *again))
     if any(d.area <= limit.area and d.thickness <= limit.thickness for d in distances):
-        return "small details that its library draws at random, such as error bars"
+        return "details drawn at random, such as error bars, as far as a rough comparison can tell"
     return ""

@@ -62,11 +62,7 @@ class Proof:
     async def search(self) -> tuple[ProofAttempt, list[Claim], str]:
         """The best attempt, what came of each claim, and why it is unverified, if it is."""
         best = await self._attempt(self.needed)
-        is_hopeless = any(finding.kind == "held" for finding in best.findings) or any(
-            causes.changed_inputs(best.runner, best.kept)
-        )
-        # An allowed effect must happen only once, so no attempt follows one that had effects.
-        if best.findings and not is_hopeless and not best.had_effects:
+        if best.findings and not await asyncio.to_thread(self._is_hopeless, best):
             best = await self._search_wider() or best
         found = await asyncio.to_thread(
             claims.judge, best.cells, best.judgement, self.flow, self._basis
@@ -76,6 +72,19 @@ class Proof:
         if best.findings:
             return best, found, _reason(best.findings[0])
         return best, found, await asyncio.to_thread(self._reason_to_doubt, best, found)
+
+    def _is_hopeless(self, attempt: ProofAttempt) -> bool:
+        """Whether a selection that differs would differ with more cells too."""
+        # An allowed effect must happen only once, so no attempt follows one that had effects.
+        if attempt.had_effects or any(finding.kind == "held" for finding in attempt.findings):
+            return True
+        if any(causes.changed_inputs(attempt.runner, attempt.kept)):
+            return True
+        dropped = (cell for cell in self._record.code if cell.id not in attempt.ids)
+        if any("seed" in cell.source for cell in dropped):
+            return False
+        lucks = (attempt.judgement.luck.cells.get(f.cell_id) for f in attempt.findings)
+        return all(luck and (luck.cause or luck.plots_draws) for luck in lucks)
 
     async def _attempt(self, ids: set[str], *, effects: bool = True) -> ProofAttempt:
         """Run a selection, as often as it takes to judge it."""
