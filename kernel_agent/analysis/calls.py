@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 
 from kernel_agent.analysis import syntax
-from kernel_agent.analysis.names import OUR_NAMES, SETTINGS, Check, Names
+from kernel_agent.analysis.names import OUR_NAMES, SETTINGS, Check, Names, Value
 
 SHOWS = ("print", "display", "pprint")
 _SETTER = re.compile(
@@ -24,7 +24,7 @@ _KEEPS_NO_STATE = re.compile(
 )
 _CHANGES_SELF = re.compile(
     r"pop\w*|setdefault|(partial_)?fit\w*|send|read(line|lines)?|fetch\w+|get_nowait|step|append"
-    r"|set_(?!index|axis)\w+|add_(?!prefix|suffix)\w+|update_\w+|__next__|write"
+    r"|set_(?!index|axis)\w+|add_(?!prefix|suffix)\w+|update_\w+|write|__(next|i\w+|(set|del)\w+)__"
 )
 _ONLY_SHOWS = re.compile(
     r"print|display|pprint|help|info|show|to_\w+|savefig|plot|hist|boxplot|write_(text|bytes)"
@@ -59,7 +59,10 @@ _FAMILIAR = sys.stdlib_module_names | {
     *("seaborn", "plotly", "altair", "duckdb", "sqlalchemy", "psycopg", "requests", "httpx"),
     *("IPython", "PIL", "tqdm", "rt"),
 }
-_CHANGES_ARGUMENT = re.compile(r"shuffle|heap(push|pop|ify|replace)|insort\w*|(set|del)attr|next")
+_CHANGES_ARGUMENT = re.compile(
+    r"shuffle|heap(push|pop|ify|replace)|insort\w*|(set|del)(attr|item)|next"
+    r"|i(add|sub|mul|truediv|or|and|concat)"
+)
 _MUTATING_METHODS = frozenset(
     {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"}
     | {"update", "setdefault", "discard", "fill", "resize", "put", "appendleft", "popleft"}
@@ -99,11 +102,16 @@ def is_unfamiliar(call: ast.Call, names: Names) -> bool:
     """Whether a call goes to a library, or a module of the user's, of which we know nothing."""
     value = names.value(root(call.func))
     if value.module:
-        return value.module.partition(".")[0] not in _FAMILIAR
+        return has_unfamiliar_source(value)
     if isinstance(call.func, ast.Name):
         # A function may call one that it is given, or one that a later cell defines.
         return value.is_unfamiliar or names.is_undefined(call.func.id)
     return value.is_unfamiliar and not _LOOKS.fullmatch(last_name(call))
+
+
+def has_unfamiliar_source(value: Value) -> bool:
+    package = value.module.partition(".")[0]
+    return package not in _FAMILIAR if package else value.is_unfamiliar
 
 
 def reads_names_in_text(call: ast.Call) -> bool:
@@ -146,7 +154,7 @@ def reads_rows(call: ast.Call, names: Names) -> bool:
     return root(call.func) in names.connections and bool(is_listed)
 
 
-def check_in(call: ast.Call, names: Names, *, is_unused: bool) -> Check:
+def check_in(call: ast.Call, names: Names, *, is_unused: bool, is_shown: bool) -> Check:
     """How surely a call is made to validate something, apart from what its own body says."""
     name, path = last_name(call), names.path(call.func)
     if root(call.func) in (*OUR_NAMES, "get_ipython", syntax.SETTING):
@@ -157,10 +165,11 @@ def check_in(call: ast.Call, names: Names, *, is_unused: bool) -> Check:
         return Check.NAMED
     if not is_unused:
         return Check.NONE
-    if names.value(root(call.func)).has_code:
-        return Check.NONE
     if is_unfamiliar(call, names) or _CONVERTS.fullmatch(name):
         return Check.POSSIBLE
+    owner = names.value(root(call.func))
+    if is_shown or owner.has_code or owner.is_stateful or _DRAWS.match(path) or ".plot." in path:
+        return Check.NONE
     purposes = (_ONLY_SHOWS, _SUMMARISES, _PICKS_ITEM, _SETTER, _CHANGES_SELF, _CHANGES_ARGUMENT)
     has_purpose = any(each.fullmatch(name) for each in purposes) or any(plainly_changed_by(call))
     return Check.NONE if has_purpose else Check.POSSIBLE
@@ -228,6 +237,12 @@ def possibly_changed_by(
         yield from passed
     elif value.module and not _DRAWS.match(path) and (for_effect or _is_switched_off(call, "copy")):
         yield from (name for name in arguments(call)[:1] if name in passed)
+    if isinstance(call.func, ast.Call) and owner != "get_ipython":  # As in `getattr(a, name)()`.
+        yield from passed_variables(call.func, names)
+    if value.family and not is_method and (value.is_stateful or not value.bodies):
+        yield owner  # It may be a bound method, or a closure over another variable's object.
+    if is_method and owner in ("list", "dict", "set") and last in _MUTATING_METHODS:
+        yield from passed
     if value.module:
         yield from _module_state(path, names, for_effect)
         if is_unknown:

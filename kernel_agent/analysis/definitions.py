@@ -72,6 +72,13 @@ def _pair_up(targets: Sequence[ast.expr], values: Sequence[ast.expr]) -> bool:
     return len(targets) == len(values) and not has_star
 
 
+def captures(pattern: ast.pattern, subject: ast.expr) -> Iterator[ast.Assign]:
+    """For each name that a pattern captures, an assignment of some part of the subject."""
+    for part in ast.walk(pattern):
+        if name := getattr(part, "name", None) or getattr(part, "rest", None):
+            yield ast.Assign([ast.Tuple([ast.Name(name, ast.Store())], ast.Store())], subject)
+
+
 def declared_global(node: ast.AST) -> set[str]:
     return {name for part in ast.walk(node) if isinstance(part, ast.Global) for name in part.names}
 

@@ -120,7 +120,9 @@ class ExpressionAnalyser(AccessRecorder):
             if calls.last_name(node) != "cursor":
                 self._advance(owner)
             return
-        self._note_check(calls.check_in(node, names, is_unused=node in self._unused))
+        is_shown = node is getattr(self._displayed, "value", None)
+        is_unused = node in self._unused
+        self._note_check(calls.check_in(node, names, is_unused=is_unused, is_shown=is_shown))
         passed = filter(self._carries_function, calls.passed_variables(node, names))
         for name in filter(None, (owner, *passed)):
             self._read(name, called=True)
@@ -131,10 +133,12 @@ class ExpressionAnalyser(AccessRecorder):
         )
         for name in filter(None, changed):
             self._change(name, in_items=in_items)
-        # A method of which we know nothing may keep its arguments too.
-        if calls.stores_arguments(node) or (owner in changed and in_items):
-            for argument in node.args:
-                self._store(owner, argument)
+        if calls.stores_arguments(node) or in_items:
+            # Whatever an unknown call changes may now hold the call's arguments.
+            holders = changed.union(*(body.writes for body in names.value(owner).bodies))
+            for holder in filter(str.isidentifier, holders):
+                for argument in calls.given(node):
+                    self._store(holder, argument)
         if calls.last_name(node).startswith("sort") and any(calls.plainly_changed_by(node)):
             names.value(owner).is_raw = False  # Its first rows are now a ranking.
         for name in calls.plainly_changed_by(node):

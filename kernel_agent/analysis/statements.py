@@ -31,7 +31,11 @@ def read_code(body: Sequence[ast.stmt], names: Names, *, shows_value: bool) -> F
     flow = analyser.flow
     for statement in body:
         flow.check = Check.NONE
-        analyser.visit(statement)
+        try:
+            analyser.visit(statement)
+        except RecursionError:  # Too deeply nested to follow, so it may do anything.
+            flow.reads.update(names.values)
+            flow.writes.add(SETTINGS)
         if flow.check:
             flow.checks.append((statement, flow.check))
     flow.check = max((check for _, check in flow.checks), default=Check.NONE)
@@ -234,6 +238,9 @@ class NameAnalyser(ExpressionAnalyser):
         value = Value(
             references={dotted(base) for base in node.bases}, returns=(returned := Value())
         )
+        # A library's base class or decorator, such as pydantic's, brings code of its own.
+        sources = (self._names.value(calls.root(n)) for n in (*node.bases, *node.decorator_list))
+        value.is_unfamiliar = any(map(calls.has_unfamiliar_source, sources))
         with self._scope(node):
             for part in node.body:
                 if not isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -283,7 +290,10 @@ class NameAnalyser(ExpressionAnalyser):
 
     def visit_Try(self, node: ast.Try | ast.TryStar | ast.Match) -> None:
         if isinstance(node, ast.Match):
-            branches: list[Sequence[ast.AST]] = [[node.subject], *([case] for case in node.cases)]
+            branches: list[Sequence[ast.AST]] = [[node.subject]]
+            for case in node.cases:
+                captures = definitions.captures(case.pattern, node.subject)
+                branches.append([case.pattern, *captures, *filter(None, [case.guard]), *case.body])
         else:
             handlers = ([handler] for handler in node.handlers)
             branches = [[*node.body, *node.orelse], *handlers, node.finalbody]

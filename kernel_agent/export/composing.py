@@ -11,6 +11,7 @@ from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import RecordedTurn
 from kernel_agent.export.sources import answer_calls, linking
+from kernel_agent.export.sources.figures import figures
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import KEY, Cell, Role
 
@@ -142,10 +143,14 @@ def _conclusion(
     answer: Cell, label: str, recorded: RecordedSession, by_id: Mapping[str, Cell]
 ) -> Cell:
     """An answer, with its figures linked to the kept cells and the others flagged."""
-    before = recorded.notebook.cells[: recorded.notebook.place(answer)]
-    staying = [cell for cell in before if cell.id in by_id or cell.role is Role.USER]
-    sources = linking.PrintedNumbers().sources(answer.text, staying)
-    return _answer(answer.id, label, answer.text, sources, by_id.values())
+    # The session's own sources hold, since among fewer cells a chance match would look certain.
+    sources, stored = linking.recorded(answer), answer.meta.sources or []
+    is_current = all(isinstance(entry, dict) and "how" in entry for entry in stored)
+    if any(figures(answer.text)) and not (sources and len(sources) == len(stored) and is_current):
+        before = recorded.notebook.cells[: recorded.notebook.place(answer)]
+        sources = linking.PrintedNumbers().sources(answer.text, before)
+    cells = filter(None, (by_id.get(source["cell_id"] or "") for source in sources))
+    return _answer(answer.id, label, answer.text, sources, cells)
 
 
 def _answer(

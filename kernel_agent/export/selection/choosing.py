@@ -9,7 +9,7 @@ from kernel_agent.export import external_effects, parameters, record
 from kernel_agent.export.dataflow import Dataflow, Step, saves_files
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import checks, evidence
-from kernel_agent.export.selection.conversation import RecordedTurn, turns
+from kernel_agent.export.selection.conversation import turns
 from kernel_agent.notebook.cells import Cell, Role
 
 _CHARTS = ("image/", "application/vnd.plotly", "application/vnd.vega", "application/vnd.bokeh")
@@ -104,22 +104,27 @@ class Selection:
             yield from self.flow.steps_of(cell.id)
 
     def _answer_steps(self) -> Iterator[Step]:
-        """The steps whose output an answer rests on. `rt.answer` is its turn's last cell."""
-        last_with_output: RecordedTurn | None = None
+        """The calls of `rt.answer`, and the steps whose output an answer rests on."""
+        seen = evidence.Evidence(self.flow)
         for turn in self._turns:
-            if any(evidence.showing_steps(cell, self.flow) for cell in turn.calls):
-                last_with_output = turn
+            seen.add(turn)
+            for cell in turn.cells:
+                yield from self.flow.steps_of(cell.meta.answer_of or "")
             if (answer := turn.answer) is None:
                 continue
-            ids = set(evidence.linked(answer))
-            if last_with_output and evidence.is_plain_reply(answer):
-                # A reply in a turn that showed nothing rests on what the model saw before it.
-                results, peeks = evidence.behind_reply(answer, last_with_output, self.flow)
+            if evidence.is_plain_reply(answer):
+                results, others = seen.behind_reply(answer)
                 self.evidence[answer.id] = {cell.id for cell in results}
-                ids |= {cell.id for cell in (*results, *peeks)}
-            for cell in filter(None, map(self._recorded.notebook.get, ids)):
-                steps = [step for step in self.flow.steps_of(cell.id) if not step.has_failed]
-                yield from evidence.showing_steps(cell, self.flow) or steps
+            else:
+                results, others = [], seen.behind_typed_text(answer)
+            for cell in (*results, *others):
+                yield from evidence.showing_steps(cell, self.flow)
+            for cell in filter(None, map(self._recorded.notebook.get, evidence.linked(answer))):
+                # Without such a step, the figure is from our summary or the failed statement.
+                steps = self.flow.steps_of(cell.id)
+                yield from evidence.showing_steps(cell, self.flow) or (
+                    step for step in steps if step.flow.prints or not step.has_failed
+                )
 
     def _writes(self, outside: Collection[str]) -> Iterator[Step]:
         """The steps that write to a database, or that left a file in its final state."""

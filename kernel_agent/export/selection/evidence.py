@@ -1,15 +1,16 @@
 """Find the cells whose output a reply in plain words may rest on.
 
 The model saw every output of its turn, and nothing says which of them it used. So each counts as
-evidence, unless the code shows that it is a peek or an attempt that was done again. A figure that
-matches can save such a cell, but never removes another.
+evidence, unless the code shows that it is a peek or an attempt that was done again. A figure or a
+word that matches can save such a cell, but never removes another.
 """
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
+from kernel_agent.analysis import syntax
 from kernel_agent.analysis.names import Shown
 from kernel_agent.export import record
 from kernel_agent.export.dataflow import Dataflow, Step
@@ -32,12 +33,13 @@ _COMPARES = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r"[.,;:!?](?:\s+|$)|\n|\b(?:and|but|because|so)\b")
+_WORD = re.compile(r"[^\W\d_]{3,}|[A-Z]{2}")
 _LITERAL = re.compile(r"""'[^']*'|"[^"]*"|\b\d[\d.]*""")
 
 
 def is_plain_reply(answer: Cell) -> bool:
-    """Whether an answer says something that no expression of `rt.answer` accounts for."""
-    is_computed = any(source.get("how") == "computed" for source in _sources(answer))
+    """Whether an answer claims something, and has no value that `rt.answer` interpolated."""
+    is_computed = any(source["how"] == "computed" for source in linking.recorded(answer))
     return not is_computed and not _CLAIMS_NOTHING.fullmatch(answer.text)
 
 
@@ -48,16 +50,11 @@ def states_only_figures(text: str) -> bool:
 
 
 def linked(answer: Cell) -> Iterator[str]:
-    """The ids of the cells that an answer names as the sources of its figures."""
-    for source in _sources(answer):
-        operands = source.get("cells") if source.get("how") == "derived" else None
-        for cell_id in (source.get("cell_id"), *(operands if isinstance(operands, list) else ())):
-            if isinstance(cell_id, str):
-                yield cell_id
-
-
-def _sources(answer: Cell) -> list[dict[str, Any]]:
-    return [source for source in answer.meta.sources or () if isinstance(source, dict)]
+    """The ids of the cells that an answer names as the sources of the figures typed into it."""
+    for source in linking.recorded(answer):
+        if source["cell_id"] and source["how"] != "computed":
+            yield source["cell_id"]
+            yield from source.get("cells", ())
 
 
 def showing_steps(cell: Cell, flow: Dataflow) -> list[Step]:
@@ -68,31 +65,83 @@ def showing_steps(cell: Cell, flow: Dataflow) -> list[Step]:
     return [step for step in steps if step.flow.shown or not record.has_failed(cell)]
 
 
-def behind_reply(answer: Cell, turn: RecordedTurn, flow: Dataflow) -> tuple[list[Cell], list[Cell]]:
-    """The cells of a turn that are evidence for a reply, and the peeks that may be."""
-    shown = [cell for cell in turn.calls if showing_steps(cell, flow)]
-    peeks = {cell.id for cell in shown if _is_peek(cell, flow)}
-    results = [cell for cell in shown if cell.id not in peeks]
-    redone = set(_redone(results, answer, turn, flow))
-    evidence = [cell for cell in results if cell.id not in redone or _may_quote(answer, cell)]
-    keeps_peeks = not results or _DESCRIBES_DATA.search(answer.text)
-    looks = [c for c in shown if c.id in peeks and (keeps_peeks or _may_quote(answer, c))]
-    return _without_repeats(evidence), looks
+class Evidence:
+    """Follows a session's turns in order, and finds what each answer may rest on."""
+
+    def __init__(self, flow: Dataflow) -> None:
+        self._flow = flow
+        self._turn = RecordedTurn(None)
+        """The last turn that showed anything. A reply in a later one rests on that."""
+        self._results: list[Cell] = []
+        self._peeks: list[Cell] = []
+        self._last_shown: dict[str, Cell] = {}
+        """For each word of the data, the last cell that showed it."""
+
+    def add(self, turn: RecordedTurn) -> None:
+        if shown := [cell for cell in turn.calls if showing_steps(cell, self._flow)]:
+            self._turn = turn
+            self._peeks = [cell for cell in shown if _is_peek(cell, self._flow)]
+            results = [cell for cell in shown if not _is_peek(cell, self._flow)]
+            retried = {a.id for a, b in pairwise(results) if _is_retry(a, b, self._flow)}
+            self._results = [cell for cell in results if cell.id not in retried]
+            for cell in shown:
+                self._last_shown.update(dict.fromkeys(_words_of_data(cell), cell))
+
+    def behind_reply(self, answer: Cell) -> tuple[list[Cell], list[Cell]]:
+        """The cells that are evidence for a plain reply, and the others that it may draw on."""
+        redone = set(_redone(self._results, answer, self._turn, self._flow))
+        results = [c for c in self._results if c.id not in redone or _may_quote(answer.text, c)]
+        keeps_peeks = not results or _DESCRIBES_DATA.search(answer.text)
+        others = [cell for cell in self._peeks if keeps_peeks or _may_quote(answer.text, cell)]
+        words = set(_WORD.findall(answer.text))
+        for cell in results:
+            words -= set(_WORD.findall(f"{cell.source} {_output_text(cell)}"))
+        return results, others + [self._last_shown[w] for w in words if w in self._last_shown]
+
+    def behind_typed_text(self, answer: Cell) -> list[Cell]:
+        """The results from which a word or a figure was typed into the text of `rt.answer`."""
+        pieces, start = [], 0
+        for source in linking.recorded(answer):
+            if source["how"] == "computed":
+                pieces.append(answer.text[start : source["start"]])
+                start = source["end"]
+        typed = " ".join([*pieces, answer.text[start:]])
+        words = set(_WORD.findall(typed))
+        return [c for c in self._results if words & _words_of_data(c) or _may_quote(typed, c)]
+
+
+def _output_text(cell: Cell) -> str:
+    """What a cell printed or displayed as text, without warnings and errors."""
+    return "".join(
+        str(o.get("text") if o.get("name") == "stdout" else o.get("data", {}).get("text/plain", ""))
+        for o in cell.outputs
+    )
+
+
+def _words_of_data(cell: Cell) -> set[str]:
+    """The words that a cell showed, and that are not in its code."""
+    return set(_WORD.findall(_output_text(cell))) - set(_WORD.findall(cell.source))
 
 
 def _is_peek(cell: Cell, flow: Dataflow) -> bool:
     return max(step.flow.shown for step in showing_steps(cell, flow)) is Shown.PEEK
 
 
-def _may_quote(answer: Cell, cell: Cell) -> bool:
-    """Whether a cell printed any of the reply's figures, even by chance."""
-    sources = linking.PrintedNumbers().sources(answer.text, [cell])
-    return any(source["cell_id"] or source.get("how") == "possible" for source in sources)
+def _may_quote(text: str, cell: Cell) -> bool:
+    """Whether a cell printed any of the figures in a text, even by chance."""
+    return any(source["how"] != "none" for source in linking.PrintedNumbers().sources(text, [cell]))
 
 
-def _without_repeats(cells: Sequence[Cell]) -> list[Cell]:
-    """The last of any cells that have the same code and the same output."""
-    return list({cell.digest: cell for cell in cells}.values())
+def _is_retry(first: Cell, second: Cell, flow: Dataflow) -> bool:
+    """Whether the first cell failed, and the second shows again all that it showed."""
+    if not record.has_failed(first) or _output_text(first) not in _output_text(second):
+        return False
+    again = _statements(second.source)
+    return all(_statements(step.source) <= again for step in showing_steps(first, flow))
+
+
+def _statements(source: str) -> set[str]:
+    return set(map(ast.dump, syntax.tree(source).body))
 
 
 def _redone(
@@ -105,7 +154,9 @@ def _redone(
     """
     remarks = {cell.id: cell.text for cell in turn.cells if cell.role is Role.ASSISTANT}
     following = dict(zip((cell.id for cell in turn.calls), turn.calls[1:], strict=False))
-    is_only_figures = states_only_figures(answer.text)
+    # A figure that no cell printed may have been worked out from both values.
+    is_all_printed = all(source["how"] != "none" for source in linking.recorded(answer))
+    is_only_figures = is_all_printed and states_only_figures(answer.text)
     for attempt, later in pairwise(results):
         made = _variables(attempt, flow)
         rebinds = bool(made) and made <= _variables(later, flow)
