@@ -29,6 +29,7 @@ _CHANGES_SELF = re.compile(
 _ONLY_SHOWS = re.compile(
     r"print|display|pprint|help|info|show|to_\w+|savefig|plot|hist|boxplot|write_(text|bytes)"
     r"|mkdir|unlink|head|tail|describe|len|type|dir|repr|sum|sorted|min|max|raise_for_status"
+    r"|dump|save\w*"
 )
 _SUMMARISES = re.compile(
     r"(nan|cum)?(sum|mean|median|std|var|prod)|count|size|n_?unique|unique|value_counts|quantile"
@@ -147,13 +148,6 @@ def stores_arguments(call: ast.Call) -> bool:
     )
 
 
-def reads_rows(call: ast.Call, names: Names) -> bool:
-    """Whether a call only fetches the rows of a query, or opens a cursor for one."""
-    name = last_name(call)
-    is_listed = name == "cursor" or name == "show" or _SUMMARISES.fullmatch(name)
-    return root(call.func) in names.connections and bool(is_listed)
-
-
 def check_in(call: ast.Call, names: Names, *, is_unused: bool, is_shown: bool) -> Check:
     """How surely a call is made to validate something, apart from what its own body says."""
     name, path = last_name(call), names.path(call.func)
@@ -252,7 +246,9 @@ def possibly_changed_by(
     elif is_method and owner not in ("rt", "agent_rt", "get_ipython", "open"):
         is_named = _CHANGES_SELF.fullmatch(last) or last in names.changing_methods
         is_stated = may_be_in_place or any(plainly_changed_by(call))
-        if for_effect or passes_changer or is_unknown or is_named or is_stated:
+        # The calls that only read through a connection don't come here.
+        is_on_connection = owner in names.connections and path == f"{owner}.{last}"
+        if for_effect or passes_changer or is_unknown or is_named or is_stated or is_on_connection:
             yield from owners(call.func, names)
 
 
@@ -272,7 +268,8 @@ def owners(node: ast.expr, names: Names) -> set[str]:
         return {SETTINGS, *variables(base, names)}
     if names.value(root(base)).module:
         return {root(base), *variables(base, names)}
-    return {name for name in variables(base, names) if not names.value(name).bodies}
+    values = {name: names.value(name) for name in variables(base, names)}
+    return {name for name, value in values.items() if value.family or not value.bodies}
 
 
 def variables(node: ast.AST, names: Names) -> set[str]:

@@ -106,7 +106,7 @@ class ExpressionAnalyser(AccessRecorder):
                 self._read_names_in(argument)
 
     def visit_Call(self, node: ast.Call) -> None:
-        discarded, names = node is self._discarded, self._names
+        names = self._names
         if sql := queries.sql_argument(node, names):
             self._visit_query(node, sql)
             return
@@ -116,10 +116,19 @@ class ExpressionAnalyser(AccessRecorder):
             self._note_shown(node.args)
             self.flow.prints = True
         self._visit_dynamic_code(node)
-        if calls.reads_rows(node, names):
-            if calls.last_name(node) != "cursor":
-                self._advance(owner)
-            return
+        if queries.lists_tables(node):
+            names.connections |= calls.variables(node.func, names)
+        is_fetch = queries.fetches_rows(node, names)
+        if is_fetch:
+            self._advance(owner)
+        if is_fetch or queries.lists_tables(node) or queries.opens_reader(node, names):
+            self.flow.reads |= {ROWS, QUERY}
+        else:
+            self._record_call(node)
+
+    def _record_call(self, node: ast.Call) -> None:
+        """Note what a call checks and changes, once its arguments have been visited."""
+        discarded, names, owner = node is self._discarded, self._names, calls.root(node.func)
         is_shown = node is getattr(self._displayed, "value", None)
         is_unused = node in self._unused
         self._note_check(calls.check_in(node, names, is_unused=is_unused, is_shown=is_shown))
@@ -133,7 +142,8 @@ class ExpressionAnalyser(AccessRecorder):
         )
         for name in filter(None, changed):
             self._change(name, in_items=in_items)
-        if calls.stores_arguments(node) or in_items:
+        is_known_function = names.value(owner).module and not calls.is_unfamiliar(node, names)
+        if calls.stores_arguments(node) or (in_items and not is_known_function):
             # Whatever an unknown call changes may now hold the call's arguments.
             holders = changed.union(*(body.writes for body in names.value(owner).bodies))
             for holder in filter(str.isidentifier, holders):

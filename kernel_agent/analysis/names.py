@@ -16,7 +16,7 @@ SETTINGS = "~settings"
 ROWS = "~external rows"
 """The contents of every database."""
 QUERY = "~query"
-"""Code that runs SQL reads this, and nothing writes it."""
+"""Code that uses a database reads this, and nothing writes it."""
 OUR_NAMES = ("rt", "agent_rt")
 _PREDEFINED = {*vars(builtins), *OUR_NAMES, SETTING, "get_ipython", "display", "In", "Out"}
 _MAX_HELD = 32

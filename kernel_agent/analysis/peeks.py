@@ -29,6 +29,8 @@ def is_peek(node: ast.AST, names: Names) -> bool:
     if magic := magics.called_by(node):
         command = magic.line if magic.name == "sx" else f"{magic.name} {magic.line}"
         return _COMMANDS.fullmatch(command.strip()) is not None
+    if _lists_files(node):
+        return True
     match node:
         case ast.Constant(value):
             return isinstance(value, str)
@@ -46,11 +48,27 @@ def is_peek(node: ast.AST, names: Names) -> bool:
             name = dotted(function).rpartition(".")[2]
             if names.value(dotted(function)).bodies:
                 return False
-            if _LOADS.fullmatch(name) or dotted(function) in _RT_LOOKS:
+            if (
+                _LOADS.fullmatch(name)
+                or dotted(function) in _RT_LOOKS
+                or queries.lists_tables(node)
+            ):
                 return True
             if isinstance(function, ast.Attribute):
                 return _is_peek_at(name, function.value, names)
             return len(arguments) == 1 and _is_peek_at(name, arguments[0], names)
+    return False
+
+
+def _lists_files(node: ast.AST) -> bool:
+    """Whether an expression gives the names in a folder, perhaps sorted or filtered."""
+    match node:
+        case ast.ListComp(ast.Name(), [loop]) | ast.GeneratorExp(ast.Name(), [loop]):
+            return _lists_files(loop.iter)
+        case ast.Call(ast.Name("sorted" | "list"), [names], []):
+            return _lists_files(names)
+        case ast.Call(function):
+            return dotted(function).endswith(("listdir", "iterdir", "glob"))
     return False
 
 

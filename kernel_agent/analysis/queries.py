@@ -8,6 +8,9 @@ from kernel_agent.analysis.syntax import dotted
 
 _RUNS_SQL = re.compile(r"execute\w*|exec_driver_sql|sql|read_sql(_query)?|read_database|query")
 _COMMENTS_AND_QUOTES = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*\"""", re.DOTALL)
+_FETCHES = re.compile(r"fetch\w*|df|pl|arrow|all|first|one|scalars?|mappings|show")
+_OPENS = re.compile(r"cursor|connect|table|view|describe|head|limit")
+_LISTS_TABLES = re.compile(r"get_(table_names|view_names|columns)|list_tables")
 _READS = re.compile(
     r"\(*\s*((select|with)\b.*\bfrom\b|select[^(]*$|(from|show|desc(ribe)?|explain|summarize)\b"
     r"|pragma\s+\w+_(x?info|list|tables)\b)",
@@ -55,6 +58,23 @@ def sql_argument(call: ast.Call, names: Names) -> ast.expr | None:
             return argument
     # Data frames have a `query` too, which takes no SQL.
     return None if name == "query" else call.args[0]
+
+
+def lists_tables(call: ast.Call) -> bool:
+    """Whether a call asks a database for its tables or columns, without any SQL."""
+    return _LISTS_TABLES.fullmatch(dotted(call.func).rpartition(".")[2]) is not None
+
+
+def fetches_rows(call: ast.Call, names: Names) -> bool:
+    """Whether a call takes the next rows of a query."""
+    parts = dotted(call.func).split(".")
+    return parts[0] in names.connections and _FETCHES.fullmatch(parts[-1]) is not None
+
+
+def opens_reader(call: ast.Call, names: Names) -> bool:
+    """Whether a call only opens a cursor or a table on a connection."""
+    parts = dotted(call.func).split(".")
+    return parts[0] in names.connections and _OPENS.fullmatch(parts[-1]) is not None
 
 
 def _statements(text: str) -> list[str]:

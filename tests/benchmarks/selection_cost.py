@@ -34,7 +34,13 @@ def session(turns, folder):
             notebook.append(cell)
         total = str(100_000 + n)
         cell.set_outputs([{"output_type": "stream", "name": "stdout", "text": total}])
-        source = {"text": total, "start": 0, "end": len(total), "cell_id": cell.id, "how": "printed"}
+        source = {
+            "text": total,
+            "start": 0,
+            "end": len(total),
+            "cell_id": cell.id,
+            "how": "printed",
+        }
         notebook.append(Cell.prose(Role.ASSISTANT, f"{total} in all.", sources=[source]))
     return RecordedSession(notebook)
 

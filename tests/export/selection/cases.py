@@ -119,8 +119,8 @@ FAILURES = {
         LOAD, Cut("assert len(df)\ndf['Amount']", "assert len(df)"), TOTAL],
     "one line": [LOAD, Cut("df = df.dropna(); df.haed(); df = None", "df = df.dropna()"), TOTAL],
     "within a block": [
-        LOAD, Cut("if len(df):\n    df = df.dropna()\n    nope", "if len(df):\n    df = df.dropna()"),
-        TOTAL],
+        LOAD, Cut("if len(df):\n    df = df.dropna()\n    nope",
+                  "if len(df):\n    df = df.dropna()"), TOTAL],
     "under a magic": [LOAD, Cut("%%time\ndf = df.dropna()\nnope", "df = df.dropna()"), TOTAL],
     "a change in the failed statement": [
         LOAD, Cut("df.dropna(inplace=True).head()", "df.dropna(inplace=True);"), TOTAL],
@@ -145,6 +145,18 @@ QUERIES = {
         dead("pd.read_sql('select nope from s', con)"), QUERY],
     "a write before a typo": [
         CONNECT, Cut(f"con.execute('{DELETE}').fetchal()", f"con.execute('{DELETE}');"), QUERY],
+    "a file that DuckDB has open": [
+        "import duckdb\ncon = duckdb.connect('s.duckdb')",
+        "con.sql(\"create table s as from 's.csv'\")", dead("con.sql('show tables')"),
+        dead("con.sql('select nope from s')"), f"con.execute('{DELETE}')",
+        dead("con.sql('from s').df()"), dead("con.table('s').describe()"), QUERY],
+    "through SQLAlchemy": [
+        LOAD, "import sqlalchemy as sa\nengine = sa.create_engine('sqlite:///s.db')",
+        "df.to_sql('s', engine)", dead("sa.inspect(engine).get_table_names()"),
+        dead("with engine.connect() as c:\n    print(c.execute(sa.text('select 1')).all())"),
+        dead("pd.read_sql('select nope from s', engine)"),
+        f"with engine.begin() as c:\n    c.execute(sa.text('{DELETE}'))",
+        "df = pd.read_sql('select * from s', engine)", TOTAL],
     "rows fetched in a later cell": [
         CONNECT, "cursor = con.cursor()", dead("cursor.execute('select 1').fetchall()"),
         "cursor.execute('select amount from s')", "cursor.fetchone()",
@@ -158,6 +170,10 @@ QUERIES = {
 CHANGES = {
     "an alias": [LOAD, "same = df", "same.dropna(inplace=True)", LOOK, TOTAL],
     "a copy": [LOAD, dead("trial = df.copy()"), dead("trial.dropna(inplace=True)"), TOTAL],
+    "a table too large to compare": [
+        "import numpy as np, pandas as pd\ndf = pd.DataFrame({'amount': np.ones(300_000) * 2})",
+        TIDY, "n = tidy(df)", LOOK, dead("df.info()"), dead("print(df.describe())"),
+        dead("trial = df.copy()\ntrial['amount'] = 0"), TOTAL],
     "either of two": [LOAD, "b = df.copy()", "(df if len(b) else b).dropna(inplace=True)", TOTAL],
     "what a function returns": [
         LOAD, "def current():\n    return df", "current().dropna(inplace=True)", TOTAL],
@@ -169,7 +185,8 @@ CHANGES = {
     "a function that is defined later": [
         LOAD, "def prepare(t):\n    return tidy(t)", TIDY, "n = prepare(df)", TOTAL],
     "an argument within a list": [
-        LOAD, "def tidy(ts):\n    for t in ts:\n        t.dropna(inplace=True)", "tidy([df])", TOTAL],
+        LOAD, "def tidy(ts):\n    for t in ts:\n        t.dropna(inplace=True)",
+        "tidy([df])", TOTAL],
     "a partial function": [
         LOAD, TIDY, "from functools import partial\ngo = partial(tidy)", "n = go(df)", TOTAL],
     "a named lambda": [LOAD, "tidy = lambda t: t.dropna(inplace=True)", "tidy(df)", TOTAL],
@@ -181,7 +198,8 @@ CHANGES = {
     "an argument that a function keeps": [
         LOAD, "tables = {}\ndef register(t):\n    tables['s'] = t", "register(df)",
         "tables['s'].dropna(inplace=True)", TOTAL],
-    "a pattern": [ROWS, "match rows:\n    case [row, *_] if not row['n']:\n        row['n'] = 1", SUM],
+    "a pattern": [
+        ROWS, "match rows:\n    case [row, *_] if not row['n']:\n        row['n'] = 1", SUM],
     "a constructor": [
         LOAD, "class Tidy:\n    def __init__(self, t):\n        self.t = t\n"
         "        self.t.dropna(inplace=True)", "done = Tidy(df)", TOTAL],
