@@ -10,7 +10,7 @@ from kernel_agent.export import parameters, record, selection
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import RecordedTurn
-from kernel_agent.export.sources import answer_calls, linking
+from kernel_agent.export.sources import answer_calls, linking, records
 from kernel_agent.export.sources.figures import figures
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import KEY, Cell, Role
@@ -205,8 +205,7 @@ def _body(
             yield by_id[cell.id]
         elif cell is answer and cell.meta.answer_of in by_id:
             # The cell above displays the answer, so only the flag on typed figures is left.
-            unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
-            if flag := linking.footer(unsourced, ()).strip():
+            if flag := records.not_computed(records.recorded(cell)):
                 yield markdown(cell.id, flag)
         elif cell is answer:
             label = "## Conclusion\n\n" if is_only else "**Conclusion**\n\n"

@@ -1,5 +1,7 @@
 """Exports of an analyst's sessions, run again on next month's data."""
 
+from pathlib import Path
+
 import pytest
 
 from kernel_agent.api.reproduce import export_notebook, replay
@@ -67,6 +69,17 @@ def test_a_chance_match_drops_nothing(model):
     cells = ["print(94/730)", "print(-0.213, 0.129)"]
 
     assert exported(record(model, cells, answer="The rate is 12.9%.")) == cells
+
+
+def test_a_cut_cell_shows_all_that_it_printed_or_nothing(session, model):
+    printing = "for n in (1, 2):\n    print(n)\nprint('more')"
+    cells = [f"{printing}\nnope", "m = 3\nprint('unneeded')\nnope", "print(2 * 21)"]
+    model.script(*map(run, [*cells, "rt.answer(f'{n + m} or 42.')"]))
+    session.ask("How many?")
+
+    assert exported(session.path)[:3] == [printing, "m = 3", cells[2]]
+    assert list(map(printed, code_cells("clean.ipynb")))[:2] == ["1\n2\nmore\n", ""]
+    assert "Typed into the answer, so the same on any data: `42`" in Path("clean.ipynb").read_text()
 
 
 def test_queries_go_and_writes_stay(model):
