@@ -46,6 +46,10 @@ def provide(source: str) -> None:
     _source = source
 
 
+def provided() -> str:
+    return _source
+
+
 def _cloudpickle() -> Any:
     if _CLOUDPICKLE not in sys.modules:
         module = types.ModuleType(_CLOUDPICKLE)

@@ -14,11 +14,12 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 from .. import cell, fork_jobs, forking
+from ..variables.history import latest_copy
 from . import groups, pickling
 
 _MANY_ITEMS = 100_000
@@ -55,8 +56,10 @@ def start(
         pieces = groups.Packer(max_value, max_all).stream(time.monotonic() + seconds / 2, id)
         _saves[name] = _Save(io.BytesIO(b"".join(pieces)), facts)
         return facts
-    with forking.FrozenCopy() as copy:
-        job = copy.start(_save_in_copy, pipe, max_value, max_all, seconds)
+    # Undo has usually just frozen a copy, and a second would hold up the kernel as long again.
+    borrowed = latest_copy()
+    with nullcontext(borrowed) if borrowed else forking.FrozenCopy() as copy:
+        job = copy.start(_save_in_copy, pickling.provided(), pipe, max_value, max_all, seconds)
         # The job must have started before the copy is closed.
         facts["is_piped"] = job.read_within(1, seconds) == b"p"
     if facts["is_piped"]:
@@ -98,9 +101,10 @@ def stop(name: str) -> None:
 
 
 def _save_in_copy(
-    pipe: str | None, max_value: int, max_all: int, seconds: float
+    pickler: str, pipe: str | None, max_value: int, max_all: int, seconds: float
 ) -> Iterator[bytes]:
     """Yield one byte that says where the save goes, and then the save unless that is `pipe`."""
+    pickling.provide(pickler)  # The copy may have been frozen before the host sent it.
     pieces = _pickle_in_forks(max_value, max_all, time.monotonic() + seconds)
     output = None
     if pipe is not None:
