@@ -236,7 +236,8 @@ def test_a_librarys_draw_is_luck_if_other_seeds_give_other_data(work, model):
 
 
 def test_groups_in_any_order_get_one_verdict(model):
-    group = "print(pl.DataFrame({'k': list('abab'), 'n': [1, 2, 30, 40]}).group_by('k').sum())"
+    table = "pl.DataFrame({'k': list('abab'), 'n': [1, 2, 30, 40]})"
+    group = f"print({table}.group_by('k').sum())\n{table}.group_by('k').max()"
     session = record(model, [f"import polars as pl\n{group}"], answer="Group b has 42.")
 
     results = [export_notebook(session) for _ in range(5)]
@@ -246,8 +247,10 @@ def test_groups_in_any_order_get_one_verdict(model):
 
 def test_the_first_of_unordered_groups_is_luck_in_whichever_order_they_come(model):
     groups = "g = pl.DataFrame({'k': list('abab'), 'n': [1, 2, 2, 1]}).group_by('k').sum()"
-    result = exported(model, [f"import polars as pl\n{groups}", "print(g['n'][0])"])
+    uses = ["print(g['n'][0])", "TURN", "print('+'.join(str(n) for n in g['n']))"]
+    result = exported(model, [f"import polars as pl\n{groups}", *uses], "That is the result.")
 
+    assert [claim.status for claim in result.claims] == ["luck", "luck"]
     assert result.reason.endswith("cell 1 leaves the order of rows open. Sort them.")
 
 

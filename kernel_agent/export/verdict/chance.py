@@ -28,7 +28,7 @@ _SQL_SEEDS = re.compile(
 )
 _SQL_DATE = re.compile(r"\bcurrent_(date|timestamp)\b|\b(now|today|getdate)\(\)|'now'", re.I)
 _SQL_UNORDERED = re.compile(r"\b(group\s+by|select\s+distinct|union)\b", re.IGNORECASE)
-_KEEPS_ORDER = ("select", "with_columns", "rename", "collect", "to_pandas", "to_list", "rows")
+_KEEPS_ORDER = re.compile(r"select|with_columns|rename|collect|to_(pandas|list|dicts)|(iter_)?rows")
 _BY_POSITION = ("row", "head", "tail", "limit", "fetchone", "pop", "next", "show_answer")
 _ONLY_SHAPE = ("shape", "ndim", "dtype", "dtypes", "size")
 
@@ -154,18 +154,22 @@ def is_grouped(node: ast.AST, names: Collection[str]) -> bool:
             return all(keyword.arg != "maintain_order" for keyword in keywords)
         case ast.Subscript(value, ast.Constant(str())):
             return is_grouped(value, names)
-        case ast.Call(ast.Attribute(value, method)) if method in _KEEPS_ORDER:
+        case ast.Call(ast.Attribute(value, method)) if _KEEPS_ORDER.fullmatch(method):
             return is_grouped(value, names)
+        case ast.ListComp(_, [loop]) | ast.GeneratorExp(_, [loop]):
+            return is_grouped(loop.iter, names)
     return False
 
 
-def picks_group(node: ast.AST, names: Collection[str]) -> bool:
-    """Whether an expression takes one of some unordered groups by its position."""
+def uses_group_order(node: ast.AST, names: Collection[str]) -> bool:
+    """Whether an expression picks one of some unordered groups, or fixes their order as is."""
     match node:
         case (
             ast.Subscript(value, ast.Constant(int()) | ast.UnaryOp())
             | ast.Call(ast.Attribute(value, "row" | "item"), [ast.Constant(int()), *_])
             | ast.Call(ast.Attribute(value, "head" | "tail" | "limit"), [ast.Constant(1)])
+            | ast.Call(ast.Attribute(value, "write_parquet" | "write_ipc" | "write_json"))
+            | ast.Call(ast.Attribute(ast.Constant(str()), "join"), [value])
         ):
             return is_grouped(value, names)
     return False

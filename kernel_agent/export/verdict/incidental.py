@@ -78,7 +78,8 @@ class IncidentalRules:
         varies = texts is None or any(text != new for text in texts)
         if mismatch.plain is not None:
             # The plain text of an output is judged apart, and says what the output means.
-            if not PLACEHOLDER.fullmatch(mismatch.plain) and varies and not luck.cause:
+            may_vary = varies or luck.is_unordered
+            if may_vary and not luck.cause and not PLACEHOLDER.fullmatch(mismatch.plain):
                 return "details of its HTML that change from run to run"
             return ""
         reasons, lost, gained = self._set_aside_forms(old, new, luck, varies)

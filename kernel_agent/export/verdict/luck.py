@@ -231,7 +231,7 @@ class Luck:
             for call in (node for node in nodes if isinstance(node, ast.Call)):
                 if syntax.dotted(call.func) not in (*chance.SHOWS, "len", "sorted"):
                     placed += [*call.args, *(keyword.value for keyword in call.keywords)]
-        return any(chance.picks_group(node, self._grouped) for node in nodes) or any(
+        return any(chance.uses_group_order(node, self._grouped) for node in nodes) or any(
             chance.is_grouped(node, self._grouped) for node in placed
         )
 
