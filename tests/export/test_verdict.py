@@ -158,6 +158,20 @@ def test_inputs_that_compiled_code_reads_are_watched_too(work, model):
     assert causes == [f"the input {name} has changed" for name in ("s.db", "a.csv", "b.csv")]
 
 
+def test_a_databases_journal_is_no_result(model):
+    cells = [
+        "import sqlite3\nfirst, second = sqlite3.connect('a.db'), sqlite3.connect('b.db')\n"
+        "second.execute('pragma journal_mode = wal')\n"
+        "for db in first, second:\n    db.execute('create table t (n)')\n"
+        "    db.execute('insert into t values (605)')\nsecond.commit()",
+        "print([db.execute('select n from t').fetchall() for db in (first, second)])",
+    ]
+    result = exported(model, cells)
+
+    assert result.verdict == "verified", result.summary
+    assert [claim.text for claim in result.claims if claim.kind == "file"] == ["a.db", "b.db"]
+
+
 def test_a_new_file_among_the_inputs_is_a_changed_input(work, model):
     code = "import glob\nprint(max(len(open(name).read()) for name in glob.glob('*.csv')))"
     session = record(model, [code])

@@ -24,6 +24,8 @@ from kernel_agent.runtime.stamps import digest
 Kind = Literal["differs", "failed", "held", "unchecked"]
 _MAX_LISTED = 8
 _FAILED_LINE = re.compile(r"In ?\[\d*\], line (\d+)")
+_JOURNALS = ("-journal", "-wal", "-shm", ".wal")
+"""What SQLite and DuckDB add to a database's name for the files that they keep while it is open."""
 _PRESENCE = {"kept": "was not deleted this time", "missing": "was not written this time"}
 
 
@@ -231,7 +233,9 @@ def _file(
     if writer is None and original is None:
         return None  # The notebook does not say that it wrote this, and there is none to compare.
     if now is None:
-        return Mismatch("missing")
+        return None if name.endswith(_JOURNALS) else Mismatch("missing")
+    if any(name + suffix in recorded.writers for suffix in _JOURNALS):
+        expected = None  # The database was still open after its last cell, and changed on closing.
     # The user's file is taken to be the one that the session wrote, unless it has changed since.
     path = recorded.workspace / name
     if original is None or (expected and not runner.remote and not matches_record(expected, path)):
