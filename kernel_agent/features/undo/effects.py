@@ -131,6 +131,8 @@ class Effects(Hook):
                     (files.get("writer_unknown", ()), Writer.POSSIBLY_CELL),
                 ):
                     workspace.credit((os.path.join(root, path) for path in paths), writer)
+                # The host made the folder of the subagent's notebook.
+                workspace.credit([str(self.state.notebook.path.parent.resolve())], Writer.OTHER)
             parent = parent.parent
 
     async def after_cell(self, run: CellRun) -> None:

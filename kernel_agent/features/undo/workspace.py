@@ -33,7 +33,7 @@ _NOTES: dict[Writer, tuple[Any, str]] = {
     Writer.POSSIBLY_CELL: ("unknown", _UNKNOWN_WRITER),
     Writer.UNKNOWN: ("unknown", _UNKNOWN_WRITER),
 }
-_BUFFERED = "the turn left it open for writing, and what is not yet flushed will still reach it"
+_BUFFERED = "the turn left it open for writing, so what is mapped or not yet flushed stays"
 _LOST = "it was deleted or moved while a cell ran, and no copy of it is kept"
 _NEW_REPOSITORY = "this repository appeared while a cell ran, and undo removes no history"
 _UNLINKED = "its content is back, but it is no longer a hard link to its other names"
@@ -234,7 +234,8 @@ class Workspace:
         listed = _net_changes(edit for edit in edits if writers[edit.path] is not Writer.UNKNOWN)
         files = self._tree.file_effects(listed, cell.reads, audited)
         changed = (*files.get("files_written", ()), *files.get("files_deleted", ()))
-        if unknown := [path for path in changed if writers.get(path) is Writer.POSSIBLY_CELL]:
+        in_doubt = (Writer.POSSIBLY_CELL, Writer.BOTH)
+        if unknown := [path for path in changed if writers.get(path) in in_doubt]:
             files["writer_unknown"] = sorted(unknown)
         return files, found or {}
 

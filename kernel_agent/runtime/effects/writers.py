@@ -55,6 +55,7 @@ class _Writers(audit.Subscriber):
         self._rewritten: set[str] = set()
         """These two have the absolute paths that Python changed, as it was given them."""
         self._renamed: set[str] = set()
+        self._databases: set[str] = set()
         self._backups: Backups | None = None
         if options["backups"]:
             from .backups import Backups
@@ -149,7 +150,11 @@ class _Writers(audit.Subscriber):
     def on_modify(self, path: str) -> None:
         self.on_open(path, os.O_RDWR)
 
-    on_database = on_attributes = on_modify
+    on_attributes = on_modify
+
+    def on_database(self, path: str) -> None:
+        self._databases.add(path)
+        self.on_modify(path)
 
     def on_remove(self, path: str) -> None:
         self._rewritten.add(path)
@@ -278,8 +283,10 @@ class _Writers(audit.Subscriber):
 
     def _buffered_files(self, values: Iterable[Any]) -> Iterator[str]:
         """The files that the cell used and left open, whose buffers may hold unwritten data."""
-        if self._appended:  # Some other object, such as a CSV writer, may hold the file.
-            yield from self._both_names(self._appended) & self._open_for_writing()
+        # Some other object, such as a CSV writer or a memory map, may hold the file.
+        opened = (self._appended | self._rewritten) - self._databases
+        if opened and (still_open := self._open_for_writing()):
+            yield from self._both_names(opened) & still_open
         for file in values:
             if type(file) in _BUFFERED_FILES:
                 with suppress(OSError, ValueError, AttributeError):

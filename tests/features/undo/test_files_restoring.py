@@ -141,6 +141,11 @@ def test_an_append_that_is_not_flushed_is_named(session, model, work):
     (work / "rows").touch()
     turn(session, model, "import csv; writer = csv.writer(open('rows', 'a')); writer.writerow('a')")
     assert "not yet flushed" in undo_files(session).left["rows"]
+    (work / "cells").write_text("start")
+    turn(
+        session, model, "import mmap\nwith open('cells', 'r+b') as f: m = mmap.mmap(f.fileno(), 0)"
+    )
+    assert "mapped" in undo_files(session).left["cells"]
 
 
 def test_all_names_of_a_hard_linked_file_come_back(work, model, tmp_path):

@@ -16,6 +16,7 @@ import pytest
 from kernel_agent import Session
 from kernel_agent.runtime.effects.fanotify import Fanotify
 from tests.features.undo.support import disk, redo_files, turn, undo_files
+from tests.scripted import run, say
 from tests.support import cells, ours
 
 WAIT = """\
@@ -239,3 +240,27 @@ def test_what_a_worker_process_writes_is_named(session, model, work):
         "worker.start(); worker.join()",
     )
     assert (written(session), undo_files(session).left) == (["7"], {"7": UNKNOWN})
+
+
+def test_what_a_helper_or_a_subagent_writes_for_a_cell_is_the_cells(work, model, install):
+    install(
+        "notes",
+        """
+        class It(Plugin):
+            @helper
+            def save(self, name: str) -> None:
+                for each in (name, "index"):
+                    (self.host.cwd / each).write_text("helper")
+        """,
+    )
+    model.script(
+        run("rt.notes.save('named')", "rt.agent('Write.')"),
+        run("open(str(7), 'w').close()"),
+        say("Written."),
+        say("Done."),
+    )
+    with Session("session.ipynb", mode="auto") as session:
+        session.ask("Go.")
+        done = undo_files(session)
+    assert (sorted(done.removed), list(done.uncertain)) == (["7", "named"], ["named"])
+    assert done.left == {"index": UNKNOWN}
