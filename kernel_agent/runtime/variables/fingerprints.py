@@ -30,8 +30,9 @@ class Fingerprinter(Pickler):
         """The other objects, which seem never to change, by address."""
         self.uncopyable: list[str] = []
         """The types of the objects that cannot be pickled."""
-        self.has_module_state = False
+        self._module_states: dict[int, int] = {}
         self.dump(value)
+        self.module_state = hash(frozenset(self._module_states.items()))
         self.digest = self._hash.digest()
 
     def persistent_id(self, value: Any) -> Any:
@@ -45,8 +46,9 @@ class Fingerprinter(Pickler):
         if (reference := self.reference(value)) is not None:
             if not reference[0].endswith("attribute"):
                 return str(id(value))
-            self.has_module_state = self.has_module_state or not callable(value)
-            return str(id(value)), Signature(value, self._namespace, tables=False).checksum()
+            state = Signature(value, self._namespace, tables=False).checksum()
+            self._module_states[id(value)] = state
+            return str(id(value)), state
         if kind is not frozenset and not layout_of(kind).is_value:
             self._numbers[id(value)] = len(self.members)
             self.members.append(value)
@@ -60,6 +62,8 @@ class Fingerprinter(Pickler):
             if kind is ndarray() and not value.dtype.hasobject and not is_mapped(value):
                 return _digest_array(value)
             self._reduced = self.reduce(value)
+        except RecursionError:
+            raise
         except Exception:
             self.uncopyable.append(kind.__name__)
             return kind.__name__, str(id(value))
@@ -76,7 +80,7 @@ class Fingerprinter(Pickler):
 
 
 def _comparable_state(value: Any, state: Any) -> Any:
-    """An object's attributes in a fixed order, without its private source of serial numbers.
+    """An object's attributes in a fixed order, without caches or a source of serial numbers.
 
     A library may set attributes in any order as it loads, and start its numbering again.
     """
@@ -90,6 +94,7 @@ def _comparable_state(value: Any, state: Any) -> Any:
         name: state[name]
         for name in sorted(state)
         if not (name.startswith("_") and type(attributes.get(name)) is itertools.count)
+        and not (layout.is_cache(name) and type(state[name]) is dict)
     }
 
 

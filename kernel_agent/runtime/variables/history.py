@@ -19,6 +19,7 @@ from .tracking import Variables
 
 _FRESH_SECONDS = 2.0
 """A snapshot older than this is not used for a new turn, since a thread may have been at work."""
+_SETTING = "the turn may have changed one of the module's settings, which undo does not put back"
 _HIDDEN_CONNECTION = "the module keeps a connection of its own, whose state was not checked"
 
 
@@ -196,6 +197,7 @@ def _undo(span: Span) -> Outcome:
     }
     span.left = outcome.left.keys() - outcome.changed_too
     outcome.left.update(_module_state(span))
+    outcome.restored -= outcome.left.keys()  # The turn may have imported the module too.
     return outcome
 
 
@@ -236,7 +238,8 @@ def _module_state(span: Span) -> dict[str, str]:
     from . import survey
     from .restoring import IN_MODULE
 
-    found = dict.fromkeys(module_state.hidden_connections(span.module_uses), _HIDDEN_CONNECTION)
+    found = dict.fromkeys(module_state.setters(span.module_uses), _SETTING)
+    found |= dict.fromkeys(module_state.hidden_connections(span.module_uses), _HIDDEN_CONNECTION)
     try:
         before, after = (
             pickle.loads(

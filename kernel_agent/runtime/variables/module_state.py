@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -15,6 +16,9 @@ from .names import MISSING
 from .signature import Signature
 
 _MOST_FUNCTIONS = 30
+_SETTER = re.compile(
+    r"(re)?set(?!diff|xor|attr|p$)\w*|use|register\w*|\w+Config|simplefilter|filterwarnings"
+)
 
 
 class Use(NamedTuple):
@@ -56,6 +60,19 @@ def _members(module: str) -> dict[str, Any]:
     if not issubclass(type(found), ModuleType):
         return {}
     return ModuleType.__getattribute__(found, "__dict__")  # type: ignore[no-any-return]
+
+
+def setters(used: Iterable[Use]) -> set[str]:
+    """The modules with a function among these whose name says that it changes a setting.
+
+    Such settings are often kept where no checksum reaches.
+    """
+    return {
+        use.label
+        for use in used
+        if _SETTER.fullmatch(use.attribute)
+        and _is_library_function(_members(use.module).get(use.attribute))
+    }
 
 
 def hidden_connections(used: Iterable[Use]) -> set[str]:

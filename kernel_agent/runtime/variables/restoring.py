@@ -209,7 +209,9 @@ class Restoration:
         reasons = {}
         for name in group:
             if _digest(found.get(name)) != self._goal[name].digest:
-                is_in_module = self._goal[name].has_module_state
+                is_in_module = (
+                    name in found and found[name].module_state != self._goal[name].module_state
+                )
                 reasons[name] = IN_MODULE if is_in_module else _NO_MATCH
             elif found[name].is_fully_searched:
                 # A library may rebuild an object's parts, and leave out those that have names.

@@ -24,7 +24,8 @@ from .signature import Signature, objects_at
 from .snapshot import JOB_SECONDS, Snapshot
 
 SIZE = struct.Struct("!Q")
-_RECURSION_LIMIT = 10_000
+_RECURSION_LIMIT = 250_000
+_STACK_BYTES = 120 << 20
 _STUCK_SECONDS = 1.5
 _MOST_SKIPPED = 20
 
@@ -40,7 +41,8 @@ class Variable(NamedTuple):
     """A checksum of the library's objects in it, which shows what a pickle leaves out."""
     obstacle: str
     """Why it cannot be copied, or empty."""
-    has_module_state: bool
+    module_state: int
+    """A checksum of the objects in it that modules own."""
     links: frozenset[str]
     """The other variables whose very values were found within it, without the help of pickle."""
     is_fully_searched: bool
@@ -63,6 +65,12 @@ class Survey(NamedTuple):
 
 
 def _prepare() -> dict[int, tuple[Any, ...]]:
+    import resource
+
+    # Pickle recurses along a chain of objects. If the stack overflows, only the job is lost.
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_STACK)
+        resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, most))
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     warnings.simplefilter("ignore")
     return owned_by_modules()
@@ -85,14 +93,14 @@ def describe(skipped: dict[str, str]) -> Iterator[bytes]:
     for name, value in values.items():
         yield b"%s\n" % ascii(name).encode()
         signature = signatures[name]
-        digest, obstacle, has_module_state = b"%d" % id(value), skipped.get(ascii(name), ""), False
+        digest, obstacle, in_modules = b"%d" % id(value), skipped.get(ascii(name), ""), 0
         if not obstacle:
             try:
                 taken = Fingerprinter(subject(value), owned, namespace)
             except BaseException as error:
                 obstacle = f"it cannot be copied ({type(error).__name__})"
             else:
-                digest, has_module_state = taken.digest, taken.has_module_state
+                digest, in_modules = taken.digest, taken.module_state
                 members[name] = taken.members
                 # What looks like a fixed value may not be, so its names must stay its aliases.
                 named_values[name] = named & taken.values.keys()
@@ -105,7 +113,7 @@ def describe(skipped: dict[str, str]) -> Iterator[bytes]:
             identity,
             internals[name],
             obstacle,
-            has_module_state,
+            in_modules,
             links - {name},
             not signature.has_unseen_objects,
             {},

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from kernel_agent import Session
@@ -182,6 +184,17 @@ WHOLE = {
         "bits is same_bits and list(bits) == [1, 2] and prices == [1, 2]",
         "bits prices same_bits",
     ),
+    "a long chain of objects": (
+        "class Link: after = None\n"
+        "head = Link()\n"
+        f"for _ in range({5000 if sys.version_info < (3, 12) else 100}):\n"
+        "    link = Link(); link.after, head = head, link\n"
+        "del link",
+        "head.after.after = None",
+        "head.after.after.after is not None",
+        "head.after.after is None",
+        "head",
+    ),
     "closed files and masked arrays": (
         "with open('one', 'w') as file: masked = np.ma.array([1, 2], mask=[0, 1])",
         "with open('two', 'w') as file, open('three', 'w') as new: masked[1] = 5",
@@ -236,17 +249,18 @@ def test_what_cannot_be_checked_is_named_and_left_whole(session, model):
         "duckdb.execute('delete from t'); db['connection'].execute('create table t(a)')\n"
         "db['n'] = 2; next(lines); logger.setLevel(5); path.append('x'); mapped[0] = 1\n"
         "os.environ['MINE'] = '1'; random.random(); np.random.seed(1); os.getcwd(); np.zeros(1)\n"
+        "np.set_printoptions(precision=2); import warnings; warnings.simplefilter('ignore')\n"
         "made = sqlite3.connect(':memory:'); made.execute('create table kept(a)')",
     )
     done = move(session, variables.undo)
     assert done.restored == ("made",)
     assert sorted(done.left) == [
-        *("db", "duckdb", "lines", "logger", "mapped"),
-        *("numpy.random", "os.environ", "path", "random"),
+        *("db", "duckdb", "lines", "logger", "mapped", "np"),
+        *("numpy.random", "os.environ", "path", "random", "warnings"),
     ]
     assert "Connection" in done.left["db"]
     check(session, "assert db['n'] == 2")
-    assert move(session, variables.redo).restored == ("made",)
+    assert move(session, variables.redo).restored == ("made", "warnings")
     check(session, "made.execute('select * from kept')")
 
 
