@@ -108,8 +108,9 @@ def test_incidental_output_is_noted_and_sinks_nothing(model):
 
     assert result.verdict == "verified", result.summary
     assert outcomes(result) == [("value", "605", "matched"), ("file", "run.log", "matched")]
-    assert result.notes == [
-        "Incidental: cell 1 differs only in a listing of the folder.",
+    # If a minute ends between the two runs, the listing's note may name the time as well.
+    assert result.notes[0].startswith("Incidental: cell 1 differs only in")
+    assert result.notes[1:] == [
         "Incidental: cell 2 differs only in the order of items that have no fixed order.",
         "Incidental: cell 4 differs only in timings.",
         "Incidental: cell 5 differs only in output that changes from run to run.",
