@@ -6,7 +6,6 @@ Each folder is watched through inotify or, failing that, listed again each time.
 from __future__ import annotations
 
 import os
-import re
 import stat
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from typing import Optional
 
 from ..stamps import Stamp, is_folder, stamp_from
 from . import inotify
+from .exclusions import ENVIRONMENT, IGNORED, VALUABLE, is_session
 
 WATCHED_ENTRIES = 200_000
 LISTED_ENTRIES = 20_000
@@ -25,30 +25,12 @@ UNSTAMPED = Stamp(stat.S_IFREG, -1)
 """Stands for the stamp of a file that has only been listed."""
 _SCAN_SECONDS = 5
 _CLOCK_LAG_NANOSECONDS = 20_000_000
-_IGNORED = re.compile(
-    r"\.(git|hg|svn|ipynb_checkpoints|(pytest|mypy|ruff)_cache|jupyter_ystore\.db.*|DS_Store)"
-    r"|__pycache__|node_modules|\..*\.ipynb\.\w+|\.~.*\.ipynb",
-    re.DOTALL,
-)
-_VALUABLE = (".git", ".hg", ".svn", "node_modules")
-_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
-_SESSION = re.compile(rb'"kernel_agent": ?\{.*"format": ?\d', re.DOTALL)
 _REMOVING = inotify.DELETE | inotify.MOVED_FROM
 _NAMING = inotify.CREATE | inotify.MOVED_TO | _REMOVING
 
 
 Changes = dict[str, tuple[Optional[Stamp], Optional[Stamp]]]
 """For each relative POSIX path, its stamps before and after. None means that it is absent."""
-
-
-def _is_session(path: str, size: int) -> bool:
-    """Whether a notebook is one of our sessions, whose saves are not a cell's doing."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, size - 65_536))  # A notebook's own metadata comes last.
-            return bool(_SESSION.search(file.read()))
-    except OSError:
-        return False
 
 
 class Tree:
@@ -119,14 +101,14 @@ class Tree:
         return known.get(name)
 
     def _ignores(self, folder: str, name: str) -> bool:
-        if _IGNORED.fullmatch(name) or folder + name in self.excluded:
+        if IGNORED.fullmatch(name) or folder + name in self.excluded:
             return True
         return self._is_home and not folder and name.startswith((".", "Library", "AppData"))
 
     def _stamp_entry(self, folder: str, name: str) -> Stamp | bool | None:
         """An entry's stamp. None if it is missing, and False if it is never reported."""
         if self._ignores(folder, name):
-            if name in _VALUABLE:
+            if name in VALUABLE:
                 self._left_out.add(folder + name)
             return False
         path = self._prefix + folder + name
@@ -139,10 +121,10 @@ class Tree:
         if status.st_nlink > 1 and stat.S_ISREG(found.mode):
             self.linked[found.inode] = found.mtime
         if stat.S_ISDIR(found.mode):
-            is_left_out = any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT)
+            is_left_out = any(os.path.lexists(f"{path}/{mark}") for mark in ENVIRONMENT)
         else:
             is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
-            is_left_out = is_notebook and _is_session(path, found.size)
+            is_left_out = is_notebook and is_session(path, found.size)
         if is_left_out:
             self._left_out.add(folder + name)
             return False
@@ -225,7 +207,7 @@ class Tree:
         for key, mask in events.items():
             if key[1] == ".git":
                 self.repositories.add(key[0])
-            if key[1] in _VALUABLE and mask & (inotify.CREATE | inotify.MOVED_TO):
+            if key[1] in VALUABLE and mask & (inotify.CREATE | inotify.MOVED_TO):
                 self._left_out.add("".join(key))
             if mask & _REMOVING and (mask & inotify.IS_FOLDER or "".join(key) in self._left_out):
                 self._may_have_lost = True
@@ -353,7 +335,7 @@ class Tree:
                     continue
                 path = path.removeprefix(self._prefix).replace(os.sep, "/")
                 parts = path.split("/")
-                if any(map(_IGNORED.fullmatch, parts)) or path in self.excluded:
+                if any(map(IGNORED.fullmatch, parts)) or path in self.excluded:
                     continue
                 hidden = self._is_home and self._ignores("", parts[0])
                 if not inside or key == "files_read" or hidden or path.startswith(unwatched):
