@@ -15,7 +15,10 @@ class UndoSettings(Section):
     max_disk: NonNegativeInt = 2_000_000_000
     """Bytes of copies, over all workspaces. One workspace's current files may take half."""
     max_memory: NonNegativeInt = 1_000_000_000
-    """Bytes that the frozen copies of the kernel may hold, beyond what the kernel itself does."""
+    """Bytes that the frozen copies of the kernel may hold, beyond what the kernel itself does.
+
+    Turns before the last two are kept only while all the copies hold under a quarter of this.
+    """
     max_turns: PositiveInt = 20
     """How many of a session's turns can be taken back."""
     max_wait: NonNegativeFloat = 10
