@@ -17,11 +17,12 @@ import stat
 import sys
 import time
 import types
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _ATOMS = (
     *(type(None), bool, int, float, complex, str, bytes, range, slice, type, enum.Enum),
     *(datetime.date, datetime.timedelta, decimal.Decimal, re.Pattern, types.BuiltinFunctionType),
+    PurePath,
 )
 _FIRST_NAMES = {}
 
@@ -183,11 +184,16 @@ def _shares_memory(ours, theirs):
         for _, value in seen.values():
             kind = type(value)
             if isinstance(value, numpy.ndarray | bytearray | memoryview):
-                yield numpy.asarray(value)
+                yield numpy.asarray(value), False
             elif kind.__name__ == "Series" and kind.__module__.startswith("pandas"):
-                yield value.to_numpy()
+                yield value.to_numpy(), True
 
-    return any(numpy.shares_memory(a, b) for a in buffers(ours) for b in buffers(theirs))
+    # Two series copy on write, so no user can tell whether they share memory.
+    return any(
+        numpy.shares_memory(a, b) and not (a_is_series and b_is_series)
+        for a, a_is_series in buffers(ours)
+        for b, b_is_series in buffers(theirs)
+    )
 
 
 def variables(namespace):
