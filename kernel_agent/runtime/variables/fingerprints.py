@@ -32,6 +32,9 @@ class Fingerprinter(Pickler):
         """The types of the objects that cannot be pickled."""
         self._module_states: dict[int, int] = {}
         self.dump(value)
+        # Libraries set this flag on their inner arrays as they load, so only a variable's counts.
+        if type(value) is ndarray() and not value.flags.writeable:
+            self._hash.update(b"read-only")
         self.module_state = hash(frozenset(self._module_states.items()))
         self.digest = self._hash.digest()
 

@@ -99,6 +99,15 @@ def test_an_undo_from_the_shell_keeps_earlier_variables_for_the_next_resume(work
     assert resumed() == "[1, 2] True"
 
 
+def test_an_array_that_the_turn_made_read_only_can_be_written_again(session, model):
+    session.run("import numpy as np; a = np.arange(3)")
+    turn(session, model, "a.setflags(write=False)")
+    assert session.undo().variables == ("a",)
+    assert session.run("a.flags.writeable").text.startswith("True")
+    assert session.redo().variables == ("a",)
+    assert session.run("a.flags.writeable").text.startswith("False")
+
+
 def test_redone_cells_are_as_they_were_and_the_model_is_told(work, model):
     with Session("session.ipynb", mode="auto", on_question=lambda _: "typed") as session:
         hang = "import threading; threading.Event().wait()"
