@@ -19,7 +19,7 @@ TOOL_PARAMETERS: Mapping[str, Any] = {
     "required": ["code"],
 }
 
-Purpose = Literal["turn", "judge", "summary", "title"]
+Purpose = Literal["turn", "judge", "summary", "title", "rewrite"]
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,16 @@ class Usage:
 
 @dataclass(frozen=True)
 class Request:
-    """One request. Every purpose but `title` offers the tool, so that they share a prefix."""
+    """One request to a model."""
 
     system: str
     messages: Sequence[Message]
     purpose: Purpose = "turn"
+
+    @property
+    def offers_tool(self) -> bool:
+        """Every request that holds the conversation offers it, so that they share a prefix."""
+        return self.purpose not in ("title", "rewrite")
 
 
 @dataclass(frozen=True)

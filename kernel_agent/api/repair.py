@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from kernel_agent.export.parameters import has_tag
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, Fix, ReplayResult
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
-from kernel_agent.export.sources.answer_calls import calls_answer
+from kernel_agent.export.sources.answer_calls import as_plain_display, calls_answer
 from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.notebook.cells import FAILS_TAG, Cell, Role
 from kernel_agent.notebook.store import Notebook
@@ -23,6 +24,7 @@ from kernel_agent.session.loop import Turn
 from kernel_agent.session.state import SessionState
 
 _MAX_ROUNDS = 3
+_DOUBTS = re.compile(r"\**Doubts\**:\**")
 _LATER_CELLS_LENGTH = 6_000
 
 
@@ -39,7 +41,7 @@ async def run_repairing(
     rounds = 0
     while True:
         meta = {"fixes": [asdict(fix) for fix in fixes.values()]} if fixes else {}
-        destination = replace(destination, meta=meta)
+        destination = replace(destination, meta={**destination.meta, **meta})
         result = await replay.run(trial, destination, compare=False)
         failed = next((finding for finding in result.findings if finding.kind == "failed"), None)
         if failed is None or rounds == _MAX_ROUNDS:
@@ -51,9 +53,9 @@ async def run_repairing(
             notes.append(f"The agent found no repair. {explanation}".strip())
             break
         trial = replace(trial, record=_with_source(trial.record, failed.cell_id, source))
-        fixes[failed.cell_id] = Fix(
-            failed.cell_id, _diff(original, failed.cell_id, source), explanation
-        )
+        said, doubts = [*_DOUBTS.split(explanation, maxsplit=1), ""][:2]
+        diff = _diff(original, failed.cell_id, source)
+        fixes[failed.cell_id] = Fix(failed.cell_id, diff, said.strip(), doubts.strip())
     if failed is None and result.findings and config.allow_effects:
         result = await replay.run(replace(trial, allow_effects=True), destination, compare=False)
     verdict = "repaired" if fixes and result.verdict == "ran" else result.verdict
@@ -115,7 +117,7 @@ async def _ask_for_fix(
         return None, explanation.removeprefix("CANNOT").lstrip(":. ")
     behind = Dataflow(RecordedSession(notebook)).behind([_replacement(cells[index], worked).id])
     source = "\n\n".join(cell.source for cell in behind if cell in worked)
-    return source.replace(runner.prefix, ""), explanation
+    return as_plain_display(source.replace(runner.prefix, "")), explanation
 
 
 def _replacement(failed: Cell, worked: list[Cell]) -> Cell:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
@@ -17,10 +17,12 @@ from kernel_agent.events import Emit, Notice
 from kernel_agent.export import replay as replaying
 from kernel_agent.export import saving
 from kernel_agent.export.clean import ExportResult
-from kernel_agent.export.exporting import export_from
+from kernel_agent.export.exporting import export_from, report_target, write_report
+from kernel_agent.export.later_runs import changes
 from kernel_agent.export.parameters import inject
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.replay import Destination, ReplayResult
+from kernel_agent.export.rewriting import Writer
 from kernel_agent.export.runner import ReplayConfig
 from kernel_agent.features.export.replay_config import replay_config
 from kernel_agent.notebook.files import free_name
@@ -51,6 +53,9 @@ async def replay_async(
     files: StrPath | None = None,
     compare: bool = True,
     repair: bool = False,
+    against: StrPath | None = None,
+    rewrite: bool = False,
+    report: StrPath | None = None,
     allow_effects: bool = False,
     upload: Sequence[StrPath] = (),
     cwd: StrPath | None = None,
@@ -60,8 +65,10 @@ async def replay_async(
 ) -> ReplayResult:
     """Run a notebook again in a fresh kernel and a scratch copy of its folder.
 
-    With `parameters` or `repair` the run is not compared, and is saved as a new notebook. The
-    files that it writes go to the folder `files`, by default one beside `output`.
+    With `parameters`, `repair`, `against` or `rewrite`, it is a run on new data: it need not give
+    the recorded outputs, and is saved as a new notebook. The files that it writes go to the folder
+    `files`, by default one beside `output`. `against` is an earlier run, to say what has moved.
+    `rewrite` has the model write typed conclusions again. `report` is a page to save the run as.
     """
     run_config, loaded = _open(path, cwd, config, on_event, options)
     record, source = run_config.record, run_config.record.notebook
@@ -77,22 +84,45 @@ async def replay_async(
                 cell.note(digest=None)  # Setting a parameter is no edit by a person.
         record = RecordedSession(saving.variant(source, cells), record.workspace)
     run_config = replace(run_config, record=record, allow_effects=allow_effects, uploads=uploads)
-    compare = compare and not parameters and not repair
-    if output is None and not compare:
+    compare = compare and not (parameters or repair or against or rewrite)
+    last = None if against is None else Notebook(Path(against).expanduser())
+    if last is not None:
+        changes.check(last, record)
+    page = None if report is None else report_target(report, source)
+    if output is None and (page or not compare):
         output = free_name(source.path.with_name(f"{source.path.stem}-run.ipynb"))
     target = None if output is None else saving.target(output, source, ".ipynb")
     folder = target and target.with_name(f"{target.stem}_files")
-    destination = Destination(target, folder if files is None else Path(files).expanduser())
+    if last is not None and target == last.path:
+        raise ConfigError(f"{output} is the earlier run, which would be lost. Pass another -o.")
+    meta = {"parameters": {k: str(v)[:60] for k, v in parameters.items()}} if parameters else {}
+    folder = folder if files is None else Path(files).expanduser()
+    destination = Destination(target, folder, meta, last)
     if compare and destination.is_in_place(record):
         raise ConfigError(
             "A comparing run starts from the files as they once were, so its results must not "
             "replace yours. Add --no-compare, or pass another folder to --files."
         )
-    if repair:
-        from kernel_agent.api.repair import run_repairing
+    async with _writer(run_config, is_wanted=rewrite) as writer:
+        destination = replace(destination, writer=writer)
+        if repair:
+            from kernel_agent.api.repair import run_repairing
 
-        return await run_repairing(run_config, loaded, destination)
-    return await replaying.run(run_config, destination, compare=compare)
+            result = await run_repairing(run_config, loaded, destination)
+        else:
+            result = await replaying.run(run_config, destination, compare=compare)
+    if page is None or target is None:
+        return result
+    notes = await asyncio.to_thread(write_report, Notebook(target), page)
+    return replace(result, report=str(page), notes=[*result.notes, *notes])
+
+
+def _writer(config: ReplayConfig, *, is_wanted: bool) -> AbstractAsyncContextManager[Writer | None]:
+    if not is_wanted:
+        return nullcontext()
+    from kernel_agent.api.writing import open_writer
+
+    return open_writer(config.settings, config.emit)
 
 
 async def export_async(
@@ -100,15 +130,21 @@ async def export_async(
     *,
     to: str = "clean",
     output: StrPath | None = None,
+    rewrite: bool = False,
     allow_effects: bool = False,
     cwd: StrPath | None = None,
     config: StrPath | None = None,
     on_event: Emit | None = None,
     **options: Unpack[Options],
 ) -> ExportResult:
-    """Export as `clean`, `html`, `markdown` or `script`. Only the first runs anything."""
+    """Export as `clean`, `report`, `html`, `markdown` or `script`.
+
+    The first two run the cells, to verify them. With `rewrite`, the model rewrites those cells.
+    """
     run_config, _ = _open(path, cwd, config, on_event, options)
-    return await export_from(replace(run_config, allow_effects=allow_effects), to, output)
+    run_config = replace(run_config, allow_effects=allow_effects)
+    async with _writer(run_config, is_wanted=rewrite) as writer:
+        return await export_from(run_config, to, output, writer)
 
 
 def replay(path: StrPath, **keywords: Any) -> ReplayResult:

@@ -19,18 +19,25 @@ _STRUCT_CODES = {
 }
 
 
+def specification(bundle: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """The chart in a MIME bundle, with "plotly" or "vega". Raises ValueError for a broken one."""
+    for mime, value in bundle.items():
+        if mime.startswith("application/vnd.plotly"):
+            return "plotly", value
+        if mime.startswith("application/vnd.vega"):
+            return "vega", value
+    # Altair's default renderer embeds the specification in a script.
+    html = bundle.get("text/html", "")
+    if "vegaEmbed" in html and (start := re.search(r"\}\)\((?=\{)", html)):
+        return "vega", json.JSONDecoder().raw_decode(html, start.end())[0]
+    return None
+
+
 def summarise(bundle: dict[str, Any]) -> str | None:
     """Describe the chart in a MIME bundle, or return None if it holds none."""
     try:
-        for mime, value in bundle.items():
-            if mime.startswith("application/vnd.plotly"):
-                return _plotly(value)
-            if mime.startswith("application/vnd.vega"):
-                return _vega(value)
-        # Altair's default renderer embeds the specification in a script.
-        html = bundle.get("text/html", "")
-        if "vegaEmbed" in html and (start := re.search(r"\}\)\((?=\{)", html)):
-            return _vega(json.JSONDecoder().raw_decode(html, start.end())[0])
+        if found := specification(bundle):
+            return _plotly(found[1]) if found[0] == "plotly" else _vega(found[1])
     except (AttributeError, KeyError, TypeError, ValueError, struct.error):
         return "[A chart that could not be read]"
     return None

@@ -1,3 +1,3 @@
 """Replay a session, and export it for other people."""
 
-FORMATS = ("clean", "html", "markdown", "script")
+FORMATS = ("clean", "report", "html", "markdown", "script")

@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kernel_agent.errors import ConfigError
-from kernel_agent.export import composing, record, replay, saving
+from kernel_agent.export import composing, record, replay, saving, sections, tags
+from kernel_agent.export.corrections import Corrections
+from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.later_runs import inputs as input_records
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.runner import ReplayConfig
 from kernel_agent.export.sources import linking
@@ -19,6 +22,7 @@ from kernel_agent.export.verdict.findings import Finding, describe
 from kernel_agent.export.verdict.proof import Proof, ProofAttempt
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
+from kernel_agent.notebook.store import Notebook
 
 _MAX_NAMED = 6
 _MAX_CLAIMS_PRINTED, _MAX_CLAIMS_SAVED = 12, 30
@@ -43,6 +47,8 @@ class ExportResult:
     packages: Mapping[str, str] = field(default_factory=dict)
     claims: Sequence[Claim] = ()
     """Each value, check, figure and file that the verdict is about, with what came of it."""
+    rewritten: bool = False
+    """Whether the notebook is the model's rewrite, and not the session's own cells."""
 
     @property
     def ok(self) -> bool:
@@ -51,9 +57,13 @@ class ExportResult:
     @property
     def summary(self) -> str:
         if self.verdict is None:
-            return f"Saved {self.output}"
+            return "\n".join([f"Saved {self.output}", *self.notes])
         share = f"{len(self.kept)} of {len(self.kept) + len(self.dropped)} cells"
         lines = [f"Saved {self.output}, with {share}."]
+        if self.rewritten or not self.kept:
+            lines = [
+                f"Saved {self.output}" + (", as the model rewrote it." if self.rewritten else ".")
+            ]
         if self.ok:
             lines.append("Verified: in a fresh kernel it gave the session's results.")
         else:
@@ -76,8 +86,8 @@ class ExportResult:
         return {"ok": self.ok, **asdict(self)}
 
 
-async def export(config: ReplayConfig, path: Path) -> ExportResult:
-    """Select, run and save the clean notebook, with a last cell that gives the verdict."""
+async def build(config: ReplayConfig, path: Path) -> tuple[Notebook, ExportResult]:
+    """Select and run the cells of a clean notebook for `path`, whose last gives the verdict."""
     recorded, proof = config.record, Proof(config, path)
     if not proof.needed:
         raise ConfigError(
@@ -101,7 +111,7 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
         number = numbers.get(cell.id, 0)
         if not reason:
             cell.data.update(outputs=runner.outcomes[cell.id].outputs)
-        _set_execution_count(cell, number if not reason or record.has_outputs(cell) else None)
+        set_execution_count(cell, number if not reason or record.has_outputs(cell) else None)
     verdict: Literal["verified", "unverified"] = "unverified" if reason else "verified"
     # An unverified notebook shows the session's outputs, so it names the session's packages.
     packages = runner.packages | (recorded.packages if reason else {})
@@ -117,16 +127,20 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
         "claims": [asdict(claim) for claim in claims],
     }
     footer = composing.markdown(
-        composing.PROVENANCE, _footer(about, caveats, cells) + _claims_table(claims)
+        composing.PROVENANCE, verdict_text(about, caveats, cells) + _claims_table(claims)
     )
-    meta = {"cwd": setup.relative(recorded.workspace, path), "clean": about}
-    saving.save(path, recorded.notebook, [*composing.document(recorded, cells), footer], meta)
+    meta: dict[str, Any] = {"cwd": setup.relative(recorded.workspace, path), "clean": about}
+    meta["inputs"] = input_records.to_store(await asyncio.to_thread(input_records.of_run, runner))
+    document = [*composing.document(recorded, cells), footer]
+    notebook = saving.new_notebook(path, recorded.notebook, document, meta)
+    notebook = _with_corrections(notebook, meta)
 
     kept = [cell.id for cell in attempt.kept]
     dropped = [c.id for c in proof.flow.cells if c.id not in kept and c.role != "setup"]
     notes = [*replay.allow_effects_hint(runner), *caveats, *proof.left_out(attempt)]
+    notes += _hidden_instead(recorded, cells)
     found = attempt.findings
-    return ExportResult(
+    return notebook, ExportResult(
         str(path),
         verdict,
         reason,
@@ -139,6 +153,35 @@ async def export(config: ReplayConfig, path: Path) -> ExportResult:
         packages,
         claims,
     )
+
+
+def _with_corrections(notebook: Notebook, meta: dict[str, Any]) -> Notebook:
+    """The notebook, with a note under each answer that a later turn took back."""
+    turns = sections.read(notebook.cells)
+    if sum(bool(turn.answers) for turn in turns) < 2:
+        return notebook
+    reasons, cells = Corrections(turns, Dataflow(RecordedSession(notebook))).answers, []
+    for cell in notebook.cells:
+        if (reason := reasons.get(cell.id)) and cell.kind == "code":
+            note = composing.markdown(f"{cell.id}-corrected"[-64:], f"*Superseded: {reason}.*")
+            note.note(remark=True)
+            cells += [cell, note]
+            continue
+        if reason:
+            note_text = f"\n\n*Superseded: {reason}.*"
+            cell.note(footer=(cell.meta.footer or "") + note_text)
+            cell.data["source"] += note_text
+        cells.append(cell)
+    return saving.new_notebook(notebook.path, notebook, cells, meta)
+
+
+def _hidden_instead(recorded: RecordedSession, cells: Sequence[Cell]) -> list[str]:
+    dropped, numbers = tags.dropped(recorded.notebook.cells), record.cell_numbers(cells)
+    return [
+        f"Cell {numbers[cell.id]} is hidden and not dropped, since a result or a check needs it."
+        for cell in cells
+        if cell.id in dropped and cell.id in numbers
+    ]
 
 
 def _other_seeds(attempt: ProofAttempt) -> list[str]:
@@ -173,7 +216,7 @@ def _claims_table(claims: Sequence[Claim]) -> str:
     return "\n\n" + "\n".join(rows) + (f"\n\n{more}" if more else "")
 
 
-def _set_execution_count(cell: Cell, count: int | None) -> None:
+def set_execution_count(cell: Cell, count: int | None) -> None:
     cell.data["execution_count"] = count
     for output in cell.outputs:
         if output["output_type"] == "execute_result":
@@ -202,7 +245,7 @@ def _listed(items: Iterable[str], escape: Callable[[str], str] = composing.as_te
     return text
 
 
-def _footer(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) -> str:
+def verdict_text(about: dict[str, Any], caveats: list[str], cells: Sequence[Cell]) -> str:
     words = {word for cell in cells for word in cell.source.replace(".", " ").split()}
     used = [f"{name} {version}" for name, version in about["packages"].items() if name in words]
     if python := about["packages"].get("python"):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernel_agent.analysis import syntax
-from kernel_agent.export import parameters, record, selection
+from kernel_agent.export import parameters, record, selection, tags
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import RecordedTurn
@@ -15,6 +15,8 @@ from kernel_agent.export.sources.figures import figures
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import KEY, Cell, Role
 
+TITLE, LATER_RUN, REPAIR = "title", "later-run", "repair-"
+"""The ids of the title and of the notes on a later run, and how that of a repair begins."""
 START = "start"
 """The id of the cell that finds the data, or that provides `rt`."""
 PROVENANCE = "provenance"
@@ -25,8 +27,6 @@ _ABOUT_A_MISTAKE = re.compile(
 )
 _LOOKS_AHEAD = re.compile(r"(I['’]ll|I will|Let me|Let['’]s|Now|Next|Then|Finally)\b")
 _LOOKS_BACK = re.compile(r"\b(th(at|is|ese|ose|em)|it|above|also|too|other|another)\b", re.I)
-_CONCLUSION = re.compile(r"(## Conclusion|\*\*Conclusion\*\*)\n")
-_OUTDATED_NOTE = "*This was written for the first run, and not for the outputs above.*"
 _KEPT_METADATA: tuple[str, ...] = ("effects", "replies", "timeout_s", "seconds", "cut")
 _MAX_HEADING, _MAX_REMARK = 100, 400
 _CHDIR_CELL = """\
@@ -57,6 +57,7 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
     """The code cells, exactly as they will be saved at `path`. They keep their ids."""
     cells = list(_start_cell(recorded, kept, path))
     counts: dict[str, int] = {}
+    dropped = tags.dropped(recorded.notebook.cells)
     answers = {c.meta.answer_of: c.meta.answer for c in recorded.notebook.cells if c.meta.answer_of}
 
     def renumbered(match: re.Match[str]) -> str:
@@ -74,6 +75,9 @@ def code(recorded: RecordedSession, kept: Sequence[Cell], path: Path) -> list[Ce
         for tag in (parameters.TAG, parameters.INJECTED_TAG):
             if parameters.has_tag(original, tag):
                 cell.tag(tag)
+        tags.carry_over(original, cell)
+        if cell.id in dropped:
+            tags.hide(cell)
         # Keep the metadata that `replay` needs to check the exported notebook later.
         ours = {key: meta[key] for key in _KEPT_METADATA if key in meta}
         noted = record.table(record.provenance(original), "files")
@@ -110,21 +114,26 @@ def document(recorded: RecordedSession, cells: Sequence[Cell]) -> list[Cell]:
     """The whole notebook: the cells that `code` returned, with the prose around them."""
     by_id = {cell.id: cell for cell in cells}
     opening, *turns = selection.turns(recorded.notebook.cells)
+    dropped = tags.dropped(recorded.notebook.cells)
+    for turn in (opening, *turns):
+        turn.cells = [c for c in turn.cells if c.id in by_id or c.id not in dropped]
     has_code = [any(cell.id in by_id for cell in turn.cells) for turn in turns]
     shown_turns = [t for t, code in zip(turns, has_code, strict=True) if code or t.answer]
     title = recorded.notebook.meta.title
     if not title or not title.strip():
         title = re.sub(r"[-_]+", " ", recorded.notebook.path.stem.removesuffix("-session"))
         title = title[:1].upper() + title[1:]
-    found = [markdown("title", f"# {as_text(title)}")] if turns else []
+    found = [markdown(TITLE, f"# {as_text(title)}")] if turns else []
     found += [cell for cell in cells if recorded.notebook.get(cell.id) is None]
     found += _body(recorded, opening, by_id)
     for turn in shown_turns:
         assert turn.prompt is not None
-        found += [
-            _question(turn.prompt),
-            *_body(recorded, turn, by_id, is_only=len(shown_turns) == 1),
-        ]
+        if turn.prompt.id not in dropped:
+            found.append(_question(turn.prompt))
+        found += _body(recorded, turn, by_id, is_only=len(shown_turns) == 1)
+    for cell in found:
+        if cell.kind == "markdown" and (original := recorded.notebook.get(cell.id)):
+            tags.carry_over(original, cell)
     return found
 
 
@@ -133,6 +142,7 @@ def _question(prompt: Cell) -> Cell:
     is_short = len(text) <= _MAX_HEADING and "\n" not in text
     quoted = "\n".join(f"> {line}".rstrip() for line in text.splitlines())
     cell = markdown(prompt.id, f"## {as_text(text)}" if is_short else f"## Question\n\n{quoted}")
+    cell.note(question=text)
     if attachments := prompt.data.get("attachments"):
         cell.data["attachments"] = attachments
         cell.data["source"] += "".join(f"\n\n![{n}](attachment:{n})" for n in attachments)
@@ -158,24 +168,17 @@ def _answer(
 ) -> Cell:
     footer = linking.footer(sources, cells)
     cell = markdown(cell_id, label + text + footer)
-    shifted = [
-        {**source, "start": source["start"] + len(label), "end": source["end"] + len(label)}
-        for source in sources
-    ]
+    shifted = [records.moved(source, len(label)) for source in sources]
+    cell.note(conclusion=True)
     if shifted:
         cell.note(sources=shifted, footer=footer)
     return cell
 
 
-def outdated(cell: Cell) -> Cell:
-    """Mark an answer as written for an earlier run, and remove its links to the outputs."""
-    is_answer = _CONCLUSION.match(cell.source) or cell.meta.sources is not None
-    if cell.kind != "markdown" or not is_answer or _OUTDATED_NOTE in cell.source:
-        return cell
-    unsourced = [source for source in linking.recorded(cell) if source["cell_id"] is None]
-    footer = linking.footer(unsourced, ())
-    cell.data["source"] = f"{cell.body}\n\n{_OUTDATED_NOTE}{footer}"
-    cell.note(sources=unsourced or None, footer=footer or None)
+def _aside(cell_id: str, text: str) -> Cell:
+    """A note about the first run, which a report and a later run leave out."""
+    cell = markdown(cell_id, text)
+    cell.note(remark=True)
     return cell
 
 
@@ -206,13 +209,13 @@ def _body(
         elif cell is answer and cell.meta.answer_of in by_id:
             # The cell above displays the answer, so only the flag on typed figures is left.
             if flag := records.not_computed(records.recorded(cell)):
-                yield markdown(cell.id, flag)
+                yield _aside(cell.id, flag)
         elif cell is answer:
             label = "## Conclusion\n\n" if is_only else "**Conclusion**\n\n"
             yield _conclusion(cell, label if replies else "", recorded, by_id)
         elif cell.role is Role.ASSISTANT and cell.id in replies:
             if remark := _remark(cell.text, follows_a_gap=follows_a_gap):
-                yield markdown(cell.id, remark)
+                yield _aside(cell.id, remark)
         elif cell.role is None and cell.kind == "markdown" and cell.id != PROVENANCE:
             yield cell.copy()
         if cell.role is Role.CALL:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import CellStatus
+from kernel_agent.export import tags
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 from kernel_agent.runtime.replay.scratch_copy import is_tool_folder
@@ -191,7 +192,8 @@ class RecordedSession:
                 is_undone |= cell.status is CellStatus.UNDONE
             elif cell.kind == "markdown" and CONCLUSION.match(cell.source):
                 found.append(cell)
-        return found
+        dropped = tags.dropped(self.notebook.cells)
+        return [cell for cell in found if cell.id not in dropped]
 
     def hash_after(self, cell: Cell, name: str) -> str | None:
         """The file's hash when the cell ended, or its size and time if it was never hashed."""

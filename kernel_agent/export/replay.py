@@ -3,32 +3,28 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from kernel_agent.export import composing, initial_files, record, saving
 from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.later_runs import changes, document, inputs, typed_prose
+from kernel_agent.export.later_runs.changes import Changes
 from kernel_agent.export.record import RecordedSession
+from kernel_agent.export.rewriting import Writer
+from kernel_agent.export.rewriting import findings as rewritten
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
 from kernel_agent.export.verdict import basis, causes, findings
 from kernel_agent.export.verdict.findings import Finding
 from kernel_agent.export.verdict.judging import Judge, Run, run_and_compare
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
+from kernel_agent.notebook.store import Notebook
 
 Verdict = Literal["reproduced", "differs", "unverified", "ran", "failed", "repaired"]
 _MAX_LISTED = 8
-_STALE_METADATA = (
-    "view",
-    "digest",
-    "images",
-    "effects",
-    "provenance",
-    "changes",
-    "diffs",
-    "sources",
-)
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,8 @@ class Fix:
     cell_id: str
     diff: str
     explanation: str
+    doubts: str = ""
+    """What the model is not sure of, in its own words."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,9 @@ class ReplayResult:
     """Where the files that the run wrote were put."""
     tolerance: Mapping[str, float] = field(default_factory=dict)
     fixes: Sequence[Fix] = ()
+    changes: Changes | None = None
+    """What moved since an earlier run. None for a run that was neither saved nor given one."""
+    report: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -77,10 +78,14 @@ class ReplayResult:
             }[self.verdict]
         ]
         for fix in self.fixes:
-            lines += filter(None, (fix.explanation, fix.diff))
+            lines += filter(
+                None, (fix.explanation, fix.diff, fix.doubts and f"Doubts: {fix.doubts}")
+            )
         lines += findings.describe(self.findings)
+        lines += self.changes.lines() if self.changes else ()
         lines += self.notes
-        lines += [f"Saved {path}" for path in (self.output, *self.files[:_MAX_LISTED]) if path]
+        saved = (self.output, self.report, *self.files[:_MAX_LISTED])
+        lines += [f"Saved {path}" for path in saved if path]
         if len(self.files) > _MAX_LISTED:
             lines.append(f"And {len(self.files) - _MAX_LISTED} more files.")
         return "\n".join(lines)
@@ -109,6 +114,10 @@ class Destination:
     notebook: Path | None = None
     files: Path | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
+    against: Notebook | None = None
+    """An earlier run, to say what has moved since."""
+    writer: Writer | None = None
+    """The model, if it is to write the typed answers again."""
 
     def is_in_place(self, recorded: RecordedSession) -> bool:
         return self.files is not None and self.files.resolve() == recorded.workspace
@@ -158,9 +167,20 @@ async def run(config: ReplayConfig, destination: Destination, *, compare: bool) 
         folder, kept = destination.files, []
         if folder and not any(finding.kind == "failed" for finding in found):
             kept = [str(folder / name) for name in await runner.copy_written_files(folder)]
-    if destination.notebook:
-        meta = {"source": recorded.notebook.path.name, "verdict": verdict, **destination.meta}
-        _save(runner, destination.notebook, meta | {"packages": runner.packages})
+    moved = None
+    if destination.notebook or destination.against:
+        about = {
+            "source": recorded.notebook.path.name,
+            "verdict": verdict,
+            "date": date.today().isoformat(),
+            **({"reason": found[0].text} if found else {}),
+            **destination.meta,
+            "packages": runner.packages,
+        }
+        if verdict == "ran" and about.get("fixes"):
+            about["verdict"] = "repaired"
+        moved, more = await _saved(runner, destination, about)
+        notes += more
     output = str(destination.notebook) if destination.notebook else None
     counted = (
         outcome for outcome in runner.outcomes.values() if outcome.cell.id != composing.START
@@ -169,7 +189,9 @@ async def run(config: ReplayConfig, destination: Destination, *, compare: bool) 
         not outcome.blocked_effect and not _needs_no_outputs(outcome.cell) for outcome in counted
     )
     path = str(recorded.notebook.path)
-    return ReplayResult(verdict, path, count, found, notes, output, kept, tolerance(config))
+    return ReplayResult(
+        verdict, path, count, found, notes, output, kept, tolerance(config), changes=moved
+    )
 
 
 def _needs_no_outputs(cell: Cell) -> bool:
@@ -184,34 +206,26 @@ def _verdict(found: list[Finding], compare: bool, is_known: bool) -> Verdict:
     return "reproduced" if compare else "ran"
 
 
-def _save(runner: ReplayRunner, path: Path, meta: dict[str, Any]) -> None:
-    """Save a copy of the notebook with the outputs of this run."""
-    recorded, cells = runner.config.record, []
-    for original in recorded.notebook.cells:
-        cell = original.copy()
-        cells.append(cell)
-        if cell.kind != "code":
-            continue
-        outcome = runner.outcomes.get(cell.id)
-        cell.data["source"] = recorded.source_for_folder(cell.source, path.parent)
-        cell.data.update(
-            outputs=outcome.outputs if outcome else [], execution_count=outcome and outcome.count
-        )
-        if cell.meta:
-            cell.note(**dict.fromkeys(_STALE_METADATA))
-        if outcome and outcome.count and cell.meta.status is not None:
-            cell.note(status="error" if outcome.error else "ok")
-        if (old := cell.meta.cwd) is not None:
-            cell.note(cwd=setup.relative(recorded.notebook.path.parent / old, path))
-    has_answers = recorded.notebook.meta.clean is not None or any(cell.role for cell in cells)
-    if meta["verdict"] != "reproduced" and has_answers:
-        source = (
-            "> This is a later run. The outputs are new, while the text still describes the first."
-        )
-        # Only the first run was verified, so the cell that says so is dropped.
-        kept = (cell for cell in cells if cell.id not in ("later-run", composing.PROVENANCE))
-        cells = list(map(composing.outdated, kept))
-        has_title = cells[0].kind == "markdown" and cells[0].source.startswith("# ")
-        cells.insert(1 if has_title else 0, composing.markdown("later-run", source))
-    cwd = setup.relative(recorded.workspace, path)
-    saving.save(path, recorded.notebook, cells, {"cwd": cwd, "replay": meta})
+async def _saved(
+    runner: ReplayRunner, destination: Destination, about: dict[str, Any]
+) -> tuple[Changes, list[str]]:
+    """Compare the run with the earlier one, and save it. Returns what moved, and notes."""
+    recorded, path = runner.config.record, destination.notebook
+    cells = document.with_outputs(runner, path or recorded.notebook.path)
+    read = await asyncio.to_thread(inputs.of_run, runner)
+    moved = changes.since(destination.against, recorded, cells, read)
+    notes: list[str] = []
+    if path is None:
+        return moved, notes
+    about |= {"changes": asdict(moved)}
+    if about["verdict"] != "reproduced":
+        cells = document.for_new_data(recorded, cells, read, about)
+        if destination.writer and about["verdict"] != "failed":
+            about["rewritten"], notes = await rewritten.rewrite(recorded, cells, destination.writer)
+        elif any(typed_prose.LEFT_OUT in f"{cell.source} {cell.meta.answer}" for cell in cells):
+            notes.append("Text typed for the first run is left out. --rewrite writes it again.")
+    about["digest"] = document.digest(cells)
+    meta: dict[str, Any] = {"cwd": setup.relative(recorded.workspace, path), "replay": about}
+    meta["inputs"] = inputs.to_store(read)
+    saving.save(saving.new_notebook(path, recorded.notebook, cells, meta))
+    return moved, notes

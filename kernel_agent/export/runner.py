@@ -45,6 +45,8 @@ class ReplayConfig:
     emit: Emit
     allow_effects: bool = False
     uploads: Sequence[Path] = ()
+    change: str | None = None
+    """For a trial on changed inputs: how the frames that the cells load are changed."""
 
     def kernel_settings(self) -> Settings:
         """A new kernel in the project's environment, which the scratch copy does not hold."""
@@ -168,6 +170,7 @@ class ReplayRunner:
             allow=config.allow_effects,
             sql_only_reads=external_effects.only_reads_rows(config.record.code),
             seed=self._seed,
+            change=config.change,
         )
         if self.remote:
             for source in config.uploads:

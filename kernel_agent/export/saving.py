@@ -32,11 +32,21 @@ def target(path: str | os.PathLike[str], source: Notebook, suffix: str = "") -> 
     return found
 
 
-def save(path: Path, source: Notebook, cells: Sequence[Cell], meta: dict[str, Any]) -> None:
-    """Write cells as a new notebook. Of the source's metadata, only the kernel's is kept."""
+def new_notebook(
+    path: Path, source: Notebook, cells: Sequence[Cell], meta: dict[str, Any]
+) -> Notebook:
+    """A notebook in memory, for `path`. Of the source's metadata, only the kernel's is kept."""
     document, theirs = format.empty(), source.document["metadata"]
     document["metadata"] |= {k: theirs[k] for k in ("kernelspec", "language_info") if k in theirs}
     document["metadata"][KEY] = {"format": format.FORMAT, **meta}
+    made = variant(source, cells)
+    vars(made).update(path=path, document=document)
+    return made
+
+
+def save(notebook: Notebook) -> None:
+    """Write a notebook that `new_notebook` made."""
+    path, document, cells = notebook.path, notebook.document, notebook.cells
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = files.Lock(path)  # It may be a session that is open.

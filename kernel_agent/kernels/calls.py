@@ -244,6 +244,7 @@ def enter_scratch_copy(
     allow: bool,
     sql_only_reads: bool,
     seed: int | None,
+    change: str | None,
 ) -> None:
     """Work in the scratch copy from now on, with effects outside it blocked unless allowed."""
 

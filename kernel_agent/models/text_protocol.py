@@ -47,7 +47,7 @@ class TextProtocol:
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         system = request.system
-        if request.purpose != "title":
+        if request.offers_tool:
             system = f"{system}\n\n{INSTRUCTIONS}".lstrip()
         messages = list(self._rewrite(request.messages))
         takes_calls = request.purpose == "turn"

@@ -145,7 +145,7 @@ class Wire(ABC):
         return self.endpoint.images and Quirk.NO_IMAGES not in self.quirks
 
     def _offers_tool(self, request: Request) -> bool:
-        return self.endpoint.tools and request.purpose != "title"
+        return self.endpoint.tools and request.offers_tool
 
     def _params(self, tool: bool) -> tuple[Json, int | None]:
         """The user's params, and apart from them the output limit, however it was spelt."""

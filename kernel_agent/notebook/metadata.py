@@ -99,6 +99,14 @@ class CellMetadata(Metadata):
     """Each figure in the answer, with the cell that it came from."""
     answer_of = _Key(str)
     """The id of the cell that gave this answer with `rt.answer`."""
+    question = _Key(str)
+    """In an export: the prompt that this heading stands for."""
+    conclusion = _Key(bool)
+    """In an export or a saved run: whether this text is a typed answer."""
+    remark = _Key(bool)
+    """In an export: whether the model said this on the way to its answer."""
+    has_typed_labels = _Key(bool)
+    """In a saved run: whether the cell's chart has words that were typed for other data."""
     fix = _object()
     """The change that the answer proposes to one of the person's cells in JupyterLab."""
 
@@ -191,3 +199,7 @@ class NotebookMetadata(Metadata):
     """In an export or a replay: the working folder, relative to the notebook."""
     clean = _object()
     """In a clean export: its verdict, inputs and packages."""
+    replay = _object()
+    """In a saved run: its verdict, its repairs, and what moved since an earlier run."""
+    inputs = _list()
+    """In a clean export or a saved run: the size and columns of each input."""

@@ -114,6 +114,24 @@ def test_it_runs_prompts_replays_and_actions_and_follows_the_rule_for_missed_run
     assert len(model.requests) == 3
 
 
+def test_a_scheduled_report_keeps_each_run_and_compares_it_with_the_last(work, home, model, daemon):
+    (work / "n.csv").write_text("n\n1\n2\n")
+    with Session("rows.ipynb") as session:
+        session.run("rt.answer(f'It has {len(list(open(\"n.csv\")))} lines.')")
+    process = daemon()
+
+    with Session("s.ipynb") as session:
+        session.command("/schedule add --name rows --every 1s --report rows.ipynb")
+        process.says("rows: done. n.csv is unchanged since the earlier run.")
+        session.command("/schedule remove rows")
+
+    done = [each["notebook"] for each in runs(home, "rows") if each["status"] == "done"]
+    pages = [(work / name).with_suffix(".html").read_text() for name in done]
+    assert len(pages) >= 2 and all(">3</button> lines." in page for page in pages)
+    assert sum("What changed since" not in page for page in pages) == 1
+    assert not model.all_requests
+
+
 def test_one_daemon_owns_a_project_and_a_frozen_or_killed_one_is_replaced(work, home, daemon):
     first = daemon()
     first.says("The daemon owns")

@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--files", metavar="DIR", help="put the files that it writes here (default: OUT_files)")
     add("--no-compare", action="store_true", help="for new data: only a failure counts")
     add("--repair", action="store_true", help="let the agent fix a failing cell, in a copy")
+    add("--against", metavar="LAST", help="for new data: say what moved since this earlier run")
+    add("--rewrite", action="store_true", help="let the model write typed conclusions again")
+    add("--report", metavar="HTML", help="also save the run as a report")
     add("--upload", action="append", default=[], metavar="PATH", help="copy to the gateway first")
     add_shared(parser)
     arguments.add_model(parser)
@@ -63,6 +66,9 @@ def main(args: argparse.Namespace) -> int:
     keywords = shared_options(args) | {
         "files": args.files,
         "repair": args.repair,
+        "against": args.against,
+        "rewrite": args.rewrite,
+        "report": args.report,
         "upload": args.upload,
     }
     keywords |= {"parameters": parameters, "compare": not args.no_compare}

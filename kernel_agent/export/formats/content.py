@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from kernel_agent.context import charts, views
 from kernel_agent.events import Output
+from kernel_agent.export import tags
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.setup import main_setup
 from kernel_agent.notebook.store import Notebook
@@ -33,6 +34,12 @@ def shown(notebook: Notebook) -> list[Cell]:
     """The cells that a reader sees, without those meant only for the kernel or the model."""
     hidden = (Role.SETUP, Role.NOTICE, Role.SUMMARY)
     return [c for c in notebook.cells if c.role not in hidden and (c.text.strip() or c.outputs)]
+
+
+def for_readers(notebook: Notebook) -> list[Cell]:
+    """Those of `shown` that no tag drops or hides. A script needs the others too, to run."""
+    dropped = tags.dropped(notebook.cells)
+    return [c for c in shown(notebook) if c.id not in dropped and tags.of(c) != tags.HIDE]
 
 
 def title(notebook: Notebook) -> str:

@@ -47,7 +47,7 @@ class _Page:
 
     def __init__(self, notebook: Notebook) -> None:
         self._notebook = notebook
-        self._cells = content.shown(notebook)
+        self._cells = content.for_readers(notebook)
         code = (c for c in self._cells if c.kind == "code" or content.why_inactive(c))
         self._numbers = {cell.id: number for number, cell in enumerate(code, 1)}
         self._without_html, self._with_html = _markdown(html=False), _markdown(html=True)

@@ -24,7 +24,7 @@ _INLINE = re.compile(r"(?<=\]\()data:(image/[\w+]+);base64,([A-Za-z0-9+/=]+)")
 
 
 def render(notebook: Notebook) -> str:
-    cells = content.shown(notebook)
+    cells = content.for_readers(notebook)
     ids = {cell.id for cell in cells}
     cited = {s["cell_id"] for cell in cells for s in records.recorded(cell) if s["cell_id"] in ids}
     parts = []

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from kernel_agent.analysis import calls, syntax
 from kernel_agent.analysis.names import ROWS, Check
-from kernel_agent.export import external_effects, parameters, record
+from kernel_agent.export import external_effects, parameters, record, tags
 from kernel_agent.export.dataflow import Dataflow, Step, saves_files
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.export.selection import checks, evidence
@@ -30,11 +30,15 @@ class Selection:
     def __init__(self, recorded: RecordedSession) -> None:
         self._recorded = recorded
         self._turns = turns(recorded.notebook.cells)
+        self._dropped = tags.dropped(recorded.notebook.cells)
         self.flow = flow = Dataflow(recorded)
         self.evidence: dict[str, set[str]] = {}
         """For each plain reply, the cells whose output it may rest on, apart from peeks."""
         outside = self._acting_outside()
         self._targets = {*self._result_steps(), *self._answer_steps(), *self._writes(outside)}
+        self._targets = {s for s in self._targets if s.cell.id not in self._dropped}
+        tagged = (cell for cell in recorded.code if tags.of(cell) == tags.KEEP)
+        self._targets |= {s for cell in tagged for s in flow.steps_of(cell.id) if not s.has_failed}
         self.results = {step.cell.id for step in self._targets}
         """The ids of the cells that answers, figures and files come from."""
         behind_results = self._behind(self._targets)
@@ -110,7 +114,7 @@ class Selection:
             seen.add(turn)
             for cell in turn.cells:
                 yield from self.flow.steps_of(cell.meta.answer_of or "")
-            if (answer := turn.answer) is None:
+            if (answer := turn.answer) is None or answer.id in self._dropped:
                 continue
             if evidence.is_plain_reply(answer):
                 results, others = seen.behind_reply(answer)

@@ -28,6 +28,13 @@ def is_helper(node: ast.AST) -> bool:
     return False
 
 
+def is_call(node: ast.AST) -> bool:
+    """Whether a node calls `rt.answer`, or what an export has in its place."""
+    if not isinstance(node, ast.Call):
+        return False
+    return is_helper(node.func) or syntax.dotted(node.func) in ("answer", "show_answer")
+
+
 def _uses(source: str) -> int:
     return sum(map(is_helper, ast.walk(syntax.tree(source))))
 

@@ -29,9 +29,14 @@ class Source(TypedDict):
     """All the cells behind a computed or derived value."""
 
 
-def recorded(cell: Cell) -> list[Source]:
-    """The sources in an answer's metadata, as far as they still fit its text."""
-    text, reached = cell.text, 0
+def moved(source: Source, offset: int) -> Source:
+    """The same source, in a text where it stands `offset` characters later."""
+    return source | {"start": source["start"] + offset, "end": source["end"] + offset}
+
+
+def recorded(cell: Cell, text: str | None = None) -> list[Source]:
+    """The sources in an answer's metadata, as far as they still fit `text`, or else its own."""
+    text, reached = cell.text if text is None else text, 0
     found = []
     for entry in cell.meta.sources or ():
         match entry:
@@ -73,14 +78,14 @@ def describe(source: Source, cell_name: object) -> str:
 def warnings(sources: Iterable[Source]) -> str:
     """Markdown that lists the figures that have no link."""
     return "".join(
-        f"\n\n> ⚠️ **{WARNINGS[how]}:** {format_figures(map(_as_code, texts))}"
+        f"\n\n> ⚠️ **{WARNINGS[how]}:** {format_figures(map(as_code, texts))}"
         for how, texts in unlinked(sources).items()
     )
 
 
 def not_computed(sources: Sequence[Source]) -> str:
     """What goes under code that displays an answer: the figures that new data will not change."""
-    typed = [_as_code(s["text"]) for s in sources if s["how"] in ("printed", "derived")]
+    typed = [as_code(s["text"]) for s in sources if s["how"] in ("printed", "derived")]
     note = f"\n\n> Typed into the answer, so the same on any data: {format_figures(typed)}"
     return (warnings(sources) + (note if typed else "")).strip()
 
@@ -91,9 +96,9 @@ def footer(sources: Iterable[Source], cells: Iterable[Cell]) -> str:
     counts = {cell.id: cell.data.get("execution_count") or cell.id for cell in cells}
     by_cell: dict[str | None, list[str]] = {}
     for source in sources:
-        named = _as_code(source["text"])
+        named = as_code(source["text"])
         if expression := source.get("expression"):
-            named += f" = {_as_code(expression)}"
+            named += f" = {as_code(expression)}"
         by_cell.setdefault(source["cell_id"], []).append(named)
     links = [
         f"{format_figures(texts)} from [cell {counts[cell_id]}](#cell-id={cell_id})"
@@ -103,7 +108,7 @@ def footer(sources: Iterable[Source], cells: Iterable[Cell]) -> str:
     return warnings(sources) + (f"\n\n<sub>Sources: {' · '.join(links)}</sub>" if links else "")
 
 
-def _as_code(text: str) -> str:
+def as_code(text: str) -> str:
     """A short piece of text as code, in which no tag, link or formula has any effect."""
     text = " ".join(re.sub(r"\\(?=[^\w\s]|_)", "", text).replace("`", "ˋ").split())
     return f"`{text}`" if len(text) <= _MAX_LENGTH else f"`{text[: _MAX_LENGTH - 1]}…`"

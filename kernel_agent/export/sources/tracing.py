@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from kernel_agent.analysis import syntax
 from kernel_agent.events import CellStatus
-from kernel_agent.export.sources.answer_calls import is_helper
+from kernel_agent.export.sources.answer_calls import is_call
 from kernel_agent.export.sources.figures import figures
 from kernel_agent.notebook.cells import Cell, Role
 
@@ -277,7 +277,7 @@ class _Reader:
     def _note_call(self, call: ast.Call) -> None:
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
         function = self._variables.get(_root(call.func), _Variable())
-        if is_helper(call.func) or syntax.dotted(call.func) == "answer":
+        if is_call(call):
             self._shown.answers += map(self._parts, arguments)
         elif _called(call) in _SHOWS or function.prints is not None:
             self._shown.printed |= self._origin(ast.List(arguments)).typed

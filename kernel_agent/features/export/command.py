@@ -49,7 +49,7 @@ class ExportCommand(Hook):
             RecordedSession(Notebook(state.notebook.path), state.cwd), state.settings, state.emit
         )
         link, settings = state.kernel.link, state.settings
-        if to == "clean" and not link.owned and not link.remote:
+        if to in ("clean", "report") and not link.owned and not link.remote:
             await state.kernel_started()
             python = await state.kernel.call(calls.interpreter)
             kernel = settings.kernel.model_copy(update={"python": python})

@@ -71,7 +71,7 @@ class LocalModel:
 
     def _body(self, request: Request) -> dict[str, Any]:
         system = request.system
-        if self._small and request.purpose != "title":
+        if self._small and request.offers_tool:
             system = small_model_prompt(system)
         messages = [{"role": "system", "content": system}, *map(_as_chat, request.messages)]
         last = request.messages[-1]

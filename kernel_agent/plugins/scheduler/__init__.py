@@ -67,6 +67,7 @@ class Scheduler(Plugin):
         every: str | float | None = None,
         at: str | None = None,
         replay: str | None = None,
+        report: str | None = None,
         action: str | None = None,
         arguments: dict[str, Any] | None = None,
         name: str | None = None,
@@ -77,6 +78,7 @@ class Scheduler(Plugin):
         """Add a job: a prompt that stands alone, a notebook to `replay`, or a plugin's `action`.
 
         When is one of cron="30 9 * * mon-fri", every="15m", or at="2031-05-04T09:00" or "in 2h".
+        `report` is a replay that also saves a web page, and says what moved since its last run.
         `arguments` are a replay's parameters or an action's. Missed runs are made up "once", or
         "skip"ped. `mode` is this session's, or a stricter one.
         """

@@ -47,6 +47,8 @@ class Job(Section):
 
     prompt: str | None = None
     replay: str | None = None
+    has_report: bool = False
+    """Whether each replay is compared with the last, and saved as a report too."""
     action: str | None = None
     arguments: dict[str, Any] = {}
 
@@ -72,7 +74,9 @@ class Job(Section):
     def what(self) -> str:
         if self.prompt is not None:
             return brief(self.prompt)
-        return f"replay {self.replay}" if self.replay else f"action {self.action}"
+        if self.replay is not None:
+            return f"{'report' if self.has_report else 'replay'} {self.replay}"
+        return f"action {self.action}"
 
 
 def brief(text: str, limit: int = 80) -> str:
@@ -100,7 +104,9 @@ def new_job(asked: Mapping[str, Any], host: Host, taken: list[str]) -> Job:
     """Build a job from the arguments of `add`, and check it."""
     given = {key: value for key, value in asked.items() if value is not None}
     _one_of(given, "cron", "every", "at")
-    _one_of(given, "prompt", "replay", "action")
+    _one_of(given, "prompt", "replay", "report", "action")
+    if "report" in given:
+        given |= {"replay": given.pop("report"), "has_report": True}
     check_mode(given.setdefault("mode", host.mode), host.mode)
     now = time.time()
     zone = timing.find_zone(str(given["timezone"]) if "timezone" in given else None)

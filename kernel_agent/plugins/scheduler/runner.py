@@ -13,6 +13,8 @@ from kernel_agent.plugins.scheduler.jobs import Job, JobRun, brief
 from kernel_agent.plugins.scheduler.store import JobStore
 
 _POLL_SECONDS = 1.0
+_RUNS_SEARCHED = 20
+"""How far back a report looks for a run to compare itself with."""
 _UNKNOWN = "Its daemon died or froze, so some or all of the work may be done."
 
 
@@ -100,7 +102,9 @@ class JobRunner:
         limit = self._host.settings.run_timeout
         try:
             async with asyncio.timeout(limit):
-                ok, detail = await work.run_job(job, Path(run.notebook), self._host)
+                runs = await asyncio.to_thread(self._store.runs, job.name, _RUNS_SEARCHED)
+                earlier = next((Path(r.notebook) for r in runs if r.status == "done"), None)
+                ok, detail = await work.run_job(job, Path(run.notebook), self._host, earlier)
             return "done" if ok else "failed", detail
         except asyncio.CancelledError:
             return "interrupted", "The daemon was stopped."

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-_KEYS = ("cron", "every", "at", "replay", "action", "name", "timezone", "missed", "mode")
+_WORK = ("replay", "report", "action")
+_KEYS = ("cron", "every", "at", *_WORK, "name", "timezone", "missed", "mode")
 _OPTION = re.compile(r"""--([\w-]+)(?:[=\s]\s*(?:"([^"]*)"|'([^']*)'|(?!--)([^\s"']\S*)))?\s*""")
 EXAMPLE = '/schedule add --cron "0 9 * * mon-fri" Sum up the new orders.'
 
@@ -29,7 +30,7 @@ def parse_add(line: str) -> dict[str, Any]:
         raise ValueError(f"--every needs a unit: {every}s, {every}m, {every}h or {every}d.")
     if stray := re.search(rf"\s--({'|'.join(_KEYS)})[=\s]", line):
         raise ValueError(f"Put --{stray[1]} before the text, and quote values that have spaces.")
-    if "replay" not in asked and "action" not in asked:
+    if not any(key in asked for key in _WORK):
         return asked | {"prompt": line}
     try:
         return asked | {"arguments": json.loads(line or "{}")}

@@ -14,7 +14,7 @@ from .. import audit
 from ..cell import Cell, get_shell
 from ..rt.namespace import NAMES
 from ..stamps import digest
-from . import draws
+from . import draws, tables
 from .effect_blocker import EffectBlocker
 from .scratch_copy import ScratchCopy, is_tool_folder
 
@@ -56,7 +56,13 @@ def go_to_root() -> None:
 
 
 def enter(
-    workspace: str, top: str, start: str | None, allow: bool, sql_only_reads: bool, seed: int | None
+    workspace: str,
+    top: str,
+    start: str | None,
+    allow: bool,
+    sql_only_reads: bool,
+    seed: int | None,
+    change: str | None,
 ) -> None:
     """Move into the scratch copy, and block effects outside it from now on."""
     global _blocker, _has_entered
@@ -75,6 +81,7 @@ def enter(
     _blocker = EffectBlocker(scratch, allow=allow, sql_only_reads=sql_only_reads)
     _blocker.install()
     draws.install(seed)
+    tables.install(change)
     _has_entered = True
 
 
@@ -101,6 +108,18 @@ def before(cell: Cell, options: Any) -> None:
             vars(builtins).pop(name, None)
 
 
+def _tables() -> list[dict[str, Any]]:
+    """The tables that the cell loaded, each with its file's name in the working folder."""
+    scratch = _blocker.scratch
+    with audit.suspended():
+        found = tables.take(str(scratch.root / name) for name in _blocker.files_read)
+    for table in found:
+        for folder in (scratch.root, scratch.workspace):
+            if table["file"] and Path(table["file"]).is_relative_to(folder):
+                table["file"] = Path(table["file"]).relative_to(folder).as_posix()
+    return found
+
+
 def after(cell: Cell, options: Any) -> dict[str, Any]:
     """What the cell was stopped from doing, what it did and read, and its unseeded draws."""
     outcome = "an operation was stopped, and the cell may be partly done"
@@ -110,6 +129,7 @@ def after(cell: Cell, options: Any) -> dict[str, Any]:
         "held": _blocker.blocked[:3],
         "done": _blocker.allowed[:3],
         "read": sorted(_blocker.files_read),
+        "tables": _tables(),
         "fetched": _blocker.fetched,
         "draws": _draws,
     }

@@ -1,0 +1,135 @@
+"""What a report says about itself: its title, its verdict, and what a reader must know first."""
+
+import re
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+from kernel_agent.export import record
+from kernel_agent.export.formats import content
+from kernel_agent.export.later_runs import document, inputs
+from kernel_agent.notebook.store import Notebook
+
+_GOOD = {"verified": "Verified", "reproduced": "Reproduced", "ran": "Ran on new data"}
+_BAD = {"repaired": "Ran after a repair", "failed": "Failed", "differs": "Not reproduced"}
+
+
+def _records(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    found = holder.get(key)
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
+
+def _texts(holder: dict[str, Any], key: str) -> list[str]:
+    found = holder.get(key)
+    return [escape(str(each)) for each in found] if isinstance(found, list) else []
+
+
+def _alert(heading: str, body: str) -> str:
+    return f'<aside class="alert"><p><b>{heading}</b></p>{body}</aside>'
+
+
+def _diff(text: str) -> str:
+    kinds = {"+": "added", "-": "removed"}
+    lines = (
+        f'<span class="{kinds.get(line[:1], "")}">{escape(line)}</span>'
+        for line in text.splitlines()[2:]
+        if not line.startswith("@@")
+    )
+    return "<pre>" + "\n".join(lines) + "</pre>"
+
+
+class Status:
+    """Reads the metadata of a clean export or of a saved run. Its methods return HTML."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        self._notebook = notebook
+        self._about = notebook.meta.replay or notebook.meta.clean or {}
+        self._verdict = str(self._about.get("verdict"))
+        self._changes = record.table(self._about, "changes")
+        self.is_later_run = notebook.meta.replay is not None and self._verdict != "reproduced"
+        recorded_digest = self._about.get("digest")
+        self._is_edited = recorded_digest not in (None, document.digest(notebook.cells))
+
+    @property
+    def title(self) -> str:
+        """As plain text."""
+        first = (cell.source for cell in self._notebook.cells[:2] if cell.kind == "markdown")
+        if heading := re.match(r"\s*# (.+)", next(first, "")):
+            return re.sub(r"\\(?=[^\w\s]|_)", "", heading[1].strip())
+        return content.title(self._notebook)
+
+    def byline(self) -> str:
+        is_good = self._verdict in _GOOD and not self._is_edited
+        word = _GOOD[self._verdict] if is_good else _BAD.get(self._verdict, "Unverified")
+        parts = [escape(str(self._about.get("date", "")))]
+        parts += [escape(f"{k}: {v}") for k, v in record.table(self._about, "parameters").items()]
+        parts.append(f'<a class="{"good" if is_good else "bad"}" href="#verdict">{word}</a>')
+        return " · ".join(filter(None, parts))
+
+    def alerts(self) -> Iterator[str]:
+        reason = f"<p>{escape(str(self._about.get('reason', '')))}</p>"
+        if self._is_edited:
+            yield _alert("The notebook was changed after this run.", "<p>Nothing checked that.</p>")
+        if self._verdict == "failed":
+            yield _alert("This run failed, so the report is incomplete.", reason)
+        elif self._verdict not in (*_GOOD, "repaired"):
+            yield _alert("These results could not be verified.", reason)
+        for fix in _records(self._about, "fixes"):
+            said, doubts = (escape(str(fix.get(key) or "")) for key in ("explanation", "doubts"))
+            yield _alert(
+                "A model repaired the code for this run. Nobody has reviewed the change.",
+                f"<p>{said}</p>{_diff(str(fix.get('diff', '')))}"
+                f"<p><b>Its doubts:</b> {doubts or 'It stated none.'}</p>",
+            )
+        if alerts := _texts(self._changes, "alerts"):
+            yield _alert("Check the data.", "".join(f"<p>{alert}</p>" for alert in alerts))
+
+    def wording(self) -> str:
+        """A note under the answers of a later run, on who wrote their words."""
+        if not self.is_later_run:
+            return ""
+        said = "The underlined values are computed from this run's data."
+        if self._about.get("rewritten"):
+            return f'<p class="note">{said} A model wrote the findings again for this run.</p>'
+        return f'<p class="note">{said} The words around them are the same in every run.</p>'
+
+    def changed_values(self) -> str:
+        """What moved since the run that this one was compared with."""
+        rows = "".join(
+            f"<tr><td><code>{escape(str(value.get('name')))}</code></td>"
+            + "".join(f"<td>{escape(str(value.get(k) or '–'))}</td>" for k in ("before", "after"))
+            + "</tr>"
+            for value in _records(self._changes, "values")
+        )
+        head = "<thead><tr><th>Value</th><th>Before</th><th>Now</th></tr></thead>"
+        table = f'<div class="scroll"><table>{head}<tbody>{rows}</tbody></table></div>'
+        items = [
+            f"{escape(str(change.get('name')))}: {'; '.join(details)}"
+            for change in _records(self._changes, "inputs")
+            if (details := _texts(change, "details"))
+        ]
+        listed = "".join(f"<li>{item}</li>" for item in items + _texts(self._changes, "notes"))
+        if not self._changes.get("against"):
+            return ""
+        heading = f"<h2>What changed since {escape(str(self._changes['against']))}</h2>"
+        return heading + (table if rows else "") + (f"<ul>{listed}</ul>" if listed else "")
+
+    def inputs(self) -> str:
+        """The data that the run read."""
+        names = [
+            escape(each.name if each.rows is None else f"{each.name} ({each.rows:,} rows)")
+            for each in inputs.stored(self._notebook) or ()
+        ]
+        more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+        return f"<p><b>Data:</b> {', '.join(names[:10])}{more}</p>" if names else ""
+
+    def verdict_of_run(self) -> str:
+        source = escape(str(self._about.get("source", "the notebook")))
+        if self._verdict == "reproduced":
+            return f"<p>In a fresh kernel, {source} gave the results that it had recorded.</p>"
+        if self._verdict not in ("ran", "repaired"):
+            return f"<p>{escape(str(self._about.get('reason', '')))}</p>"
+        return (
+            f"<p>The code of {source} ran from the top in a fresh kernel, and no cell or check in "
+            "it failed. New data has no earlier result to be verified against.</p>"
+        )

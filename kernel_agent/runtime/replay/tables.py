@@ -1,0 +1,177 @@
+"""Describe the tables that a re-run loads, so that the next run's can be compared with them.
+
+A frame is described as pandas or polars returns it, so with the notebook's own separator, sheet
+or query. A text table that was read in another way is described from its file.
+"""
+
+from __future__ import annotations
+
+import csv
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import zip_longest
+from types import ModuleType
+from typing import Any
+
+from .. import audit
+
+_LIBRARIES = ("pandas", "polars")
+_MAX_TABLES, _MAX_COLUMNS, _MAX_CATEGORIES = 100, 300, 50
+_MAX_TEXT_BYTES = 50_000_000
+
+_loaded: list[dict[str, Any]] = []
+_is_loading = False
+
+
+def install(change: str | None) -> None:
+    """Start watching the libraries' readers. With `change`, frames are changed for a trial."""
+    sys.meta_path.insert(0, _AfterImport(change))
+    for name in _LIBRARIES:
+        if name in sys.modules:
+            _wrap_readers(sys.modules[name], change)
+
+
+class _AfterImport:
+    """An importer that wraps a library's readers as soon as it is imported."""
+
+    def __init__(self, change: str | None) -> None:
+        self._change = change
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _LIBRARIES else None
+        if spec is None or spec.origin is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_wrap(module: ModuleType) -> None:
+            execute(module)
+            _wrap_readers(module, self._change)
+
+        loader.exec_module = execute_and_wrap
+        return spec
+
+
+def _wrap_readers(library: ModuleType, change: str | None) -> None:
+    for name, reader in list(vars(library).items()):
+        if name.startswith("read_") and callable(reader):
+            wrapper = _watched(reader, library, change)
+            wrapper.__module__ = library.__name__  # Where pickle will look for it.
+            setattr(library, name, wrapper)
+
+
+def _watched(reader: Callable[..., Any], library: ModuleType, change: str | None) -> Any:
+    @functools.wraps(reader)
+    def read(*args: Any, **kwargs: Any) -> Any:
+        global _is_loading
+        if _is_loading:  # One reader may call another.
+            return reader(*args, **kwargs)
+        _is_loading = True
+        try:
+            result = reader(*args, **kwargs)
+        finally:
+            _is_loading = False
+        source = next(iter((*args, *kwargs.values())), None)
+        sheets = result if isinstance(result, dict) else {kwargs.get("sheet_name"): result}
+        for sheet, frame in sheets.items():
+            if isinstance(frame, library.DataFrame) and len(_loaded) < _MAX_TABLES:
+                _note(frame, reader.__name__, source, sheet)
+        is_changed_already = str(source)[-4:].lower() in (".csv", ".tsv")
+        if change and isinstance(result, library.DataFrame) and not is_changed_already:
+            return _changed(result, change, library)
+        return result
+
+    return read
+
+
+def _changed(frame: Any, change: str, library: Any) -> Any:
+    """A frame with fewer rows, with repeated rows, or with other decimal numbers."""
+    is_pandas, rows = hasattr(frame, "iloc"), list(range(len(frame)))
+    if change == "values":
+        factors = [3.0 if row % 2 == 0 else 1.0 for row in rows]
+        kinds = zip(frame.columns, frame.dtypes)
+        decimals = [name for name, kind in kinds if str(kind).lower().startswith("float")]
+        if not is_pandas:
+            return frame.with_columns(frame[name] * library.Series(factors) for name in decimals)
+        frame[decimals] = frame[decimals].mul(factors, axis=0)
+        return frame
+    rows = [row for row in rows if row % 3 != 1] if change == "fewer" else rows + rows[::3]
+    if not is_pandas:
+        return frame[rows]
+    is_counted = isinstance(frame.index, library.RangeIndex)
+    return frame.iloc[rows].reset_index(drop=True) if is_counted else frame.iloc[rows]
+
+
+def _note(frame: Any, reader: str, source: Any, sheet: Any) -> None:
+    with audit.suspended():
+        is_file = isinstance(source, (str, os.PathLike)) and os.path.isfile(source)
+        table: dict[str, Any] = {"file": os.path.abspath(source) if is_file else None}
+    table |= {"reader": reader, "sheet": sheet if isinstance(sheet, str) else None}
+    table["rows"] = len(frame)
+    # A column may hold what can't be compared or hashed. The host then says that it has no more.
+    with suppress(Exception):
+        is_pandas = hasattr(frame, "iloc")
+        columns = (c for _, c in frame.items()) if is_pandas else frame.get_columns()
+        table["columns"] = [_describe(c) for c, _ in zip(columns, range(_MAX_COLUMNS))]
+        if not is_file:
+            hash_rows = sys.modules["pandas"].util.hash_pandas_object if is_pandas else None
+            rows = hash_rows(frame, index=False) if hash_rows else frame.hash_rows()
+            table["hash"] = hashlib.sha256(str(rows.sum()).encode()).hexdigest()
+    _loaded.append(table)
+
+
+def _describe(series: Any) -> dict[str, Any]:
+    is_pandas, dtype = hasattr(series, "iloc"), str(series.dtype).lower()
+    kind = "text"
+    if dtype.startswith(("int", "uint", "float", "double", "decimal")):
+        kind = "number"  # One blank turns whole numbers into floats, which is no news.
+    elif dtype.startswith(("date", "time", "period", "duration")):
+        kind = "date"
+    elif dtype.startswith("bool"):
+        kind = "true or false"
+    missing = int(series.isna().sum()) if is_pandas else series.null_count()
+    column = {"name": str(series.name), "type": kind, "missing": missing}
+    with suppress(TypeError):  # Lists and dicts can't be categories.
+        if kind == "text" and len(series.head(1000).unique()) <= _MAX_CATEGORIES + 1:
+            distinct = series.unique()
+            column |= _categories(distinct.tolist() if is_pandas else distinct.to_list())
+    return column
+
+
+def _categories(distinct: Iterable[Any]) -> dict[str, Any]:
+    texts = [value for value in distinct if isinstance(value, str)]
+    return {"categories": sorted(t[:100] for t in texts)} if len(texts) <= _MAX_CATEGORIES else {}
+
+
+def take(files_read: Iterable[str]) -> list[dict[str, Any]]:
+    """The tables loaded since the last call. `files_read` are absolute paths."""
+    found = _loaded[:]
+    _loaded.clear()
+    for path in sorted(set(files_read) - {table["file"] for table in found}):
+        if path.lower().endswith((".csv", ".tsv")) and len(found) < _MAX_TABLES:
+            with audit.suspended(), suppress(OSError, csv.Error):
+                if os.path.getsize(path) <= _MAX_TEXT_BYTES:
+                    found.append(_describe_text_file(path))
+    return found
+
+
+def _describe_text_file(path: str) -> dict[str, Any]:
+    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        separator = max(",;\t|", key=file.readline().count)
+        file.seek(0)
+        rows = [row for row in csv.reader(file, delimiter=separator) if row]
+    columns = []
+    for (name, *values), _ in zip(zip_longest(*rows, fillvalue=""), range(_MAX_COLUMNS)):
+        distinct = set(values) - {""}
+        column = {"name": name, "type": "number", "missing": values.count("")}
+        try:
+            sum(map(float, distinct))
+        except ValueError:
+            column |= {"type": "text", **_categories(distinct)}
+        columns.append(column)
+    return {"file": path, "rows": max(len(rows) - 1, 0), "columns": columns}
