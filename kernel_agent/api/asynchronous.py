@@ -1,6 +1,7 @@
 """`AsyncSession`: a notebook, a kernel and a model."""
 
 import asyncio
+import importlib
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -89,6 +90,8 @@ class AsyncSession:
             self._check_not_closed()
             if self._state.named:
                 self._state.notebook.claim()
+            else:  # The first save takes the lock, and by then the kernel would be waiting.
+                importlib.import_module("filelock")
             return await self._state.open()
         except BaseException:
             await self.close()

@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from kernel_agent.cli.printing import (
 from kernel_agent.config import folders
 from kernel_agent.config.load import Loaded, load
 from kernel_agent.config.options import Options
+from kernel_agent.config.settings import Settings
+
+_NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 
 def add_general(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +66,20 @@ def add_all(parser: argparse.ArgumentParser) -> None:
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that are settings, as keywords of `Session`."""
     return {name: value for name, value in vars(args).items() if name in Options.__annotations__}
+
+
+def prepare_settings() -> None:
+    """Build the settings' validator without pydantic's plugins, so that the kernel starts sooner.
+
+    Looking for them reads the metadata of every installed package. The only switch is a variable
+    of the environment, so call this before any thread or process is started.
+    """
+    if _NO_PLUGINS not in os.environ:
+        os.environ[_NO_PLUGINS] = "__all__"
+        try:
+            Settings.model_rebuild()
+        finally:
+            del os.environ[_NO_PLUGINS]
 
 
 def load_settings(args: argparse.Namespace) -> tuple[Path, Loaded]:

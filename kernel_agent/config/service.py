@@ -9,7 +9,7 @@ from pydantic import (
     SecretStr,
 )
 
-from kernel_agent.config.section import Section
+from kernel_agent.config.section import Section, optional_table
 
 
 class ArtifactSettings(Section):
@@ -73,4 +73,4 @@ class ServiceSettings(Section):
     drain: NonNegativeFloat = 30
     """Seconds that runs get to finish at shutdown, before they go back in the queue."""
 
-    artifacts: ArtifactSettings = Field(default_factory=ArtifactSettings)
+    artifacts: ArtifactSettings = optional_table()

@@ -10,7 +10,7 @@ from kernel_agent.config.context import ContextSettings
 from kernel_agent.config.models import Api, LevelSettings, ModelSettings, ProviderSettings
 from kernel_agent.config.replay import ReplaySettings
 from kernel_agent.config.safety import SafetySettings
-from kernel_agent.config.section import Section
+from kernel_agent.config.section import Section, optional_table
 from kernel_agent.config.service import ServiceSettings
 from kernel_agent.config.terminal import TerminalSettings
 from kernel_agent.config.undo import UndoSettings
@@ -111,19 +111,19 @@ class Settings(Section):
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     levels: dict[str, LevelSettings] = {}
-    kernel: KernelSettings = Field(default_factory=KernelSettings)
-    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
-    budget: BudgetSettings = Field(default_factory=BudgetSettings)
-    limits: LimitSettings = Field(default_factory=LimitSettings)
-    session: SessionSettings = Field(default_factory=SessionSettings)
-    safety: SafetySettings = Field(default_factory=SafetySettings)
-    undo: UndoSettings = Field(default_factory=UndoSettings)
-    context: ContextSettings = Field(default_factory=ContextSettings)
-    checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
-    replay: ReplaySettings = Field(default_factory=ReplaySettings)
-    terminal: TerminalSettings = Field(default_factory=TerminalSettings)
-    service: ServiceSettings = Field(default_factory=ServiceSettings)
-    agents: AgentsSettings = Field(default_factory=AgentsSettings)
+    kernel: KernelSettings = optional_table()
+    gateway: GatewaySettings = optional_table()
+    budget: BudgetSettings = optional_table()
+    limits: LimitSettings = optional_table()
+    session: SessionSettings = optional_table()
+    safety: SafetySettings = optional_table()
+    undo: UndoSettings = optional_table()
+    context: ContextSettings = optional_table()
+    checkpoint: CheckpointSettings = optional_table()
+    replay: ReplaySettings = optional_table()
+    terminal: TerminalSettings = optional_table()
+    service: ServiceSettings = optional_table()
+    agents: AgentsSettings = optional_table()
     plugins: dict[str, dict[str, Any]] = {}
     """A table for each plugin, which checks it. `enabled = false` switches one off."""
 

@@ -64,6 +64,7 @@ def run_turn(
     for source in args.upload:
         if not os.path.exists(source):
             raise ConfigError(f"There is nothing to upload at {source}. Check the path.")
+    arguments.prepare_settings()
     reporter = Reporter(quiet=args.events)
     session = AsyncSession(
         path,

@@ -16,6 +16,7 @@ def main(args: argparse.Namespace) -> int:
     from kernel_agent.api.asynchronous import AsyncSession
     from kernel_agent.terminal.start import start
 
+    arguments.prepare_settings()
     session = AsyncSession(
         args.session, cwd=args.cwd, config=args.config, **arguments.options(args)
     )
