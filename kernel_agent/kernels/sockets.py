@@ -1,19 +1,26 @@
-"""ZeroMQ sockets to a kernel, through jupyter_client."""
+"""ZeroMQ sockets to a kernel, which carry messages in Jupyter's wire format.
+
+jupyter_client can do this too, but its import would slow every launch, and its decoder spends
+most of its time on dates, which we never read.
+"""
 
 import asyncio
 import hmac
 import json
 import logging
+import uuid
 from typing import Any
 
 import zmq
 import zmq.asyncio
-from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from kernel_agent.kernels.link import Channel, Listener, Message
 
 log = logging.getLogger(__name__)
 
+_CHANNELS: tuple[Channel, ...] = ("iopub", "stdin", "control", "shell")
+_DELIMITER = b"<IDS|MSG>"
+"""It follows the addresses in a message, and comes before its signature and its parts."""
 _PARTS = ("header", "parent_header", "metadata", "content")
 
 
@@ -26,22 +33,38 @@ class Sockets:
         # With a high-water mark, a pause in our reading would drop messages.
         self._context.setsockopt(zmq.RCVHWM, 0)
         self._context.setsockopt(zmq.RECONNECT_IVL, 5)
-        client = AsyncKernelClient(context=self._context)
-        client.load_connection_info(info)
-        self._session = client.session
         self._listener = listener
-        self.identity: bytes = self._session.bsession
+        self._key: bytes = info.get("key", "").encode()
+        self._hash: str = info.get("signature_scheme", "hmac-sha256").removeprefix("hmac-")
+        self.identity = str(uuid.uuid4()).encode()
         """The address to which the kernel sends this client's replies."""
-        self._sockets: dict[Channel, Any] = {
-            "iopub": client.connect_iopub(),
-            "stdin": client.connect_stdin(self.identity),
-            "control": client.connect_control(self.identity),
-            "shell": client.connect_shell(self.identity),
-        }
+        self._sockets = {channel: self._connect(info, channel) for channel in _CHANNELS}
         self._tasks = [asyncio.create_task(self._read(s)) for s in self._sockets.values()]
         if watch:
             monitor = self._sockets["shell"].get_monitor_socket(zmq.EVENT_DISCONNECTED)
             self._tasks.append(asyncio.create_task(self._watch(monitor)))
+
+    def _connect(self, info: Any, channel: Channel) -> zmq.asyncio.Socket:
+        if channel == "iopub":
+            socket = self._context.socket(zmq.SUB)
+            socket.subscribe(b"")
+        else:
+            socket = self._context.socket(zmq.DEALER)
+            socket.identity = self.identity
+        socket.linger = 1000  # So that a socket that was never closed can't hang the exit.
+        if "curve_publickey" in info and "curve_secretkey" in info:
+            # An encrypting kernel shares its one pair of keys with its clients.
+            socket.curve_publickey = socket.curve_serverkey = info["curve_publickey"].encode()
+            socket.curve_secretkey = info["curve_secretkey"].encode()
+        transport, port = info.get("transport", "tcp"), info.get(f"{channel}_port", 0)
+        separator = ":" if transport == "tcp" else "-"
+        socket.connect(f"{transport}://{info['ip']}{separator}{port}")
+        return socket
+
+    def _sign(self, parts: list[bytes]) -> bytes:
+        if not self._key:
+            return b""
+        return hmac.new(self._key, b"".join(parts), self._hash).hexdigest().encode()
 
     async def _read(self, socket: zmq.asyncio.Socket) -> None:
         received = 0
@@ -58,12 +81,9 @@ class Sockets:
                 await asyncio.sleep(0)  # In a flood reads never wait, so let other tasks run.
 
     def _decode(self, frames: list[bytes]) -> Message:
-        """Check a message's signature and parse it.
-
-        jupyter_client's own decoder spends most of its time on dates, which we never read.
-        """
-        signature, *parts = self._session.feed_identities(frames)[1][:5]
-        if not hmac.compare_digest(signature, self._session.sign(parts)):
+        """Check a message's signature and parse it."""
+        signature, *parts = frames[frames.index(_DELIMITER) + 1 :][:5]
+        if not hmac.compare_digest(signature, self._sign(parts)):
             raise ValueError("The signature is wrong.")
         values = [json.loads(part.decode(errors="replace")) for part in parts]
         message = dict(zip(_PARTS, values, strict=True))
@@ -76,7 +96,9 @@ class Sockets:
         self._listener.on_lost("it was shut down or restarted")
 
     async def send(self, channel: Channel, message: Message) -> None:
-        await self._sockets[channel].send_multipart(self._session.serialize(message))
+        texts = (json.dumps(message[name], ensure_ascii=False) for name in _PARTS)
+        parts = [text.encode(errors="surrogateescape") for text in texts]
+        await self._sockets[channel].send_multipart([_DELIMITER, self._sign(parts), *parts])
 
     async def close(self) -> None:
         for task in self._tasks:

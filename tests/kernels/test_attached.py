@@ -1,11 +1,15 @@
 """Borrowed kernels, and kernels started by name."""
 
+import json
+import subprocess
 import sys
 import threading
 
 import pytest
+import zmq
 
 from kernel_agent import KernelAgentError, Session
+from kernel_agent.kernels.process import connection_info
 from tests.gateways import bare_environment, kernelspec, live_kernel
 from tests.scripted import run, say
 from tests.support import cells, ours, wait_for
@@ -34,6 +38,28 @@ def test_a_borrowed_kernel_keeps_its_names_and_its_life(owner, model):
     assert owner.run("print(rt, [n for n in set(dir()) - names if n[0] != '_'])") == "route []"
     assert owner.run("import builtins; print(hasattr(builtins, 'agent_rt'))") == "False"
     assert len(owner.run("print('x' * 6_000_000)")) == 6_000_000  # Our clipping is off.
+
+
+@pytest.mark.parametrize("security", ["unsigned", "hmac-sha512", "encrypted"])
+def test_a_borrowed_kernel_may_secure_its_messages_in_any_way(work, security):
+    file = work / "kernel.json"
+    info = connection_info(work)
+    if security == "unsigned":
+        info["key"] = ""
+    elif security == "encrypted":
+        public, secret = zmq.curve_keypair()
+        info |= {"curve_publickey": public.decode(), "curve_secretkey": secret.decode()}
+    else:
+        info["signature_scheme"] = security
+    file.write_text(json.dumps(info | {"ip": "socket"}))
+    kernel = subprocess.Popen([sys.executable, "-m", "ipykernel", "-f", file], cwd=work)
+    try:
+        wait_for((work / "socket-2").exists)
+        with Session(existing=str(file), mode="auto") as session:
+            assert "42" in session.run("6 * 7").text
+    finally:
+        kernel.kill()
+        kernel.wait()
 
 
 def _answer(question):
