@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -297,10 +298,11 @@ class _ThreadState(threading.local):
     suspended = False
 
 
+_Route = tuple[_Decoder, list[tuple[Subscriber, str]]]
 _thread = _ThreadState()
 _lock = threading.RLock()
 _subscribers: list[Subscriber] = []
-_routes: dict[str, tuple[_Decoder, list[tuple[Subscriber, Callable[..., None]]]]] = {}
+_routes: dict[str, _Route] = {}
 """The events that someone wants now. A hook can't be removed, so between cells this is empty."""
 _is_installed = False
 
@@ -357,16 +359,24 @@ def unsubscribe_all() -> None:
 
 def _update_routes() -> None:
     global _routes
-    routes = {}
-    for event, (method, decode) in _EVENTS.items():
-        handlers = [
-            (subscriber, getattr(subscriber, method))
-            for subscriber in _subscribers
-            if getattr(type(subscriber), method) is not getattr(Subscriber, method)
-        ]
-        if handlers:
-            routes[event] = decode, handlers
+    routes: dict[str, _Route] = {}
+    for subscriber in _subscribers:
+        kind: type = type(subscriber)
+        for event, method, decode in _wanted_events(kind):
+            if event not in routes:
+                routes[event] = decode, []
+            routes[event][1].append((subscriber, method))
     _routes = routes  # Replaced whole, since other threads may be reading it.
+
+
+@cache
+def _wanted_events(kind: type) -> list[tuple[str, str, _Decoder]]:
+    """The events whose methods a class of subscribers overrides."""
+    return [
+        (event, method, decode)
+        for event, (method, decode) in _EVENTS.items()
+        if getattr(kind, method) is not getattr(Subscriber, method)
+    ]
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -376,14 +386,14 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     decoded = None
     try:
         _thread.suspended = True
-        for subscriber, handle in handlers:
+        for subscriber, method in handlers:
             if subscriber.ignored_threads and threading.get_ident() in subscriber.ignored_threads:
                 continue
             try:
                 # Decoding is in here so that, if it fails, each subscriber hears of the failure.
                 if decoded is None:
                     decoded = decode(*arguments)
-                handle(*decoded)
+                getattr(subscriber, method)(*decoded)
             except _Skip:
                 return
             except Refused as refusal:

@@ -18,7 +18,13 @@ def is_variable(shell: Any, name: Any, value: Any) -> bool:
 
 
 def variables(shell: Any) -> dict[str, Any]:
-    return {n: v for n, v in shell.user_ns.copy().items() if is_variable(shell, n, v)}
+    found: dict[str, Any] = shell.user_ns.copy()
+    hidden = shell.user_ns_hidden
+    # Most names are plainly variables, and with thousands of them a call for each would show.
+    for name in [n for n in found if type(n) is not str or n in hidden or n.startswith("_")]:
+        if not is_variable(shell, name, found[name]):
+            del found[name]
+    return found
 
 
 def cached_results(shell: Any) -> Counter[int]:

@@ -18,6 +18,8 @@ from .sharing import Search, held_elsewhere, is_shared, shared_parts
 from .signature import Signature, objects_at
 
 _EARLIER_RESULT = re.compile(r"_+|_\d+")
+_identity = object.__hash__
+"""Tells objects apart as `id` does, but without an audit event, which takes most of `id`'s time."""
 
 
 class Variables:
@@ -26,7 +28,7 @@ class Variables:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.namespace: dict[str, Any] = shell.user_ns
-        self._start = _addresses(self.namespace)
+        self._start = _identities(self.namespace)
         self.read: set[str] = set()
         self.bound: set[str] = set()
         self.deleted: set[str] = set()
@@ -40,7 +42,7 @@ class Variables:
         self._signatures: dict[str, Signature] = {}
         """Each variable as it was when the cell first named it."""
         self._outlines: dict[int, Outline | None] = {}
-        """By address, since an object may have changed before its second name is met."""
+        """By identity, since an object may have changed before its second name is met."""
         self._loaded: set[str] = set()
         self._seen_to_change: set[str] = set()
         self._maybe_written: set[str] = set()
@@ -100,7 +102,7 @@ class Variables:
         return is_variable(self._shell, name, self.namespace.get(name))
 
     def _has_first_value(self, name: str) -> bool:
-        return id(self.namespace.get(name, MISSING)) == self._start.get(name)
+        return _identity(self.namespace.get(name, MISSING)) == self._start.get(name)
 
     def _remember(self, name: str) -> Signature | None:
         """The signature of a variable, unless the cell has already given it another value."""
@@ -111,7 +113,7 @@ class Variables:
                 return None
             value = self.namespace[name]
             self._signatures[name] = Signature(value, self.namespace)
-            self._outlines.setdefault(id(value), outline(value))
+            self._outlines.setdefault(_identity(value), outline(value))
         return self._signatures[name]
 
     def _compare(self, names: set[str] | frozenset[str]) -> None:
@@ -160,7 +162,7 @@ class Variables:
     def _kept(self) -> dict[str, Any]:
         """The variables that still have the value that they had before the cell."""
         start = self._start
-        return {n: v for n, v in variables(self._shell).items() if start.get(n) == id(v)}
+        return {n: v for n, v in variables(self._shell).items() if start.get(n) == _identity(v)}
 
     def finish(self, failed: bool) -> None:
         result = self._shell.last_execution_result
@@ -168,18 +170,18 @@ class Variables:
             self._maybe_written |= self._shown
         self._compare(set(self._signatures))
         self._compare_replaced()
-        now = _addresses(self.namespace)
+        now = _identities(self.namespace)
         stored = (self.bound if failed else self.bound | self._storing) & now.keys()
         if now != self._start:
             start = self._start
-            stored.update([name for name, address in now.items() if start.get(name) != address])
+            stored.update([name for name, found in now.items() if start.get(name) != found])
             gone = self._start.keys() - now.keys()
             hidden = self._shell.user_ns_hidden
             self.deleted = {
                 n
                 for n in gone
                 if is_variable(self._shell, n, None)
-                and id(hidden.get(n, MISSING)) != self._start[n]
+                and _identity(hidden.get(n, MISSING)) != self._start[n]
             }
         self.replaced.update(name for name in stored if not self._has_first_value(name))
         self.bound = set(filter(self._is_variable, stored))
@@ -229,18 +231,19 @@ class Variables:
             value, was = self.namespace.get(name), self._start.get(name)
             new = outline(value)
             phrase = difference(self._outlines.get(was or 0), new)
+            is_replaced = not self._has_first_value(name)
             if not phrase and new is not None and name in in_place:
                 phrase = "changed in place"
-            elif not phrase and new is not None and new.columns is not None and id(value) != was:
+            elif not phrase and new is not None and new.columns is not None and is_replaced:
                 phrase = "replaced, same shape"
             if phrase:
                 phrases.setdefault((id(value), phrase), []).append(name)
         return [f"{' = '.join(names)}: {phrase}" for (_, phrase), names in phrases.items()]
 
 
-def _addresses(namespace: dict[str, Any]) -> dict[str, int]:
+def _identities(namespace: dict[str, Any]) -> dict[str, int]:
     values = namespace.copy()  # A thread may be adding to it.
-    return dict(zip(values, map(id, values.values())))
+    return dict(zip(values, map(_identity, values.values())))
 
 
 def _assigned_into(source: str) -> set[str]:
