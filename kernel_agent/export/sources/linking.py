@@ -1,7 +1,7 @@
 """Find the source of each figure in an answer."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernel_agent.export.sources import chance, printed, wording
 from kernel_agent.export.sources.derivation import Operand, derive
@@ -54,10 +54,23 @@ class PrintedNumbers:
                     found = printed.shown_by(cell, shown[cell.id])
                     self._known[cell.id] = cell.digest, found
                 numbers += self._known[cell.id][1]
+            elif cell.meta.answer_of in shown:
+                if self._known.get(cell.id, ("",))[0] != cell.text:
+                    self._known[cell.id] = cell.text, list(_computed_in(cell))
+                numbers += self._known[cell.id][1]
             elif cell.role is Role.NOTICE:  # It may give the sizes of the kernel's variables.
                 counts = "\n".join(f"{found} rows" for found in _TOLD_COUNT.findall(cell.text))
                 numbers += printed.read(counts, cell.id)
         return numbers
+
+
+def _computed_in(answer: Cell) -> Iterator[Number]:
+    """The numbers that `rt.answer` interpolated into an answer, which a later one may repeat."""
+    values = [source for source in recorded(answer) if source["how"] == "computed"]
+    for figure, context in wording.contexts(answer.text).items():
+        if any(v["start"] < figure.end and figure.start < v["end"] for v in values):
+            value = figure.size * figure.scale * (figure.sign or 1)
+            yield Number(value, answer.meta.answer_of or "", context.words, figure.percent)
 
 
 class _Search:

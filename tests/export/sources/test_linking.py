@@ -235,3 +235,16 @@ def test_any_format_of_a_printed_number_is_linked(value, spec):
 @given(st.text("0123456789.,-e%$ k`\n'", max_size=30))
 def test_no_text_breaks_the_search(text):
     assert all(said in text for said, _ in trace(text, printing(text)))
+
+
+def test_a_later_reply_may_repeat_what_an_answer_computed():
+    giver = Cell.code("rt.answer(f'The mean is {mean:.2f}, or 41.7%.')", Role.CALL)
+    values = [
+        {"text": "128.57", "start": 12, "end": 18, "cell_id": giver.id, "how": "computed"},
+        {"text": "41.7%", "start": 23, "end": 28, "cell_id": None, "how": "none"},
+    ]
+    said = "The mean is 128.57, or 41.7%."
+    answer = Cell.prose(Role.ASSISTANT, said, answer_of=giver.id, sources=values)
+    cells = giver, answer, Cell.prose(Role.USER, "Again?")
+
+    assert trace("It was 128.6, or 41.7%.", *cells) == [("128.6", giver.id), ("41.7%", None)]
