@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,10 +75,12 @@ class ExportResult:
         listed, more = most_important(self.claims, _MAX_CLAIMS_PRINTED)
         if listed:
             lines.append("Claims:")
-        for claim in listed:
-            lines.append(f"  {claim.outcome:<15}  {claim.subject}: {claim.text} ({claim.where})")
-            if claim.cause:
-                lines.append(f"  {'':<15}  because {claim.cause}")
+        for cause, claims in groupby(listed, key=lambda claim: claim.cause):
+            rows = [f"  {c.outcome:<15}  {c.subject}: {c.text} ({c.where})" for c in claims]
+            lines += rows
+            if cause:
+                which = f"these {len(rows)}, " if len(rows) > 1 else ""
+                lines.append(f"  {'':<15}  {which}because {cause}")
         if more:
             lines.append(f"  {more} --json lists them all.")
         return "\n".join([*lines, *self.notes])
@@ -104,6 +107,7 @@ async def build(config: ReplayConfig, path: Path) -> tuple[Notebook, ExportResul
             *_other_seeds(attempt),
             *_unsourced(recorded),
         ]
+    caveats += proof.failed_checks(attempt)
     if composing.uses_rt(attempt.kept):
         caveats.append("It uses `rt`, so its kernel needs the kernel-agent package.")
     numbers = record.cell_numbers(cells)
@@ -199,7 +203,7 @@ def _unsourced(recorded: RecordedSession) -> list[str]:
     texts = list(dict.fromkeys(source["text"] for source in sources if source["cell_id"] is None))
     if not texts:
         return []
-    return [f"The verdict does not cover figures that have no source: {_listed(texts, str)}."]
+    return [f"The verdict does not cover numbers that have no source: {_listed(texts, str)}."]
 
 
 def _claims_table(claims: Sequence[Claim]) -> str:

@@ -9,10 +9,10 @@ from kernel_agent.analysis import syntax
 from kernel_agent.export import parameters, record, selection, tags
 from kernel_agent.export.dataflow import OUT
 from kernel_agent.export.record import RecordedSession
-from kernel_agent.export.selection import RecordedTurn
+from kernel_agent.export.selection import RecordedTurn, evidence
 from kernel_agent.export.sources import answer_calls, linking, records
 from kernel_agent.export.sources.figures import figures
-from kernel_agent.notebook import setup
+from kernel_agent.notebook import money, setup
 from kernel_agent.notebook.cells import KEY, Cell, Role
 
 TITLE, LATER_RUN, REPAIR = "title", "later-run", "repair-"
@@ -167,12 +167,21 @@ def _answer(
     cell_id: str, label: str, text: str, sources: list[linking.Source], cells: Iterable[Cell]
 ) -> Cell:
     footer = linking.footer(sources, cells)
-    cell = markdown(cell_id, label + text + footer)
+    cell = markdown(cell_id, label + money.escaped(text) + footer)
     shifted = [records.moved(source, len(label)) for source in sources]
     cell.note(conclusion=True)
     if shifted:
         cell.note(sources=shifted, footer=footer)
     return cell
+
+
+def _typed_flag(answer: Cell, turn: RecordedTurn) -> str:
+    sources = records.recorded(answer)
+    giver = next((cell for cell in turn.cells if cell.id == answer.meta.answer_of), answer)
+    if not answer_calls.answers_directly(giver.source):
+        # In a function, a typed figure can't be told from a computed one.
+        return records.warnings(sources).strip()
+    return records.not_computed(sources, evidence.typed_names(answer, turn))
 
 
 def _aside(cell_id: str, text: str) -> Cell:
@@ -207,8 +216,8 @@ def _body(
         if cell.id in by_id:
             yield by_id[cell.id]
         elif cell is answer and cell.meta.answer_of in by_id:
-            # The cell above displays the answer, so only the flag on typed figures is left.
-            if flag := records.not_computed(records.recorded(cell)):
+            # The cell above displays the answer, so only the flag on what was typed is left.
+            if flag := _typed_flag(cell, turn):
                 yield _aside(cell.id, flag)
         elif cell is answer:
             label = "## Conclusion\n\n" if is_only else "**Conclusion**\n\n"

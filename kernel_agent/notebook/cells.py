@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from kernel_agent.events import CellStatus, Output
 from kernel_agent.messages import Image
+from kernel_agent.notebook import money
 from kernel_agent.notebook.metadata import CellMetadata
 from kernel_agent.text import code_block, well_formed
 
@@ -66,6 +67,8 @@ class Cell:
         if role is Role.NOTICE:
             # A notice quotes file names and the like, which must not render as markup.
             text = code_block(text)
+        elif role is Role.ASSISTANT:
+            text = money.escaped(text)
         attachments = {
             f"image-{number}.{image.media_type.partition('/')[2]}": {image.media_type: image.data}
             for number, image in enumerate(images, 1)
@@ -138,6 +141,8 @@ class Cell:
         text = self.body.removeprefix(_LABELS.get(role, "") if role else "")
         if role is Role.NOTICE and (fenced := _FENCED.fullmatch(text)):
             return fenced[2]
+        if role is Role.ASSISTANT or self.meta.conclusion:
+            text = money.unescaped(text)
         return _ATTACHMENT.sub("", text) if self.data.get("attachments") else text
 
     @property

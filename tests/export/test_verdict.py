@@ -11,6 +11,8 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from kernel_agent import Session
 from kernel_agent.api.reproduce import export_notebook, replay
+from kernel_agent.export.clean import ExportResult
+from kernel_agent.export.verdict.claims import Claim
 from tests.export.sessions import code_cells, printed, record, write_files
 from tests.scripted import run, say
 from tests.support import cli, read_valid
@@ -36,7 +38,7 @@ def outcomes(result):
     return [(claim.kind, claim.text, claim.status) for claim in result.claims]
 
 
-def test_every_face_lists_the_claims(work, model):
+def test_every_interface_lists_the_claims(work, model):
     cells = [
         LOAD,
         "assert len(set(rows)) == len(rows)",
@@ -51,6 +53,8 @@ def test_every_face_lists_the_claims(work, model):
     same = cli("export", "session.ipynb", "-o", "clean.ipynb")
     write_files(work, {"s.csv": SALES.replace("500", "501")})
     changed = json.loads(cli("export", "session.ipynb", "-o", "changed.ipynb", "--json").stdout)
+    claims = [Claim(**claim) for claim in changed["claims"]]
+    *_, last = listed = ExportResult("x", "unverified", "Why.", claims=claims).summary.splitlines()
 
     assert same.returncode == 0, same.stdout
     assert same.stdout.splitlines()[2:8] == [
@@ -64,6 +68,7 @@ def test_every_face_lists_the_claims(work, model):
     statuses = [claim["status"] for claim in changed["claims"]]
     assert statuses == ["luck", "differs", "luck", "luck", "differs"]
     assert all("s.csv has changed" in claim["cause"] for claim in changed["claims"])
+    assert len(listed) == 9 and last.strip().startswith("these 5, because the input s.csv has")
     saved = read_valid("changed.ipynb")
     assert saved.metadata.kernel_agent.clean.claims == changed["claims"]
     assert "| Value: 605 = total | [cell 5](" in saved.cells[-1].source

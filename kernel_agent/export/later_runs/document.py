@@ -14,7 +14,7 @@ from kernel_agent.export.runner import ReplayRunner
 from kernel_agent.export.sections import Answer
 from kernel_agent.export.sources import records
 from kernel_agent.export.sources.answer_calls import answer_output, is_answer
-from kernel_agent.notebook import setup
+from kernel_agent.notebook import money, setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.text import code_block
 
@@ -105,7 +105,9 @@ def _show(answer: Answer, text: str, sources: list[records.Source]) -> None:
 def retype(cell: Cell, text: str, sources: list[records.Source], code: Sequence[Cell]) -> None:
     """Replace the text of a typed answer. Its sources link to cells among `code`."""
     footer = records.footer(sources, code)
-    source = Cell.prose(Role.ASSISTANT, text).source if cell.role is Role.ASSISTANT else text
+    source = money.escaped(text)
+    if cell.role is Role.ASSISTANT:
+        source = Cell.prose(Role.ASSISTANT, text).source
     cell.data["source"] = source + footer
     cell.note(conclusion=True, sources=sources or None, footer=footer or None)
 

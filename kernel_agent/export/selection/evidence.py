@@ -100,14 +100,34 @@ class Evidence:
 
     def behind_typed_text(self, answer: Cell) -> list[Cell]:
         """The results from which a word or a figure was typed into the text of `rt.answer`."""
-        pieces, start = [], 0
-        for source in linking.recorded(answer):
-            if source["how"] == "computed":
-                pieces.append(answer.text[start : source["start"]])
-                start = source["end"]
-        typed = " ".join([*pieces, answer.text[start:]])
+        typed = _typed_text(answer)
         words = set(_WORD.findall(typed))
         return [c for c in self._results if words & _words_of_data(c) or _may_quote(typed, c)]
+
+
+def typed_names(answer: Cell, turn: RecordedTurn) -> list[str]:
+    """The names from the data, such as a region, that were typed into a call of `rt.answer`.
+
+    A name that the question gave is the subject, and holds for any data.
+    """
+    shown = {word for cell in turn.calls for word in _words_of_data(cell)}
+    code = " ".join(
+        text for cell in turn.calls for text in syntax.strings(syntax.tree(cell.source))
+    )
+    asked = turn.prompt.text.lower() if turn.prompt else ""
+    typed = shown & set(_WORD.findall(code))
+    words = dict.fromkeys(_WORD.findall(_typed_text(answer)))
+    return [w for w in words if w in typed and w[0].isupper() and w.lower() not in asked]
+
+
+def _typed_text(answer: Cell) -> str:
+    """An answer without the values that `rt.answer` interpolated."""
+    pieces, start = [], 0
+    for source in linking.recorded(answer):
+        if source["how"] == "computed":
+            pieces.append(answer.text[start : source["start"]])
+            start = source["end"]
+    return " ".join([*pieces, answer.text[start:]])
 
 
 def _output_text(cell: Cell) -> str:

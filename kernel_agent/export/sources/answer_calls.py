@@ -8,16 +8,21 @@ from kernel_agent.analysis import syntax
 from kernel_agent.events import Output
 from kernel_agent.runtime.rt.answers import bundle
 
-SHOW_ANSWER = '''\
-def show_answer(text):
-    """Display Markdown, in which tags and images from the data stay text."""
+SHOW_ANSWER = r'''def show_answer(text):
+    """Display Markdown, in which tags and images stay text, and prices are no formulas."""
+    import re
+
     from IPython.display import display
 
-    markdown = text.replace("<", "&lt;").replace("![", "&#33;[")
+    markdown = re.sub(r"<(?=[A-Za-z/!?])", "&lt;", text).replace("![", "&#33;[")
+    # This matches code, a formula, or any other dollar sign, which is then money.
+    dollars = r"(?s)(`+).*?\1|\$\$.*?\$\$|\$[^\s$][^$\n]*(?<![\s(*])\$(?!-?\d)|(?P<cash>\\?\$)"
+    markdown = re.sub(dollars, lambda m: "<span>&#36;</span>" if m["cash"] else m.group(), markdown)
     display({"text/markdown": markdown, "text/plain": text}, raw=True, metadata={"answer": True})
 '''
 _HELPER = re.compile(r"(?<![\w.])(?:agent_)?rt\s*\.\s*answer\b(\(\s*markdown\s*=(?!=)\s*)?")
 _IMPORT = re.compile(r"^([ \t]*)from rt import answer$", re.MULTILINE)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PREAMBLE = re.compile(r"\s*(?:(?:%%|from __future__ ).*\n)*")
 
 
@@ -33,6 +38,12 @@ def is_call(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     return is_helper(node.func) or syntax.dotted(node.func) in ("answer", "show_answer")
+
+
+def answers_directly(source: str) -> bool:
+    """Whether a cell calls `rt.answer` itself, and not through a function."""
+    statements = (s for s in syntax.tree(source).body if not isinstance(s, _DEFINITIONS))
+    return any(is_call(node) for statement in statements for node in ast.walk(statement))
 
 
 def _uses(source: str) -> int:

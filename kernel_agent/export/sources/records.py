@@ -83,9 +83,10 @@ def warnings(sources: Iterable[Source]) -> str:
     )
 
 
-def not_computed(sources: Sequence[Source]) -> str:
-    """What goes under code that displays an answer: the figures that new data will not change."""
-    typed = [as_code(s["text"]) for s in sources if s["how"] in ("printed", "derived")]
+def not_computed(sources: Sequence[Source], names: Iterable[str] = ()) -> str:
+    """What goes under code that displays an answer: the figures and `names` that are fixed."""
+    figures = [s["text"] for s in sources if s["how"] in ("printed", "derived")]
+    typed = [as_code(text) for text in (*figures, *names)]
     note = f"\n\n> Typed into the answer, so the same on any data: {format_figures(typed)}"
     return (warnings(sources) + (note if typed else "")).strip()
 

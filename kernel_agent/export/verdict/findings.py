@@ -106,7 +106,7 @@ def find(
             text = f"{label} {outcome.blocked_effect}, which was not repeated"
             found.append(Difference(Finding("held", cell.id, _sentence(text))))
         elif is_failure(outcome, recorded):
-            text = f"{label} failed: {outcome.error.strip()[:300].rstrip('.')}"
+            text = f"{label} failed: {outcome.error.strip()[:300].rstrip('.:')}"
             if record.has_failed(cell):
                 text += (
                     f". The error that it is known to end in is {error_text(cell.outputs)[:200]}"

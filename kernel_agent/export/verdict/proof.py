@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kernel_agent.analysis.names import Check
 from kernel_agent.export import composing, external_effects, initial_files, record, selection
 from kernel_agent.export.runner import ReplayConfig, ReplayRunner
+from kernel_agent.export.sources.records import as_code, format_figures
 from kernel_agent.export.verdict import basis, causes, claims
 from kernel_agent.export.verdict.claims import Claim
 from kernel_agent.export.verdict.findings import Finding
@@ -171,6 +173,19 @@ class Proof:
         if not found:
             return "Nothing could be checked: it shows no result or figure, and writes no file."
         return ""
+
+    def failed_checks(self, attempt: ProofAttempt) -> list[str]:
+        """A note on the checks that failed in the session, unless the export has them later."""
+        kept = "\n".join(cell.source for cell in attempt.kept)
+        failed = (s for s in self.flow.steps if s.has_failed and s.flow.check >= Check.NAMED)
+        codes = list(
+            dict.fromkeys(s.source.strip() for s in failed if s.source.strip() not in kept)
+        )
+        if not codes:
+            return []
+        what = "A check" if len(codes) == 1 else f"{len(codes)} checks"
+        listed = format_figures(map(as_code, codes))
+        return [f"{what} failed in the session and cannot be kept: {listed}."]
 
     def left_out(self, attempt: ProofAttempt) -> Iterator[str]:
         """A note for each dropped cell that has an effect outside the working folder."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from .. import bridge
 from .. import cell as cells
 
@@ -38,6 +40,12 @@ def answer(markdown: str) -> None:
 
 
 def bundle(text: str) -> dict[str, str]:
-    """An answer as display data. A front end trusts that, so tags and images are disarmed."""
-    markdown = text.replace("<", "&lt;").replace("![", "&#33;[")
+    """An answer as display data. A front end trusts that, so tags and images are disarmed.
+
+    JupyterLab would typeset what stands between two prices as a formula, even after a backslash.
+    """
+    markdown = re.sub(r"<(?=[A-Za-z/!?])", "&lt;", text).replace("![", "&#33;[")
+    # This matches code, a formula, or any other dollar sign, which is then money.
+    dollars = r"(?s)(`+).*?\1|\$\$.*?\$\$|\$[^\s$][^$\n]*(?<![\s(*])\$(?!-?\d)|(?P<cash>\\?\$)"
+    markdown = re.sub(dollars, lambda m: "<span>&#36;</span>" if m["cash"] else m.group(), markdown)
     return {"text/markdown": markdown, "text/plain": text}

@@ -8,6 +8,7 @@ from kernel_agent.api.reproduce import export_notebook, replay
 from tests.export.selection.cases import CONNECT, DELETE, FILES, LOAD
 from tests.export.sessions import code_cells, printed, record, write_files
 from tests.scripted import run, say
+from tests.support import read_valid
 
 SALES = FILES["s.csv"]
 TOTAL = "print(df.amount.sum())"
@@ -110,3 +111,28 @@ def test_work_that_stopped_half_way_goes_if_a_retry_made_it_good(model):
     ]
 
     assert exported(record(model, cells, answer="It is 3.0.")) == [cells[0], *cells[2:]]
+
+
+def test_an_export_says_what_was_typed_and_which_check_failed(session, model):
+    retried = "assert len(rows) == 2"
+    first = [
+        f"rows = ['West', 'East', 'East']\n{retried}",
+        "assert 'North' in rows",
+        f"rows = sorted(set(rows))\n{retried}",
+        "print(*rows, len(rows) * 21)",
+        "rt.answer(f'Of all {len(rows)}, East is ahead of West, by {len(rows) / 7:.3f}.')",
+    ]
+    in_function = "def tell():\n    rt.answer(f'{len(rows) * 21} in all.')\ntell()"
+    model.script(*map(run, [*first, in_function]), say("East is ahead by 0.286."))
+    for question in ("Who beats West?", "How many?", "By how much?"):
+        session.ask(question)
+
+    result = export_notebook(session.path, output="clean.ipynb")
+
+    assert result.verdict == "verified", result.summary
+    assert result.notes == [
+        "A check failed in the session and cannot be kept: `assert 'North' in rows`."
+    ]
+    assert ("0.286", "matched") in [(claim.text, claim.status) for claim in result.claims]
+    flags = [c.source for c in read_valid("clean.ipynb").cells if "Typed into" in c.source]
+    assert flags == ["> Typed into the answer, so the same on any data: `East`"]
