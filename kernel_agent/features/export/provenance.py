@@ -1,6 +1,7 @@
 """Record what a re-run needs in order to explain a difference: hashes and versions."""
 
 import asyncio
+import os
 import threading
 from concurrent.futures import Future, wait
 from pathlib import Path
@@ -47,12 +48,13 @@ class Provenance(Hook):
     def _hashes_or_stamps(self, names: list[str]) -> dict[str, str]:
         noted, later, bytes_left = {}, {}, _BYTES_HASHED_AT_ONCE
         for name in names:
-            if not (stamp := size_and_time(self.state.cwd / name)):
+            path = os.path.join(self.state.cwd, name)  # Cheaper than a Path, over many files.
+            if not (stamp := size_and_time(path)):
                 continue
             size, known = int(stamp.partition(":")[0]), self._known.get(name, ("", ""))
             if size <= bytes_left:  # Always hashed, since a quick rewrite may keep size and time.
                 bytes_left -= size
-                self._known[name] = stamp, digest(self.state.cwd / name) or stamp
+                self._known[name] = stamp, digest(path) or stamp
             elif known[0] != stamp:
                 later[name] = stamp
                 self._known[name] = stamp, stamp

@@ -276,9 +276,9 @@ def _linked_inodes(paths: Iterable[str]) -> set[int]:
 
 def _net_changes(edits: Iterable[Edit]) -> Changes:
     changes: Changes = {}
-    for edit in edits:
-        old, new = (side.stamp if side else None for side in (edit.old, edit.new))
-        changes[edit.path] = (changes[edit.path][0] if edit.path in changes else old, new)
+    for path, old, new, _ in edits:
+        first = changes[path][0] if path in changes else old and old.stamp
+        changes[path] = (first, new and new.stamp)
     return changes
 
 

@@ -318,15 +318,9 @@ class Tree:
 
         An audited change is added only where this tree could not have seen it.
         """
-        files = {
-            path: [side is not None and not is_folder(side) for side in sides]
-            for path, sides in changes.items()
-        }
-        found = {
-            "files_read": set(reads),
-            "files_written": {path for path, (_, now) in files.items() if now},
-            "files_deleted": {path for path, (was, now) in files.items() if was and not now},
-        }
+        before = {path for path, (old, _) in changes.items() if old and not is_folder(old)}
+        after = {path for path, (_, new) in changes.items() if new and not is_folder(new)}
+        found = {"files_read": set(reads), "files_written": after, "files_deleted": before - after}
         unwatched = tuple(self.unwatched)
         for key, paths in found.items():
             for path in audited.get(key, ()):
@@ -340,7 +334,7 @@ class Tree:
                 hidden = self._is_home and self._ignores("", parts[0])
                 if not inside or key == "files_read" or hidden or path.startswith(unwatched):
                     paths.add(path)
-        found["files_read"] -= {path for path, (was, _) in files.items() if not was}
+        found["files_read"] -= changes.keys() - before
         return {key: sorted(paths) for key, paths in found.items() if paths}
 
 
