@@ -123,3 +123,11 @@ def test_doctor_tries_each_part(work, model):
         True,
     )
     assert list(work.iterdir()) == []
+
+
+def test_what_speeds_up_the_launch_does_not_reach_the_kernel(work, model):
+    model.script(run("import os\n[n for n in os.environ if 'PYDANTIC' in n] or 'none'"), say("Ok."))
+    done = cli("ask", "Go.", env=environment() | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "'none'" in model.requests[1].last
+    assert " kernel_agent.kernels.sockets\n" in done.stderr
+    assert "jupyter_client" not in done.stderr
