@@ -110,9 +110,10 @@ class Exchange:
 
         def nudge(delay: float) -> None:
             # ipykernel 7.0 to 7.2 can leave a request unread until another one arrives.
+            # A kernel_info_request won't do: IPython's banner draws from the user's `random`.
             nonlocal timer
             if pending.last_message_at == sent:
-                probe = protocol.message("kernel_info_request", {})
+                probe = protocol.message("comm_info_request", {})
                 self._nudge = asyncio.create_task(self.link.send("shell", probe))
                 timer = loop.call_later(delay, nudge, delay * 2)
 
