@@ -173,7 +173,7 @@ def end_turn(*, max_memory: int) -> None:
 
 @_in_kernel("variables.history.restore")
 def restore_variables(
-    *, turns: list[str], redo: bool, wrote_files: bool, request: str
+    *, turns: list[str], redo: bool, wrote_files: bool, files_in_use: bool, request: str
 ) -> dict[str, Any]:
     """Undo or redo the variables of these turns. A repeated `request` is not carried out again."""
 

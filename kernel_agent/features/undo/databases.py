@@ -15,14 +15,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from kernel_agent.features.undo.open_files import OpenFiles, is_sqlite
+from kernel_agent.features.undo.open_files import IN_TRANSACTION, OpenFiles, is_sqlite
 from kernel_agent.features.undo.plan import CHANGED_SINCE, DIFFERS, NO_COPY, LeaveError, Restored
 from kernel_agent.features.undo.snapshots import Snapshots
 from kernel_agent.features.undo.versions import Edit, Version, is_same, same_content, version_at
 from kernel_agent.runtime.stamps import stamp
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
-_IN_TRANSACTION = "a connection has a transaction open on it"
 _WAS_NO_DATABASE = "it is a database that is open or has changed since, and it was none before"
 _HEADER_BYTES = 100
 _USER_FIELDS = slice(60, 72)
@@ -43,7 +42,7 @@ class Databases:
                 continue
             has_log = os.path.lexists(f"{path}-wal")
             if not has_log and _is_busy(path):
-                self._done.left[name] = _IN_TRANSACTION
+                self._done.left[name] = IN_TRANSACTION
             elif has_log or (log and log.old) or self._needs_sqlite(name, own, open_files):
                 with self._done.attempt(name):
                     self._restore_rows(name, own, log)
@@ -79,7 +78,7 @@ class Databases:
                 if own is None or not self._has_later_rows(path, own, log):
                     raise LeaveError(CHANGED_SINCE)
             if _is_busy(path):
-                raise LeaveError(_IN_TRANSACTION)
+                raise LeaveError(IN_TRANSACTION)
             kept = {each: self._kept_copy(each) for each in names}
             self._store([Edit(each, kept[each], None, time.time()) for each in names])
             _copy_rows(earlier, path)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from kernel_agent.runtime.stamps import stamp, start_time
 
+KERNEL = "the session's kernel"
+IN_TRANSACTION = "a connection has a transaction open on it"
 _SQLITE_HEADER = b"SQLite format 3\0"
 _COMPANION = re.compile(r"(.+)[-.](wal|shm|journal|lock|tmp)")
 
@@ -17,6 +19,11 @@ def main_file(name: str) -> str | None:
     """The database to which a file of this name would belong, as `a.db.wal` does to `a.db`."""
     found = _COMPANION.fullmatch(name)
     return found and found[1]
+
+
+def may_be_kernels(reason: str) -> bool:
+    """Whether a file that was left for this reason may be in use by the session's kernel."""
+    return reason == IN_TRANSACTION or reason.startswith(KERNEL)
 
 
 def is_sqlite(path: Path) -> bool:
@@ -68,7 +75,7 @@ class OpenFiles:
     """
 
     def __init__(self, root: Path, kernels: Collection[str]) -> None:
-        self._root = root
+        self._root, self._kernels = root, kernels
         self._beyond_kernel: set[str] = set()
         self._locked = _locked_inodes()
         self._holders: dict[tuple[int, int], int] = {}
@@ -96,17 +103,20 @@ class OpenFiles:
     def is_held_beyond_kernel(self, name: str) -> bool:
         return name in self._beyond_kernel
 
+    def _who(self, pid: int) -> str:
+        return KERNEL if start_time(pid) in self._kernels else f"process {pid}"
+
     def why_in_use(self, name: str) -> str | None:
         """A clause that says who uses the file at this relative path, or None if nobody does."""
         path = self._root / name
         if path.parent in self._locked_folders:
-            return f"process {self._locked_folders[path.parent]} has a lock on its folder"
+            return f"{self._who(self._locked_folders[path.parent])} has a lock on its folder"
         for candidate in filter(None, (name, main_file(name))):
             what = "it" if candidate == name else candidate
             with suppress(OSError):
                 status = os.lstat(self._root / candidate)
                 if (pid := self._holders.get((status.st_dev, status.st_ino))) is not None:
-                    return f"process {pid} has {what} open"
+                    return f"{self._who(pid)} has {what} open"
                 if self._is_locked(status):
                     return f"a process has {what} locked"
         return None

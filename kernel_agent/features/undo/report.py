@@ -79,16 +79,20 @@ class UndoResult:
     action: Action = "undo"
     notes: tuple[str, ...] = ()
     """Sentences on all else, such as a merge that was taken back."""
+    removed_variables: tuple[str, ...] = ()
+    """Those of `variables` that no longer exist."""
 
     @property
     def summary(self) -> str:
         prompts = self.prompts or (self.prompt,)
         heading = (_ONE_TURN if len(prompts) == 1 else _SEVERAL_TURNS)[self.action]
         lines = [heading.format(count=len(prompts), prompts=", ".join(map(quoted, prompts)))]
+        kept = sorted(set(self.variables) - set(self.removed_variables))
         for label, names in (
             (Text("Restored: {0}", zh="已恢复：{0}"), self.restored),
             (Text("Removed: {0}", zh="已移除：{0}"), self.removed),
-            (Text("Variables put back: {0}", zh="已还原变量：{0}"), self.variables),
+            (Text("Variables put back: {0}", zh="已还原变量：{0}"), kept),
+            (Text("Variables removed: {0}", zh="已移除变量：{0}"), self.removed_variables),
         ):
             if names:
                 lines.append(label.format(listed(_outermost(names), _MAX_NAMES)))

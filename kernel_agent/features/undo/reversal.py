@@ -9,6 +9,7 @@ from kernel_agent.errors import KernelAgentError
 from kernel_agent.features.undo import restoring, steps, variables
 from kernel_agent.features.undo.effects import Effects, listed
 from kernel_agent.features.undo.history import Turn, recorded
+from kernel_agent.features.undo.open_files import may_be_kernels
 from kernel_agent.features.undo.report import Action, Left, UndoResult
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell
@@ -18,6 +19,10 @@ _ALL_FILES_HINT = Text(
     "To take back files whoever wrote them, redo, and then undo with --all-files.",
     zh="如需不论写入者一并撤销这些文件，请先重做，再带 --all-files 撤销。",
 )
+_MOVED_HINT = "If the workspace has been moved or renamed, move it back, redo, and undo again."
+_NO_COPY = "no copy was kept"
+_PROGRAM = "any effect outside the workspace stands"
+_GIT = "any change to the index, branches, stash or a remote stands"
 
 
 class Reversal:
@@ -56,6 +61,7 @@ class Reversal:
             [turn.id for turn in self._turns],
             names=_recorded(self._cells, "bound", "changed", "may_have_changed", "deleted"),
             wrote_files=bool(_recorded(self._cells, "files_written", "files_deleted")),
+            files_in_use=any(may_be_kernels(item.reason) for item in self._left),
         )
         self._leave("variable", names.left)
         if is_undo:  # A redo has no need to repeat what was never taken back.
@@ -74,6 +80,7 @@ class Reversal:
             tuple(turn.prompt for turn in self._turns),
             self._action,
             tuple(notes),
+            names.unbound,
         )
 
     def _leave(self, kind: str, reasons: Mapping[str, str]) -> None:
@@ -118,6 +125,8 @@ class Reversal:
             raise self._failure(listed(failed, 5))
         written = _recorded(cells, "files_written", "files_deleted")
         not_copied = {path: self._why_no_copy(path) for path in set(written) - files.covered}
+        if not files.covered and _NO_COPY in not_copied.values() and self._action == "undo":
+            self._notes.append(_MOVED_HINT)
         self._leave("file", not_copied | files.left | files.uncertain)
         self._has_unattributed = self._has_unattributed or bool(files.unattributed)
         self._leave("commit", files.commits)
@@ -127,7 +136,7 @@ class Reversal:
             return "outside the workspace"
         if self._state.kernel.link.remote:
             return "no copy was kept of a remote kernel's files"
-        return "no copy was kept"
+        return _NO_COPY
 
     def _failure(self, what: str) -> KernelAgentError:
         """The error for what could not be put back. The model is told of what already was."""
@@ -153,7 +162,7 @@ class Reversal:
         unknown = (c.id for c in cells if c.meta.effects is None and c.meta.tool is None)
         connections = _recorded(cells, "connections")
         self._leave("connection", dict.fromkeys(connections, "what was sent stands"))
-        self._leave("program", dict.fromkeys(programs, "any effect outside the workspace stands"))
+        self._leave("program", {name: _GIT if name == "git" else _PROGRAM for name in programs})
         self._leave("cell", dict.fromkeys(unknown, "cut off, so not all that it did is known"))
 
 

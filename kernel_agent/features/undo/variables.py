@@ -25,6 +25,8 @@ class RestoredVariables:
     """Names that were compared with the wanted state and match it, or are unbound again."""
     left: dict[str, str]
     """A reason for each name that was not put back, or could not be checked."""
+    unbound: tuple[str, ...] = ()
+    """Those of `restored` that no longer exist."""
 
 
 async def undo(
@@ -33,12 +35,13 @@ async def undo(
     *,
     names: Iterable[str] = (),
     wrote_files: bool = True,
+    files_in_use: bool = False,
 ) -> RestoredVariables:
     """Put back the variables and the working folder from before these turns, given latest first.
 
     `names` are those in the cells' records. They are reported if the kernel lacks a turn.
     """
-    return await _restore(state, turn_ids, names, wrote_files, is_redo=False)
+    return await _restore(state, turn_ids, names, wrote_files, files_in_use, is_redo=False)
 
 
 async def redo(
@@ -47,9 +50,10 @@ async def redo(
     *,
     names: Iterable[str] = (),
     wrote_files: bool = True,
+    files_in_use: bool = False,
 ) -> RestoredVariables:
     """Bring back what `undo` took back, given the same arguments."""
-    return await _restore(state, turn_ids, names, wrote_files, is_redo=True)
+    return await _restore(state, turn_ids, names, wrote_files, files_in_use, is_redo=True)
 
 
 async def _restore(
@@ -57,6 +61,7 @@ async def _restore(
     turn_ids: Sequence[str],
     names: Iterable[str],
     wrote_files: bool,
+    files_in_use: bool,
     *,
     is_redo: bool,
 ) -> RestoredVariables:
@@ -68,6 +73,7 @@ async def _restore(
             turns=list(turn_ids),
             redo=is_redo,
             wrote_files=wrote_files,
+            files_in_use=files_in_use,
             request=uuid.uuid4().hex,
         )
     except KernelAgentError as error:
@@ -76,7 +82,8 @@ async def _restore(
     # What an unknown turn did to a name stands, whatever the known turns did to it.
     unknown = _names_of(state, done["unknown"]) & set(names)
     left = dict.fromkeys(unknown, _TOO_OLD if done["is_too_old"] else _KERNEL_GONE) | done["left"]
-    return RestoredVariables(tuple(n for n in done["restored"] if n not in left), left)
+    restored = tuple(name for name in done["restored"] if name not in left)
+    return RestoredVariables(restored, left, tuple(n for n in done["unbound"] if n not in left))
 
 
 def _names_of(state: SessionState, turn_ids: Sequence[str]) -> set[str]:

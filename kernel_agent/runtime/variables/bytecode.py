@@ -26,6 +26,8 @@ _READING_WORDS = frozenset(
 _BY_TEXT = frozenset({"sql", "execute", "query", "eval", "evaluate", "globals", "locals", "vars"})
 _WORD = re.compile(r"[^\W\d]\w*")
 _NEVER = 1 << 62
+ASSIGNED = "="
+"""Ends a path that the code assigns to."""
 
 
 class Uses(NamedTuple):
@@ -58,8 +60,10 @@ def uses(code: CodeType) -> Uses:
     shows_call = follows_call = False
     for step in dis.get_instructions(code):
         operation = step.opname
-        if path and operation in ("LOAD_METHOD", "LOAD_ATTR", "STORE_ATTR"):
+        if path and operation in ("LOAD_METHOD", "LOAD_ATTR"):
             path += (step.argval,)
+        elif path and operation in ("STORE_ATTR", "DELETE_ATTR"):
+            path += (step.argval, ASSIGNED)
         elif operation != "EXTENDED_ARG":
             paths.add(path)
             path = (step.argval,) if operation in _LOADS else ()

@@ -20,6 +20,8 @@ from .tracking import Variables
 _FRESH_SECONDS = 2.0
 """A snapshot older than this is not used for a new turn, since a thread may have been at work."""
 _SETTING = "the turn may have changed one of the module's settings, which undo does not put back"
+_OLD_CODE = "the kernel still has the code that the turn imported, so reload the module"
+_MAY_HOLD_FILE = "it may be what has a file open, so it stays for you to close"
 _HIDDEN_CONNECTION = "the module keeps a connection of its own, whose state was not checked"
 
 
@@ -149,9 +151,12 @@ def end_turn(max_memory: int) -> None:
     _limit.check_soon(_snapshots_by_turn())
 
 
-def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> dict[str, Any]:
+def restore(
+    turns: list[str], redo: bool, wrote_files: bool, files_in_use: bool, request: str
+) -> dict[str, Any]:
     """Undo or redo these turns, which are given latest first.
 
+    `files_in_use` says that a file was left because the kernel may have it open.
     Returns the names put back, a reason for each name left, a reason for each turn that is not
     known, and the working folder. A repeated `request` gets the same answer.
     """
@@ -167,7 +172,7 @@ def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> di
     left: dict[str, str] = {}
     for span in spans if redo else reversed(spans):
         _latest = None
-        outcome = _redo(span) if redo else _undo(span)
+        outcome = _redo(span) if redo else _undo(span, files_in_use)
         restored = (restored | outcome.restored) - outcome.left.keys()
         # The first reason is the cause of the later ones.
         left = {n: why for n, why in (outcome.left | left).items() if n not in outcome.restored}
@@ -179,6 +184,7 @@ def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> di
     _last_answer.clear()
     _last_answer[request] = {
         "restored": sorted(restored),
+        "unbound": sorted(restored - get_shell().user_ns.keys()),
         "left": left,
         "unknown": [turn for turn in turns if turn not in _turns],
         "is_too_old": not _dropped_turns.isdisjoint(turns),
@@ -187,8 +193,13 @@ def restore(turns: list[str], redo: bool, wrote_files: bool, request: str) -> di
     return _last_answer[request]
 
 
-def _undo(span: Span) -> Outcome:
+def _undo(span: Span, files_in_use: bool) -> Outcome:
     outcome = _move(span, span.after, span.before)
+    for name, value in list(outcome.removed.items()):
+        # A connection without a name would keep its locks, and nobody could close it.
+        if files_in_use and not issubclass(type(value), io.IOBase):
+            get_shell().user_ns[name] = outcome.removed.pop(name)
+            outcome.left[name] = _MAY_HOLD_FILE
     # An open file is let go, so that it is closed.
     span.removed = {
         name: value
@@ -240,6 +251,7 @@ def _module_state(span: Span) -> dict[str, str]:
 
     found = dict.fromkeys(module_state.setters(span.module_uses), _SETTING)
     found |= dict.fromkeys(module_state.hidden_connections(span.module_uses), _HIDDEN_CONNECTION)
+    found |= dict.fromkeys(module_state.assigned(span.module_uses), IN_MODULE)
     try:
         before, after = (
             pickle.loads(
@@ -250,8 +262,14 @@ def _module_state(span: Span) -> dict[str, str]:
     except forking.CopyError:
         why = "without a copy of the kernel, the module's own state was not checked"
         return dict.fromkeys((use.label for use in span.module_uses), why) | found
-    changed = (key[0] for key, state in after.items() if before.get(key, state) != state)
-    return dict.fromkeys(changed, IN_MODULE) | found
+    ended = time.time() - (time.monotonic() - span.after.time)
+    for (label, piece), state in after.items():
+        if piece != module_state.LOADED:
+            if before.get((label, piece), state) != state:
+                found.setdefault(label, IN_MODULE)
+        elif before.get((label, piece)) != state and module_state.written_since(label, ended):
+            found[label] = _OLD_CODE
+    return found
 
 
 def _reread_databases() -> None:

@@ -10,11 +10,13 @@ from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .bytecode import uses
-from .layout import is_own_module, layout_of
+from .bytecode import ASSIGNED, uses
+from .layout import is_own, is_own_module, layout_of
 from .names import MISSING
 from .signature import Signature
 
+LOADED = "<loaded>"
+"""Names the piece of state that changes when one of the person's modules is loaded again."""
 _MOST_FUNCTIONS = 30
 _SETTER = re.compile(
     r"(re)?set(?!diff|xor|attr|p$)\w*|use|register\w*|\w+Config|simplefilter|filterwarnings"
@@ -35,6 +37,8 @@ def uses_in(paths: Iterable[tuple[str, ...]], namespace: dict[str, Any]) -> set[
     found = set()
     for name, *attributes in paths:
         value, label = namespace.get(name), name
+        if attributes[-1:] == [ASSIGNED] and _is_outside_variables(value):
+            found.add(Use(".".join([name, *attributes[:-1]]), "", ASSIGNED))
         if not attributes and _is_library_function(value):  # From `from module import function`.
             module = str(getattr(value, "__module__", ""))
             found.add(Use(module.lstrip("_"), module, str(getattr(value, "__name__", ""))))
@@ -49,10 +53,16 @@ def uses_in(paths: Iterable[tuple[str, ...]], namespace: dict[str, Any]) -> set[
     return found
 
 
+def _is_outside_variables(value: Any) -> bool:
+    """Whether undo takes this value as it is, and does not look at what it holds."""
+    kind = type(value)
+    return issubclass(kind, ModuleType) or (issubclass(kind, type) and not is_own(value))
+
+
 def _is_library_function(value: Any) -> bool:
     if type(value) is FunctionType:
         return value.__module__ != "__main__"
-    return type(value) is type(len)
+    return type(value) is type(len) or type(value).__name__ == "nb_func"  # From nanobind.
 
 
 def _members(module: str) -> dict[str, Any]:
@@ -75,32 +85,45 @@ def setters(used: Iterable[Use]) -> set[str]:
     }
 
 
+def assigned(used: Iterable[Use]) -> set[str]:
+    """What the code assigns to within a module or a library's class, as the code spells it."""
+    return {use.label for use in used if use.attribute == ASSIGNED}
+
+
 def hidden_connections(used: Iterable[Use]) -> set[str]:
     """The modules whose functions stood in for the methods of a connection that they keep.
 
-    The evidence is a compiled function with the name of a method of one of the module's own
-    classes, whose objects are opened and closed. `duckdb.execute` is one.
+    The evidence is a function with the name of a method of the package's own compiled class of
+    database connections. `duckdb.sql` is one.
     """
-    return {
-        use.label
-        for use in used
-        if type(_members(use.module).get(use.attribute)) is not FunctionType
-        and use.attribute in _methods_of_handles(use.module)
-    }
+    found = set()
+    for use in used:
+        package = use.module.partition(".")[0]
+        is_function = _is_library_function(_members(package).get(use.attribute))
+        if is_function and use.attribute in _methods_of_connections(package):
+            found.add(use.label.partition(".")[0])
+    return found
 
 
 @lru_cache(maxsize=64)
-def _methods_of_handles(module: str) -> frozenset[str]:
-    kinds = [value for value in _members(module).values() if issubclass(type(value), type)]
-    package = module.partition(".")[0].lstrip("_")
+def _methods_of_connections(package: str) -> frozenset[str]:
+    kinds = [value for value in _members(package).values() if issubclass(type(value), type)]
     return frozenset(
         name
         for kind in kinds
-        if {"close", "__exit__"} <= vars(kind).keys()
+        if {"close", "cursor"} <= vars(kind).keys()
         and layout_of(kind).native is kind
-        and layout_of(kind).package.lstrip("_") == package
+        and layout_of(kind).package.lstrip("_") == package.lstrip("_")
         for name in vars(kind)
     )
+
+
+def written_since(module: str, moment: float) -> bool:
+    """Whether a module's file has been changed or removed since then."""
+    try:
+        return os.stat(_members(module).get("__file__") or "").st_mtime > moment
+    except OSError:
+        return True
 
 
 def checksums(used: Iterable[Use], namespace: dict[str, Any]) -> dict[tuple[str, str], int]:
@@ -109,6 +132,9 @@ def checksums(used: Iterable[Use], namespace: dict[str, Any]) -> dict[tuple[str,
     Each key has a label for the report, and the name of one piece of state.
     """
     found = {("os.environ", ""): hash(frozenset(os.environ.items()))}
+    for name in list(sys.modules):
+        if is_own_module(name) and not name.startswith(("__main__", "_kernel_agent")):
+            found[name, LOADED] = hash(tuple(map(id, _members(name).values())))
     labelled = list(_global_generators())
     for use in used:
         labelled += _state_behind(use)

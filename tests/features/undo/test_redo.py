@@ -78,7 +78,7 @@ def test_an_undo_under_an_answer_that_ran_no_cell_says_that_it_takes_an_earlier_
     session.ask("What is x?")
     assert session.command("/undo").text.splitlines() == [
         'Undid "Set.".',
-        "Variables put back: x",
+        "Variables removed: x",
         'That is an earlier turn: no cell ran for "What is x?".',
     ]
     assert session.undo().notes == ()
@@ -156,8 +156,9 @@ def test_only_a_program_that_may_have_changed_something_is_warned_of(session, mo
     turn(session, model, "!git status --short | wc -l", "rt.run('git log')")
     assert session.undo().summary == 'Undid "Go.".'
     turn(session, model, "!git status", "!git config user.name Test")
+    reason = "any change to the index, branches, stash or a remote stands"
     assert [asdict(left) for left in session.undo().not_restored] == [
-        {"kind": "program", "name": "git", "reason": "any effect outside the workspace stands"}
+        {"kind": "program", "name": "git", "reason": reason}
     ]
 
 
@@ -165,7 +166,7 @@ def test_the_commands_speak_chinese(work, model, configure):
     configure('[terminal]\nlanguage = "zh"')
     with Session("session.ipynb", mode="auto") as session:
         turn(session, model, "x = 1")
-        assert session.command("/undo").text == '已撤销 "Go."。\n已还原变量：x'
+        assert session.command("/undo").text == '已撤销 "Go."。\n已移除变量：x'
         assert session.command("/history").text.startswith("没有可撤销的轮次。\n已撤销的轮次")
         assert session.command("/redo").text.startswith('已重做 "Go."。')
     assert 'Redid "Go."' in cells("session.ipynb", "notice")[-1].source

@@ -150,7 +150,7 @@ def test_undone_cells_stay_marked_and_the_model_is_told(work, model):
     with Session("session.ipynb", mode="auto", on_question=lambda _: "typed") as session:
         turn(session, model, "import os; os.mkdir('sub'); os.chdir('sub')", "name = input()")
         assert "Go." in session.command("/history").text
-        assert "Variables put back: name, os" in session.command("/undo").text
+        assert "Variables removed: name, os" in session.command("/undo").text
         assert session.undo_history() == []
         sent = model.requests[-1].body["messages"]
         turn(session, model, "import os; assert os.path.exists('session.ipynb')")
