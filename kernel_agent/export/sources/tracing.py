@@ -208,6 +208,8 @@ class _Reader:
                     typed.add(float(min(number, 1e300)))
                 case ast.Name(name) if name in known:
                     found = known[name]
+                case ast.Attribute(ast.Name(name), attribute) if name in known:
+                    found = self._variables.get(f"{name}.{attribute}", _Variable()).origin
             typed |= found.typed
             markup |= found.markup
             waiting += _passed_on(part)
@@ -226,8 +228,20 @@ class _Reader:
         elif isinstance(target, ast.Tuple | ast.List):
             for part in target.elts:
                 self._assign(part, ast.List([value]), replaces=replaces)
-        elif name := _root(target):
+        elif name := self._holder(target):
             self._add_to(name, origin | Origin(self._origin(target).cells))
+
+    def _holder(self, target: ast.expr) -> str:
+        """The variable that an assignment changes or, if that was imported, its attribute.
+
+        A number that is typed into `pd.options` does not come out of `pd.read_csv`.
+        """
+        name = _root(target)
+        if self._variables.get(name) == _Variable():
+            for part in ast.walk(target):
+                if isinstance(part, ast.Attribute) and syntax.dotted(part.value) == name:
+                    return f"{name}.{part.attr}"
+        return name
 
     def _run(self, node: ast.AST, *, is_certain: bool) -> None:
         """Follow a statement. One that may not have run only adds to what a variable held."""

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pandas
 import pytest
 from markdown_it import MarkdownIt
 
@@ -41,6 +42,13 @@ def test_each_value_is_sourced_to_its_expression(code):
     assert hows(code) == [("New York", "best"), ("71.9%", "rate")]
 
 
+def test_a_number_typed_into_a_librarys_setting_is_not_in_what_the_library_computes():
+    setting = "import pandas as pd\npd.options.display.max_columns = 730"
+    code = 'least = pd.Series(sales).min()\nrt.answer(f"It sold {least}.")'
+    with pandas.option_context("display.max_columns", 20):
+        assert hows(setting, code) == [("730", "least")]
+
+
 def test_a_value_names_the_cells_behind_it():
     *_, [source], cells = answer("other = 1", "gap = 1 - rate", 'rt.answer(f"It is {gap:.1%}.")')
     load, _, gap, said = (cell.id for cell in cells)
@@ -67,6 +75,7 @@ def test_a_value_names_the_cells_behind_it():
         'def f():\n  global x\n  x = 0.374\nf()\nrt.answer(f"Churn is {x:.1%}.")',
         'def f(x):\n  rt.answer(f"Churn is {x:.1%}.")\nf(0.374)',
         'x = rate\nif rate > 0:\n  x = 0.374\nrt.answer(f"Churn is {x:.1%}.")',
+        'import os\nos.environ["R"] = "37.4"\nx = os.environ.pop("R")\nrt.answer(f"It is {x}%.")',
         'for x in [0.374]:\n  pass\nrt.answer(f"Churn is {x:.1%}.")',
         'x = sales.get("churn", 0.374)\nrt.answer(f"Churn is {x:.1%}.")',
         'x = len(sales) + 35\nrt.answer(f"Churn is {x}.4%.")',
