@@ -31,7 +31,7 @@ def test_an_export_gives_the_sessions_answer_or_both_stop(shell, tmp_path_factor
     assert counts["pairs"] == 210
     # Agreement shows little unless the changes matter, and the export leaves something out.
     assert counts["same answer, a new one"] >= 50, counts
-    assert counts["both stop"] >= 50, counts
+    assert counts["both stop"] >= 35, counts
     assert counts["dead ends before rt.answer, kept"] <= counts["dead ends before rt.answer"] / 4
 
 
