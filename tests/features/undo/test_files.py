@@ -34,7 +34,9 @@ def test_what_the_person_changed_is_not_overwritten(session, model, work):
         **dict.fromkeys(["after", "between", "overwritten", "made", "out/note", "cell"], b"theirs"),
         "untouched": b"start",
     }
-    assert sorted(left(result, "file")) == ["after", "between", "made", "out"]
+    named = left(result, "file")
+    assert sorted(named) == ["after", "between", "made", "out", "overwritten"]
+    assert "back as someone else left it between two cells" in named["overwritten"]
 
 
 def test_what_is_past_the_limits_is_named_and_nothing_is_lost(work, model, configure, tmp_path):
