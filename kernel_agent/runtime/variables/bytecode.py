@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+_COPIES = ("COPY", "DUP_TOP")
 _WRITING_OPS = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_ATTR", "DELETE_ATTR")
 _WRITING_WORDS = frozenset(
     {"inplace", "out", "fill", "sort", "partition", "put", "putmask", "place", "copyto"}
@@ -57,16 +58,18 @@ def uses(code: CodeType) -> Uses:
     path: tuple[str, ...] = ()
     writes = not _WRITING_WORDS.isdisjoint(code.co_names)
     only_reads = not _READING_WORDS.isdisjoint(code.co_names)
-    shows_call = follows_call = False
+    shows_call = follows_call = follows_copy = False
     for step in dis.get_instructions(code):
         operation = step.opname
         if path and operation in ("LOAD_METHOD", "LOAD_ATTR"):
-            path += (step.argval,)
+            # `module.count += 1` copies the module before it loads the attribute.
+            path += (step.argval, ASSIGNED) if follows_copy else (step.argval,)
         elif path and operation in ("STORE_ATTR", "DELETE_ATTR"):
             path += (step.argval, ASSIGNED)
-        elif operation != "EXTENDED_ARG":
+        elif operation not in (*_COPIES, "EXTENDED_ARG"):
             paths.add(path)
             path = (step.argval,) if operation in _LOADS else ()
+        follows_copy = operation in _COPIES
         is_shown = operation == "PRINT_EXPR" or step.argrepr == "INTRINSIC_PRINT"
         if operation in _LOADS:
             if holds.get(step.argval, 0) <= step.offset:
