@@ -24,6 +24,11 @@ _DELIMITER = b"<IDS|MSG>"
 _PARTS = ("header", "parent_header", "metadata", "content")
 
 
+def _as_bytes(key: str | bytes) -> bytes:
+    """A connection file holds its keys as text, and Jupyter Server hands them over as bytes."""
+    return key.encode() if isinstance(key, str) else key
+
+
 class Sockets:
     """One connection to each of a kernel's channels, read in the background."""
 
@@ -34,7 +39,7 @@ class Sockets:
         self._context.setsockopt(zmq.RCVHWM, 0)
         self._context.setsockopt(zmq.RECONNECT_IVL, 5)
         self._listener = listener
-        self._key: bytes = info.get("key", "").encode()
+        self._key = _as_bytes(info.get("key", ""))
         self._hash: str = info.get("signature_scheme", "hmac-sha256").removeprefix("hmac-")
         self.identity = str(uuid.uuid4()).encode()
         """The address to which the kernel sends this client's replies."""
@@ -52,10 +57,10 @@ class Sockets:
             socket = self._context.socket(zmq.DEALER)
             socket.identity = self.identity
         socket.linger = 1000  # So that a socket that was never closed can't hang the exit.
-        if "curve_publickey" in info and "curve_secretkey" in info:
+        if info.get("curve_publickey") and info.get("curve_secretkey"):
             # An encrypting kernel shares its one pair of keys with its clients.
-            socket.curve_publickey = socket.curve_serverkey = info["curve_publickey"].encode()
-            socket.curve_secretkey = info["curve_secretkey"].encode()
+            socket.curve_publickey = socket.curve_serverkey = _as_bytes(info["curve_publickey"])
+            socket.curve_secretkey = _as_bytes(info["curve_secretkey"])
         transport, port = info.get("transport", "tcp"), info.get(f"{channel}_port", 0)
         separator = ":" if transport == "tcp" else "-"
         socket.connect(f"{transport}://{info['ip']}{separator}{port}")
