@@ -22,6 +22,7 @@ def test_what_stays_changed_in_a_module_is_named(session, model, work):
             *("Fraction.extra", "decimal.DefaultContext", "decimal.DefaultContext.prec"),
             "idle.extra",
         ],
+        "idle.extra += 1": ["idle.extra"],
         # These only share their names with the methods of something that can be closed.
         "np.copy([1]), np.shape([1]), sqlite3.Error": [],
         "for name in 'mine', 'idle', 'new': open(f'{name}.py', 'w').write('def f(): return 22')\n"
