@@ -253,7 +253,8 @@ def test_reload_and_dropped_connection_lose_and_double_nothing(analyst, lab):
     lab.model.release()
     analyst.sees("And the aside.")
     analyst.waits()
-    text = analyst.log.inner_text()
+    text, _, buttons = analyst.log.inner_text().partition("\nRetry\n")
+    assert buttons.endswith('Undo\nthe earlier turn "Take your time"')
     for once in ("Take your time", "oneone", "twotwo", "Alpha beta gamma delta.", "One more thing"):
         assert text.count(once) == 1
     assert text.count("Alpha") == 1
