@@ -68,7 +68,7 @@ def test_it_reads_well_and_runs_in_stock_jupyter_without_our_package(work, model
     write_files(work, {"n.txt": "7"})
     later = read_valid(replay("reports/count.ipynb", compare=False).output)
     assert later.cells[-1].source == (
-        f"{said}\n\n*This was written for the first run, and not for the outputs above.*\n\n{flag}"
+        "*Left out here: text that was typed about the data of an earlier run.*"
     )
 
 

@@ -37,6 +37,10 @@ class TimingLine:
         return text
 
 
+def is_clock_call(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and _CLOCK.search(syntax.dotted(node.func)) is not None
+
+
 class TimingFinder:
     """Follows the variables that hold times. Give it a notebook's cells in order."""
 
@@ -85,9 +89,7 @@ class TimingFinder:
                 return self._is_time(value)
             case ast.Call(ast.Name(name), [first, *_]) if name in _CONVERSIONS:
                 return self._is_time(first)
-            case ast.Call(function):
-                return _CLOCK.search(syntax.dotted(function)) is not None
-        return False
+        return is_clock_call(node)
 
     def _printed(self, call: ast.Call, last: bool) -> TimingLine | None:
         """The line that a `print` call prints, if it holds a timing."""

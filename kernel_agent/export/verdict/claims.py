@@ -134,7 +134,11 @@ class _Claims:
         luck = self._judgement.luck.cells[cell_id]
         chance = _READS_CLOCK if luck.reads_clock(expression) else luck.cause_in(expression)
         text = f"{_short(text)} = {_short(expression)}" if expression else _short(text)
-        return self._claim("value", text, cell_id, is_there=is_there, chance=chance)
+        claim = self._claim("value", text, cell_id, is_there=is_there, chance=chance)
+        # Two timestamps that are a second apart are within the tolerance for decimals.
+        if chance == _READS_CLOCK and claim.status == "luck" and not is_there:
+            return replace(claim, status="differs")
+        return claim
 
     def _printed(self, text: str, cell_id: str) -> Claim:
         outcome = self._runner.outcomes.get(cell_id)

@@ -15,7 +15,7 @@ from kernel_agent.analysis import syntax
 from kernel_agent.analysis.names import Flow, Names
 from kernel_agent.analysis.statements import read_code
 from kernel_agent.export import record
-from kernel_agent.export.comparison.timings import TimingFinder, TimingLine
+from kernel_agent.export.comparison.timings import TimingFinder, TimingLine, is_clock_call
 from kernel_agent.export.runner import ReplayRunner
 from kernel_agent.export.verdict import chance, shown
 from kernel_agent.export.verdict.chance import Chance, Marks
@@ -66,7 +66,9 @@ class CellLuck:
     def reads_clock(self, code: str) -> bool:
         """Whether an expression of the cell is made from the date or from a timing."""
         return any(
-            (isinstance(node, ast.Name) and node.id in self.clock_names) or chance.is_date(node)
+            (isinstance(node, ast.Name) and node.id in self.clock_names)
+            or chance.is_date(node)
+            or is_clock_call(node)
             for node in ast.walk(syntax.tree(code))
         )
 
