@@ -104,7 +104,7 @@ def read(
     for row, heading, field in _fields(text.replace("−", "-").splitlines(), literals):
         for start, digits, value, percent in numbers_in(field):
             if not is_typed(digits, typed):
-                labels = words(heading) | words(row)
+                labels = words(heading[:_MAX_LABEL]) | words(row[: 4 * _MAX_LABEL])
                 if not heading:
                     labels = labels | _nearest_words(field, start, len(digits))
                 found.append(Number(value, cell_id, labels, percent))
@@ -170,6 +170,7 @@ def _fields(lines: list[str], literals: re.Pattern[str] | None) -> Iterator[tupl
 def _headings_by_end(line: str) -> dict[int, str]:
     headings = {}
     for heading in re.finditer(r"\S+(?: \S+)*", line):
+        label = heading[0][:_MAX_LABEL]  # A long line of prose is one heading.
         for word in re.finditer(r"\S+", heading[0]):
-            headings[heading.start() + word.end()] = heading[0][: word.end()]
+            headings[heading.start() + word.end()] = label[: word.end()]
     return headings

@@ -55,6 +55,7 @@ def test_what_is_past_the_limits_is_named_and_nothing_is_lost(work, model, confi
         assert left(result, "file") == {
             str(outside): "outside the workspace",
             "edited": "no copy was kept, by the limits in [undo]",
+            "renamed": "it has its old name again, but had no earlier hash to be compared with",
         }
         assert (work / "renamed").read_text() == "renamed" * 1000
 
