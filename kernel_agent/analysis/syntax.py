@@ -14,6 +14,7 @@ _CHANGES_NO_SETTING = re.compile(
     r"who\w*|p(info2?|doc|def|source|wd|ip)|ls\w*|cat|history|writefile|(ba)?sh|sx|capture"
 )
 _EXPANDED_NAME = re.compile(r"(?:\$\{?|\{)([A-Za-z_]\w*)")
+_MAY_HOLD_CODE = re.compile("get_ipython|_magic|exec")
 _PROMPTS = (">>>", "In [", "[ins] ", "[nav] ", "...:", "....")
 _IPYTHON_LINE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 """IPython starts a new line at these, and Python does not."""
@@ -35,8 +36,10 @@ def parse(source: str) -> ast.Module:
         module = _parse_python(source) or module
     module = module or ast.Module([], [])
     automagic = _automagic_call(source, module)
-    with suppress(RecursionError):
-        _Inliner().visit(module)
+    # Python reads some other letters as ASCII ones in a name, so those sources are searched too.
+    if _MAY_HOLD_CODE.search(source) or not source.isascii():
+        with suppress(RecursionError):
+            _Inliner().visit(module)
     module.body += automagic
     return module
 

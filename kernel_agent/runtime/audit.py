@@ -298,12 +298,14 @@ class _ThreadState(threading.local):
     suspended = False
 
 
-_Route = tuple[_Decoder, list[tuple[Subscriber, str]]]
+_Route = tuple[_Decoder, str, list[int]]
 _thread = _ThreadState()
 _lock = threading.RLock()
 _subscribers: list[Subscriber] = []
 _routes: dict[str, _Route] = {}
 """The events that someone wants now. A hook can't be removed, so between cells this is empty."""
+_current: tuple[dict[str, _Route], tuple[Subscriber, ...]] = {}, ()
+"""The same routes, with the subscribers that their places refer to."""
 _is_installed = False
 
 
@@ -358,35 +360,38 @@ def unsubscribe_all() -> None:
 
 
 def _update_routes() -> None:
-    global _routes
-    routes: dict[str, _Route] = {}
-    for subscriber in _subscribers:
-        kind: type = type(subscriber)
-        for event, method, decode in _wanted_events(kind):
-            if event not in routes:
-                routes[event] = decode, []
-            routes[event][1].append((subscriber, method))
-    _routes = routes  # Replaced whole, since other threads may be reading it.
+    global _routes, _current
+    routes = _routes_for(tuple(map(type, _subscribers)))
+    _current = routes, tuple(_subscribers)  # Replaced whole, since other threads may be reading it.
+    _routes = routes
 
 
 @cache
-def _wanted_events(kind: type) -> list[tuple[str, str, _Decoder]]:
-    """The events whose methods a class of subscribers overrides."""
-    return [
-        (event, method, decode)
-        for event, (method, decode) in _EVENTS.items()
-        if getattr(kind, method) is not getattr(Subscriber, method)
-    ]
+def _routes_for(kinds: tuple[type, ...]) -> dict[str, _Route]:
+    """For each event, the places of the subscribers that override its method.
+
+    Every cell has the same kinds of subscribers, so this is worked out once.
+    """
+    routes: dict[str, _Route] = {}
+    for event, (method, decode) in _EVENTS.items():
+        default = getattr(Subscriber, method)
+        if places := [n for n, kind in enumerate(kinds) if getattr(kind, method) is not default]:
+            routes[event] = decode, method, places
+    return routes
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _routes or _thread.suspended or (route := _routes.get(event)) is None:
+    if event not in _routes or _thread.suspended:
         return
-    decode, handlers = route
+    routes, subscribers = _current
+    if event not in routes:
+        return
+    decode, method, places = routes[event]
     decoded = None
     try:
         _thread.suspended = True
-        for subscriber, method in handlers:
+        for place in places:
+            subscriber = subscribers[place]
             if subscriber.ignored_threads and threading.get_ident() in subscriber.ignored_threads:
                 continue
             try:

@@ -39,6 +39,16 @@ def children_usage() -> object:
     return resource.getrusage(resource.RUSAGE_CHILDREN)
 
 
+def allow_stack(size: int) -> None:
+    """Let this process's stack grow to `size` bytes, if the system allows that."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):
+            _, most = resource.getrlimit(resource.RLIMIT_STACK)
+            resource.setrlimit(resource.RLIMIT_STACK, (size, most))
+
+
 def is_private(status: os.stat_result) -> bool:
     """Whether a file is this user's alone. On Windows, the profile's permissions see to that."""
     if sys.platform == "win32":

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .. import forking
+from .. import forking, system
 from ..cell import get_shell
 from . import module_state
 from .fingerprints import Fingerprinter
@@ -65,12 +65,8 @@ class Survey(NamedTuple):
 
 
 def _prepare() -> dict[int, tuple[Any, ...]]:
-    import resource
-
     # Pickle recurses along a chain of objects. If the stack overflows, only the job is lost.
-    with suppress(ValueError, OSError):
-        _, most = resource.getrlimit(resource.RLIMIT_STACK)
-        resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, most))
+    system.allow_stack(_STACK_BYTES)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     warnings.simplefilter("ignore")
     return owned_by_modules()
