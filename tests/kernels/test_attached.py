@@ -51,8 +51,11 @@ def test_a_borrowed_kernel_may_secure_its_messages_in_any_way(work, security):
         info |= {"curve_publickey": public.decode(), "curve_secretkey": secret.decode()}
     else:
         info["signature_scheme"] = security
-    file.write_text(json.dumps(info | {"ip": "socket"}))
-    kernel = subprocess.Popen([sys.executable, "-m", "ipykernel", "-f", file], cwd=work)
+    # A kernel removes its file and writes it again after it has begun to listen, so it gets a copy.
+    copy = work / "copy.json"
+    for path in (file, copy):
+        path.write_text(json.dumps(info | {"ip": "socket"}))
+    kernel = subprocess.Popen([sys.executable, "-m", "ipykernel", "-f", copy], cwd=work)
     try:
         wait_for((work / "socket-2").exists)
         with Session(existing=str(file), mode="auto") as session:
