@@ -170,20 +170,30 @@ def _flush_replaced_streams() -> None:
             with suppress(AttributeError, OSError, ValueError):
                 getattr(sys, f"__{name}__").flush()
                 _await_descriptor_output()
-                time.sleep(0.02)  # The thread may have read the text, and not yet passed it on.
+                time.sleep(0.02)  # Only Linux tells when the thread has passed the text on.
                 stream.flush()
     _replaced.clear()
 
 
 def _await_descriptor_output() -> None:
     """Wait briefly for what C code and subprocesses printed, which a thread forwards."""
-    found = (getattr(stream, "_fid", None) for stream in _kernel_streams.values())
-    pipes = [pipe for pipe in found if pipe is not None]
     deadline = time.monotonic() + 0.5
-    while pipes and os.name == "posix" and time.monotonic() < deadline:
-        if not select.select(pipes, [], [], 0)[0]:
-            return
-        time.sleep(0.005)
+    while any(map(_is_forwarding, _kernel_streams.values())) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _is_forwarding(stream: Any) -> bool:
+    """Whether there is text in a stream's pipe, or its thread has read some and is passing it on."""
+    if (pipe := getattr(stream, "_fid", None)) is None or os.name != "posix":
+        return False
+    if select.select([pipe], [], [], 0)[0]:
+        return True
+    try:
+        with open(f"/proc/self/task/{stream.watch_fd_thread.native_id}/syscall", "rb", 0) as file:
+            first_argument = file.read(200).split()[1:2]
+    except (AttributeError, OSError):
+        return False
+    return first_argument != [b"%#x" % pipe]  # It has finished once it waits to read again.
 
 
 _budget: _Budget

@@ -123,6 +123,21 @@ def test_floods_are_clipped_before_they_reach_the_host(work, model):
         assert len("".join(texts).encode()) <= 5_000_000
 
 
+@pytest.mark.parametrize(("name", "descriptor"), [("stdout", 1), ("stderr", 2)])
+def test_what_a_child_prints_last_is_not_lost_on_a_busy_machine(work, model, name, descriptor):
+    code = f"""\
+import os, sys, threading, time
+write, was_read = sys.{name}.write, threading.Event()
+def delayed(text):
+    was_read.set(); time.sleep(0.05)
+    return write(text)
+sys.{name}.write = delayed
+os.system("echo from a child >&{descriptor}"); was_read.wait();"""
+    model.script(run(code), say("Done."))
+    assert start_cli("ask", "Go.", "--session", "s.ipynb", stderr=subprocess.DEVNULL).wait() == 0
+    assert "from a child" in model.requests[1].last
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_kernel_or_child_outlives_the_host(work, model, number):
     code = (
