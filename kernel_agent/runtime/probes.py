@@ -125,8 +125,9 @@ class _Probe:
             self._function.__code__ = self._code
 
     def detach_if_unused(self) -> None:
-        if any(watch.is_on for watch, _ in self.listeners):
-            return
+        for watch, _ in self.listeners:
+            if watch.is_on:
+                return
         with audit.suspended():
             if self._function.__code__ is self._code:
                 self._function.__code__ = self._plain_code
@@ -137,13 +138,11 @@ class _Probe:
 
     def returned(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
         caller = sys._getframe(1).f_back
-        call, is_heard = Call(self._function.__name__, args, kwargs, result, caller), False
+        call = Call(self._function.__name__, args, kwargs, result, caller)
         for watch, listener in self.listeners:
             if watch.is_on:
-                is_heard = True
                 listener(call)
-        if not is_heard:
-            self.detach_if_unused()
+        self.detach_if_unused()
         return call.result
 
 
