@@ -140,6 +140,7 @@ class _Delivery:
         self._session, self._job, self._result = session, job, result
         self._state = state = state_of(session)
         self._files = state.feature(JobFiles)
+        self._written = self._files.written()
         self._is_isolated = state.isolated_from is not None
         self._is_here = not (state.kernel.link.remote or self._is_isolated)
         self._folder = job.files_folder or state.isolated_from or state.cwd
@@ -157,13 +158,13 @@ class _Delivery:
         if self._is_isolated:
             await self._fetch_or_name_the_rest()
         elif self._is_here and job.lists_files:
-            for path in sorted(files.written - self._delivered):
+            for path in sorted(self._written - self._delivered):
                 self._result.add_file(Path(path))
 
     def _is_from_this_turn(self, path: str) -> bool:
         files = self._files
         in_own_folder = self._is_isolated and path.startswith(f"{files.full_path('.')}/")
-        return path in files.written or (in_own_folder and not files.is_upload(path))
+        return path in self._written or (in_own_folder and not files.is_upload(path))
 
     def _is_from_this_session(self, path: str) -> bool:
         recorded = (cell.meta.effects or {} for cell in self._state.notebook.cells)
@@ -229,7 +230,7 @@ class _Delivery:
         rest = [n for n, p in paths.items() if p not in self._delivered]
         rest = [name for name in rest if self._is_from_this_turn(paths[name])]
         if self._job.files_folder is not None and self._state.kernel.link.remote:
-            names = [name for name in listed if files.full_path(name) in files.written]
+            names = [name for name in listed if files.full_path(name) in self._written]
             found = await self._state.kernel.call(calls.file_digests, root=files.root, paths=names)
             self._result.hashes = dict(zip(names, found, strict=True))
         if self._job.files_folder is not None and not self._job.downloads:

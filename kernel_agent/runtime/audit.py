@@ -159,7 +159,9 @@ def _path(given: Any, dir_fd: Any = None) -> str:
     if dir_fd is not None and not (isinstance(dir_fd, int) and dir_fd < 0):
         return os.path.join(_folder_of(dir_fd), name)
     try:
-        return os.path.join(os.getcwd(), name)
+        if sys.platform == "win32":  # There, a relative path may name a drive.
+            return os.path.join(os.getcwd(), name)
+        return f"{os.getcwd().rstrip('/')}/{name}"
     except FileNotFoundError:
         # A deleted folder is empty and stays so, but `..` still leads out of it.
         if os.path.normpath(name).split(os.sep)[0] == os.pardir:
@@ -308,6 +310,8 @@ _EVENTS: dict[str, tuple[str, _Decoder]] = {
 
 class _ThreadState(threading.local):
     suspended = False
+    looked_at: tuple[str, os.stat_result | None] | None = None
+    """What `entry_status` last found during the present event."""
 
 
 _Route = tuple[_Decoder, str, list[int]]
@@ -367,6 +371,18 @@ def resumed() -> Iterator[None]:
         _thread.suspended = before
 
 
+def entry_status(path: str) -> os.stat_result | None:
+    """`os.lstat`, or None if that fails. The subscribers to an event share one look at the disk."""
+    if (known := _thread.looked_at) is not None and known[0] == path:
+        return known[1]
+    try:
+        status = os.lstat(path)
+    except OSError:
+        status = None
+    _thread.looked_at = path, status
+    return status
+
+
 def unsubscribe_all() -> None:
     """Stop auditing in a frozen copy of the kernel, where `_lock` may be held for good."""
     global _routes
@@ -420,7 +436,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in routes:
         return
     decode, method, places = routes[event]
-    decoded = None
+    decoded = _thread.looked_at = None
     try:
         _thread.suspended = True
         for place in places:

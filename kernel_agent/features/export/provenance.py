@@ -15,6 +15,8 @@ from kernel_agent.session.state import SessionState
 
 _BYTES_HASHED_AT_ONCE = 2_000_000
 """Bytes that are hashed before a cell ends. The rest is hashed while the session goes on."""
+_BYTES_PER_FILE = 10_000
+"""To open a file takes about as long as to hash this much."""
 _SETTLE_SECONDS = 0.2
 """A large file that changes again this soon, as a log does, is not worth hashing yet."""
 _WAIT_ON_CLOSE = 2.0
@@ -51,7 +53,8 @@ class Provenance(Hook):
             path = os.path.join(self.state.cwd, name)  # Cheaper than a Path, over many files.
             if not (stamp := size_and_time(path)):
                 continue
-            size, known = int(stamp.partition(":")[0]), self._known.get(name, ("", ""))
+            size = max(int(stamp.partition(":")[0]), _BYTES_PER_FILE)
+            known = self._known.get(name, ("", ""))
             if size <= bytes_left:  # Always hashed, since a quick rewrite may keep size and time.
                 bytes_left -= size
                 self._known[name] = stamp, digest(path) or stamp

@@ -32,14 +32,17 @@ class JobFiles(Hook):
         super().__init__(state)
         self.root = ""
         """The folder that the kernel began in, to which the names of files are relative."""
-        self.written: set[str] = set()
-        """The files that the latest turn's cells wrote, by their full paths in the kernel."""
+        self._written: set[str] = set()
         self.artifacts: dict[str, None] = {}
         """The full paths that the latest turn passed to `rt.artifact`, in order."""
         self.uris: list[dict[str, Any]] = []
         self._uploads: list[_Upload] = []
         self._changed: set[str] = set()
-        """The files that any cell wrote since the session was opened."""
+        """The files that any cell wrote since the session was opened, as the records name them."""
+
+    def written(self) -> set[str]:
+        """The files that the latest turn's cells wrote, by their full paths in the kernel."""
+        return set(map(self.full_path, self._written))
 
     def full_path(self, name: str) -> str:
         """A file's path in the kernel, in one spelling, whichever system that runs on."""
@@ -68,14 +71,15 @@ class JobFiles(Hook):
             sizes = await kernel.call(calls.file_sizes, root=self.root, paths=upload.paths)
             there = {p for p, size in zip(upload.paths, sizes, strict=True) if size is not None}
             if kernel.link.remote:  # Another disk may have another job's file of that name.
-                there = {path for path in there if self.full_path(path) in self._changed}
+                changed = set(map(self.full_path, self._changed))
+                there = {path for path in there if self.full_path(path) in changed}
             if len(there) < len(upload.paths):
                 await transfer.upload(kernel, upload.source, upload.name, skip=there)
                 upload.is_told = False
             upload.kernel_token = kernel.token
 
     async def before_turn(self, prompt: str) -> None:
-        self.written, self.artifacts, self.uris = set(), {}, []
+        self._written, self.artifacts, self.uris = set(), {}, []
         await self.before_request()
 
     async def before_request(self) -> None:
@@ -89,9 +93,8 @@ class JobFiles(Hook):
 
     async def after_cell(self, run: CellRun) -> None:
         effects = run.report.get(Watcher.EFFECTS) or {}
-        written = set(map(self.full_path, effects.get("files_written", ())))
-        self.written |= written
-        self._changed |= written
+        self._written.update(effects.get("files_written", ()))
+        self._changed.update(effects.get("files_written", ()))
 
     def host_calls(self) -> Mapping[str, HostCall]:
         return {

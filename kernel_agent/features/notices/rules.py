@@ -127,7 +127,7 @@ class Rules(Hook):
     async def after_cell(self, run: CellRun) -> None:
         record = run.report.get(Watcher.EFFECTS) or {}
         changed = [*record.get("files_written", ()), *record.get("files_deleted", ())]
-        touched = {os.path.dirname(path) for path in (*changed, *record.get("files_read", ()))}
+        touched = {path.rpartition("/")[0] for path in (*changed, *record.get("files_read", ()))}
         if self._last_cwd != self.state.kernel_cwd:
             self._last_cwd = self.state.kernel_cwd
             touched.add(self._last_cwd)

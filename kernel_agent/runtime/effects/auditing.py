@@ -11,7 +11,7 @@ from typing import Any
 from .. import audit
 from ..command_lines import program_name
 from ..policy import shell
-from ..stamps import Stamp, is_folder, stamp
+from ..stamps import Stamp, is_folder, stamp, stamp_from
 
 _SYSTEM_DATA = ("/usr/", "/etc/", "/var/cache/", "/System/", "/Library/")
 # Libraries run these to learn about the system, as when matplotlib is first imported.
@@ -34,8 +34,7 @@ def _python_folders() -> tuple[str, ...]:
     return tuple({os.path.join(f, "") for raw in folders for f in (raw, os.path.realpath(raw))})
 
 
-def _file_stamp(path: str) -> Stamp | None:
-    found = stamp(path)
+def _of_file(found: Stamp | None) -> Stamp | None:
     # A new hard link changes the ctime of a file that nobody wrote.
     return None if found is None or is_folder(found) else found._replace(ctime=0)
 
@@ -74,7 +73,8 @@ class Recorder(audit.Subscriber):
             return
         if (recorded := self._recorded_path(path)) is None or recorded in self._touched:
             return
-        found = _file_stamp(recorded)
+        status = audit.entry_status(recorded)
+        found = status and _of_file(stamp_from(status))
         if follow and found is not None and stat.S_ISLNK(found.mode):
             self._touch(os.path.realpath(recorded))
         else:
@@ -161,7 +161,7 @@ class Recorder(audit.Subscriber):
         for path, before in self._touched.items():
             real = self._real_path(path)
             is_wanted = with_workspace or not real.startswith(self._root)
-            if is_wanted and (now := _file_stamp(path)) != before:
+            if is_wanted and (now := _of_file(stamp(path))) != before:
                 found["files_deleted" if now is None else "files_written"].append(real)
         for path in self._read:
             existed = self._touched[path] if path in self._touched else os.path.isfile(path)

@@ -24,6 +24,9 @@ class Tier(IntEnum):
     CATASTROPHIC = 3
 
 
+_LEAST_TIER = {"plan": Tier.FINE, "auto": Tier.CATASTROPHIC}
+
+
 class Act(NamedTuple):
     """One thing that code does.
 
@@ -63,5 +66,4 @@ class Risk(NamedTuple):
 
     def matters_in(self, mode: str) -> bool:
         """Whether this mode asks about the risk or refuses it."""
-        least = {"plan": Tier.FINE, "auto": Tier.CATASTROPHIC}.get(mode, Tier.DANGEROUS)
-        return self.tier >= least
+        return self.tier >= _LEAST_TIER.get(mode, Tier.DANGEROUS)

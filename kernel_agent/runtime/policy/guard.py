@@ -99,11 +99,9 @@ class _CellGuard(audit.Guard):
         self._require_approval(self._policy.forbids(real))
 
     def _check_create(self, path: str) -> None:
-        folder, name = os.path.split(path)
-        try:
-            is_new, is_link = False, stat.S_ISLNK(os.lstat(path).st_mode)
-        except OSError:
-            is_new, is_link = True, False
+        name = os.path.basename(path)
+        folder, status = path.removesuffix(name), audit.entry_status(path)
+        is_new, is_link = status is None, status is not None and stat.S_ISLNK(status.st_mode)
         is_plain = name not in ("", ".", "..") and not is_link
         if is_plain and (real_folder := self._checked_folder(folder)):
             real = real_folder + name

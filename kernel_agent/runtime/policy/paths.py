@@ -138,6 +138,8 @@ class PathPolicy:
         zones.append((len(self._home), 0, "outside", self._home))
         self._zones = [(_prefixes(f), zone) for _, _, zone, f in sorted(zones, reverse=True)]
         """The known folders, the innermost first."""
+        self._inside = _prefixes(self.workspace)
+        self._zones_inside = [zone for zone in self._zones if zone[0][0].startswith(self._inside)]
         self.created: dict[str, float] = {}
         """The files and folders that the session made, and when."""
         self.session_start = float("inf")
@@ -242,7 +244,8 @@ class PathPolicy:
         The innermost known folder decides, since a workspace or a home may be within temp.
         """
         path_as_folder, zone = _folded(path + os.sep), "outside"
-        for prefix, name in self._zones:
+        is_inside = path_as_folder.startswith(self._inside)
+        for prefix, name in self._zones_inside if is_inside else self._zones:
             if path_as_folder.startswith(prefix):
                 zone = name
                 break
