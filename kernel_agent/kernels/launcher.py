@@ -55,12 +55,29 @@ def run_ipykernel(folder: str, overlay: list[str]) -> None:
     # ipykernel works out this signature anew for each cell.
     run_cell = cast(Any, type(app.shell)).run_cell_async
     run_cell.__signature__ = inspect.signature(run_cell)
+    _skip_search_for_children(app.kernel)
     output = _Output(app.iopub_thread)
     for stream in (sys.stdout, sys.stderr):
         output.skip_empty_flushes(stream)
     gc.freeze()
     gc.enable()
     app.start()
+
+
+def _skip_search_for_children(kernel: Any) -> None:
+    """At its exit, ipykernel imports psutil and reads of every process, to find its children."""
+    search = getattr(kernel, "_process_children", None)
+    if search is None or sys.platform != "linux":
+        return
+
+    def children() -> Any:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return []
+        return search()
+
+    kernel._process_children = children
 
 
 class _Output:

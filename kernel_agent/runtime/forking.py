@@ -160,6 +160,7 @@ def _prepare_quick_exit() -> None:
         for value in list(vars(sys.modules["__main__"]).values()):
             if type(value) in (list, tuple, set, dict) and len(value) > _MANY_ITEMS:
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+                ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(value))
 
     atexit.register(keep_large_containers)
 

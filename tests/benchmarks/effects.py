@@ -290,6 +290,7 @@ def waits_row():
             seconds = loaded[0]["load"]
             label = f"  {name}, loaded in {seconds * 1000:,.0f} ms: {figure}"
             show(label, bare, ours, "0.1", against=seconds)
+        show("    the whole exit, against the bare kernel's", *(each["exit"] for each in closed))
 
 
 def checkpoints_row():

@@ -25,6 +25,8 @@ from . import groups, pickling
 _MANY_ITEMS = 100_000
 _DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow")
 _PIECE_BYTES = 1 << 20
+_PAUSE_SECONDS = 0.2
+"""A large save begins this late, which leaves the CPU to an exit or a prompt that comes at once."""
 
 
 class _Save:
@@ -59,7 +61,9 @@ def start(
     # Undo has usually just frozen a copy, and a second would hold up the kernel as long again.
     borrowed = latest_copy()
     with nullcontext(borrowed) if borrowed else forking.FrozenCopy() as copy:
-        job = copy.start(_save_in_copy, pickling.provided(), pipe, max_value, max_all, seconds)
+        pause = _PAUSE_SECONDS if facts["is_large"] else 0
+        limits = max_value, max_all, seconds
+        job = copy.start(_save_in_copy, pickling.provided(), pipe, pause, *limits)
         # The job must have started before the copy is closed.
         facts["is_piped"] = job.read_within(1, seconds) == b"p"
     if facts["is_piped"]:
@@ -101,7 +105,7 @@ def stop(name: str) -> None:
 
 
 def _save_in_copy(
-    pickler: str, pipe: str | None, max_value: int, max_all: int, seconds: float
+    pickler: str, pipe: str | None, pause: float, max_value: int, max_all: int, seconds: float
 ) -> Iterator[bytes]:
     """Yield one byte that says where the save goes, and then the save unless that is `pipe`."""
     pickling.provide(pickler)  # The copy may have been frozen before the host sent it.
@@ -116,6 +120,7 @@ def _save_in_copy(
         return
     fork_jobs.outlive_kernel(seconds)
     yield b"p"
+    time.sleep(pause)
     with output:
         try:
             first = next(pieces)
