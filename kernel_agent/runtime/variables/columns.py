@@ -76,23 +76,20 @@ def _from_blocks(table: Any, sampled: Any) -> tuple[list[str], list[int]]:
         values, kind, places = block.values, str(block.dtype), block.mgr_locs.as_array.tolist()
         counts = [0] * len(places)
         if may_have_missing(values):
-            if sampled is not None:
-                values = values[sampled] if values.ndim == 1 else values[:, sampled]
-            counts = _count_missing(values)
+            # A block of an extension type has one column and one axis.
+            columns = [values] if values.ndim == 1 else values
+            counts = [_count_missing(c if sampled is None else c[sampled]) for c in columns]
         for place, number in zip(places, counts):
             kinds[place], missing[place] = kind, number
     return kinds, missing
 
 
-def _count_missing(values: Any) -> list[int]:
-    """For each column of a block. A block of an extension type has one column and one axis."""
+def _count_missing(values: Any) -> int:
     numpy = sys.modules["numpy"]
-    if is_array(values) and values.dtype.kind == "f":
-        flags = numpy.isnan(values)
-    else:
-        flags = numpy.atleast_2d(sys.modules["pandas"].isna(values))
-    found: list[int] = list(map(int, map(numpy.count_nonzero, flags)))
-    return found
+    is_float = is_array(values) and values.dtype.kind == "f"
+    return int(
+        numpy.count_nonzero((numpy.isnan if is_float else sys.modules["pandas"].isna)(values))
+    )
 
 
 def may_have_missing(values: Any) -> bool:

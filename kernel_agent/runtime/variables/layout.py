@@ -359,7 +359,8 @@ def read_table(target: Any, layout: Layout) -> Contents:
     """A Polars frame or series, whose data is outside Python: the pickle of some of its rows."""
     length = len(target)
     step = length // _SAMPLE_ELEMENTS if length > _MOST_ITEMS else 1
-    rows = target[::step] if step > 1 else target.clone()
-    if "Object" in str(rows.schema if hasattr(type(rows), "schema") else rows.dtype):
+    # A slice with a step would be run as a query, which takes twice as long.
+    rows = target[list(range(0, length, step))] if step > 1 else target.clone()
+    if "Object" in str(rows.dtypes if hasattr(type(rows), "dtypes") else rows.dtype):
         return Contents([], length, is_exact=False, omits_objects=True)
     return Contents([], (length, zlib.crc32(pickle.dumps(rows))), step == 1)
