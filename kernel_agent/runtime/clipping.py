@@ -183,7 +183,7 @@ def _await_descriptor_output() -> None:
 
 
 def _is_forwarding(stream: Any) -> bool:
-    """Whether there is text in a stream's pipe, or its thread has read some and is passing it on."""
+    """Whether there is text in a stream's pipe, or its thread is still passing some on."""
     if (pipe := getattr(stream, "_fid", None)) is None or os.name != "posix":
         return False
     if select.select([pipe], [], [], 0)[0]:
