@@ -9,17 +9,17 @@ import ctypes
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_BLOCK = 256
+_BLOCK = 512
 """How many addresses are compared at once."""
-_names: list[str] = []
+_names: tuple[str, ...] = ()
 _places: dict[str, int] = {}
 """Where each of `_names` is. A namespace mostly grows at its end, so one index serves for long."""
 
 
-def _index(names: list[str]) -> dict[str, int]:
+def _index(names: tuple[str, ...]) -> dict[str, int]:
     global _names, _places
     if names[: len(_names)] != _names:
-        _names, _places = [], {}
+        _names, _places = (), {}
     _places.update(zip(names[len(_names) :], range(len(_names), len(names))))
     _names = names
     return _places
@@ -35,10 +35,10 @@ class Identities(Mapping[str, int]):
     """The `id` of each name's value, at one moment."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
-        values = namespace.copy()  # A thread may be adding to it.
-        self._names = list(values)
+        # No Python runs between these two, so no other thread can change the namespace.
+        self._names, values = map(tuple, (namespace, namespace.values()))
         self._places = _index(self._names)
-        self._addresses = _addresses(tuple(values.values()))
+        self._addresses = _addresses(values)
 
     def __getitem__(self, name: str) -> int:
         if (place := self._places[name]) >= len(self._names):
