@@ -227,3 +227,17 @@ def test_a_large_input_is_hashed_after_its_cell(work, model, monkeypatch):
     (work / "big.bin").write_bytes(b"2" * 3_000_000)
 
     assert "big.bin has changed (its hash was" in replay(session).findings[0].causes[0]
+
+
+def test_each_of_many_small_inputs_is_hashed(work, model, monkeypatch):
+    monkeypatch.setattr("kernel_agent.features.export.provenance._WAIT_ON_CLOSE", 120)
+    for number in range(100, 400):
+        (work / f"{number}.txt").write_text("1")
+    session = record(model, ["print(sum(int(open(f'{n}.txt').read()) for n in range(100, 400)))"])
+    (work / "398.txt").write_text("1")
+    (work / "399.txt").write_text("2")
+
+    causes = " ".join(replay(session).findings[0].causes)
+
+    assert "399.txt has changed (its hash was" in causes
+    assert "398.txt" not in causes

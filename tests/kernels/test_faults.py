@@ -123,6 +123,14 @@ def test_floods_are_clipped_before_they_reach_the_host(work, model):
         assert len("".join(texts).encode()) <= 5_000_000
 
 
+def test_a_child_is_asked_to_end_when_the_session_closes(work, model):
+    child = "trap 'echo asked > ended; exit' TERM; touch ready; while :; do sleep 0.01; done"
+    with Session("s.ipynb", mode="auto") as session:
+        session.run(f"import subprocess\nchild = subprocess.Popen({child!r}, shell=True)")
+        wait_for((work / "ready").exists)
+    assert (work / "ended").read_text() == "asked\n"
+
+
 @pytest.mark.parametrize(("name", "descriptor"), [("stdout", 1), ("stderr", 2)])
 def test_what_a_child_prints_last_is_not_lost_on_a_busy_machine(work, model, name, descriptor):
     code = f"""\

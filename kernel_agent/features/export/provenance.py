@@ -26,7 +26,8 @@ _WAIT_ON_CLOSE = 2.0
 class Provenance(Hook):
     """Records the hashes of each cell's files and the versions of its packages.
 
-    Large files are hashed in the background. Until then, their size and time are recorded.
+    Large files, and the rest of many, are hashed in the background. Until then, their size and time
+    are recorded.
     """
 
     def __init__(self, state: SessionState) -> None:

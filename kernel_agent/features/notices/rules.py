@@ -132,7 +132,7 @@ class Rules(Hook):
             self._last_cwd = self.state.kernel_cwd
             touched.add(self._last_cwd)
         new = [f for folder in touched for f in self._visit(folder)]
-        edited = any(path.endswith(rules.NAMES) for path in changed)
+        edited = any(path.rpartition("/")[2] in rules.NAMES for path in changed)
         if edited or (new and (self.state.kernel.link.remote or rules.read(self._root, new))):
             self._is_stale = True
 
