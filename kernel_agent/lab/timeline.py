@@ -105,6 +105,11 @@ def _item(cell: Cell) -> Item | None:
         outputs = for_display(_or_empty(list, cell.outputs))
         if meta.status == "refused":
             outputs = _without_advice(outputs)
+            # A refused cell may have run. The check of consent notes what it could not reverse.
+            if (meta.changes or "").startswith("not put back"):
+                item["status"] = "not_put_back"
+            elif meta.started and meta.put_back is None:
+                item["status"] = "refused_midway"
         item["in_notebook"] = meta.notebook_cell
         item["edits_notebook"] = "rt.notebook" in cell.source
         diffs = {name: str(text) for name, text in (meta.diffs or {}).items()}

@@ -33,6 +33,17 @@ def test_retry_stop_and_a_restart_leave_the_persons_variables_right(analyst, lab
     analyst.waits()
     assert analyst.value(name, "rows") == "[2]"
 
+    lab.model.script(run("for each in [rows]: each.append(3)"), say("Too late."))
+    analyst.send("Add one")
+    expect(analyst.panel.get_by_role("form", name="Approval")).to_contain_text("has changed rows")
+    assert analyst.value(name, "rows.append(4) or rows") == "[2, 3, 4]"
+    analyst.button("Deny").click()
+    stands = analyst.log.get_by_role("group", name="Cell: Ran, and not put back")
+    expect(stands).to_contain_text("not put back: each, rows")
+    analyst.sees("Too late.")
+    analyst.waits()
+    assert analyst.value(name, "(rows := rows[:1])") == "[2]"
+
     lab.model.script(double)
     analyst.send("Again")
     expect(analyst.button("Allow")).to_be_visible()

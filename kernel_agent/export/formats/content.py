@@ -58,6 +58,8 @@ def why_inactive(cell: Cell) -> str | None:
     """Why a code cell became a raw cell that never runs again. None for any other cell."""
     if cell.kind != "raw" or cell.status is None:
         return None
+    if cell.status == "refused" and cell.meta.started:
+        return "This cell was refused after it had started, so some of what it did may stand."
     return f"This cell {_INACTIVE_REASONS.get(cell.status, 'did not run')}."
 
 

@@ -52,7 +52,11 @@ class Consent(Hook):
         if run.changes in run.notes:
             run.notes.remove(run.changes)
         run.status, run.changes = CellStatus.REFUSED, ""  # A re-run must skip it too.
-        run.cell.note(changes=None, put_back=run.cell.data.get("execution_count"))
+        if left:
+            run.changes = state.secrets.mask(f"not put back: {', '.join(sorted(left))}")
+            run.cell.note(changes=run.changes)
+        else:
+            run.cell.note(changes=None, put_back=run.cell.data.get("execution_count"))
         if written := (run.cell.meta.effects or {}).get("files_written"):
             lines.append(f"The files that it wrote stay: {', '.join(written[:5])}.")
         text = state.secrets.mask(" ".join(lines))

@@ -17,6 +17,8 @@ const STATUS: Record<string, string> = {
   error: 'Failed',
   invalid: 'Malformed',
   refused: 'Refused',
+  refused_midway: 'Refused while it ran',
+  not_put_back: 'Ran, and not put back',
   skipped: 'Not run',
   timeout: 'Timed out',
   interrupted: 'Interrupted',

@@ -1,6 +1,7 @@
 """In a borrowed kernel, a change to the person's variable needs their leave, however it is made."""
 
 from kernel_agent import Session
+from kernel_agent.export.formats.content import why_inactive
 from tests.features.permissions.driving import Person, statuses, turn
 from tests.gateways import live_kernel
 
@@ -26,6 +27,8 @@ def test_a_change_that_the_text_hides_is_asked_about_or_put_back(work, model):
         )
         assert statuses(results) == ["ok", "refused", "refused", "refused"]
         assert len(person.asked) == 1 and "Put back: `df`" in results[2].text
+        unrun, ran = (session._session._state.notebook.get(r.cell_id) for r in results[1:3])
+        assert "did not run" in why_inactive(unrun) and "had started" in why_inactive(ran)
         assert owner.run("print(df['amount'].max(), 'mine' in dir())") == "199999 False"
 
         results = turn(session, model, "double(rows)", "double(rows)", "exec('ra' + 'te = 0')")
