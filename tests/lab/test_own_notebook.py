@@ -61,7 +61,7 @@ def test_a_refactoring_with_one_cell_rejected_while_a_second_browser_types(page,
         wait_for(lambda: "value_5 = 55" in analyst.sources("shared.ipynb"))
         analyst.button("Undo").click()
         colleague.page.keyboard.type(", undoing", delay=50)
-        analyst.sees("cell 7 has changed since")
+        analyst.sees("cell 6 has changed since")
         expected = [*STEPS[:5], "value_5 = 55", *STEPS[6:], f"{expected[-1]}, undoing"]
         wait_for(lambda: analyst.sources("shared.ipynb") == expected)
         wait_for(lambda: colleague.sources("shared.ipynb") == expected)
@@ -98,7 +98,7 @@ rt.notebook.run(rate_cell, shown, first, second)"""
     analyst.reload(name)
     expect(analyst.change("rate = 3")).to_be_visible()
     analyst.button("Accept all").click()
-    expect(analyst.panel.locator(".ka-error")).to_contain_text("Cell 5 has changed since")
+    expect(analyst.panel.locator(".ka-error")).to_contain_text("Cell 6 has changed since")
     expect(analyst.panel.locator(".ka-error")).to_contain_text("The deletions still wait")
     analyst.change("old = 1").get_by_role("button", name="Accept").click()
     wait_for(lambda: "old = 1" not in analyst.sources(name))

@@ -6,8 +6,10 @@ that the person has not accepted.
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from kernel_agent.errors import KernelAgentError
 from kernel_agent.features.notebook.changes import Change, ChangeLog, short_id
 from kernel_agent.features.notebook.document import (
     Content,
@@ -215,17 +217,25 @@ class Draft:
                 change.after.follows = neighbours(order, places[change.cell])
         results = await self.document.write([change.write() for change in changes])
         latest = max((c.order for c in self._log.changes.values()), default=0)
-        refused = []
+        refused = {}
         for number, (change, result) in enumerate(zip(changes, results, strict=True), latest + 1):
             if result.refusal:
-                label = view.label(change.cell).capitalize()
-                refused.append(f"{label} {REFUSALS[result.refusal]}, so it was left as it is.")
+                refused[change.cell] = REFUSALS[result.refusal]
                 continue
             change.before = _way_back(change.write(), result.was)
             change.status, change.order = "applied", number
             if change.after is None:
                 view.order.remove(change.cell)
-        return refused
+        clauses = await self.numbered(refused)
+        return [f"{clause.capitalize()}, so it was left as it is." for clause in clauses]
+
+    async def numbered(self, reasons: Mapping[str, str]) -> list[str]:
+        """Put each cell's number before its reason. Writes shift the numbers, so it reads anew."""
+        view = View({}, {}, [])
+        if reasons:
+            with suppress(KernelAgentError):  # The writes must be recorded all the same.
+                view = await self.view()
+        return [f"{view.label(cell_id)} {reason}" for cell_id, reason in reasons.items()]
 
     def _save(self, view: View | None, changed: Sequence[Change]) -> None:
         """Save these changes, and tie each pending one to the cells that are now above it."""
@@ -239,11 +249,11 @@ class Draft:
         self._log.save([*changed, *pending])
         self._on_change()
 
-    async def reverse(self, changes: Sequence[Change], *, is_undo: bool) -> list[str]:
-        """Undo or redo changes. Returns a clause for each cell that had to stay as it is."""
+    async def reverse(self, changes: Sequence[Change], *, is_undo: bool) -> dict[str, str]:
+        """Undo or redo changes. Returns the reason for each cell that had to stay as it is."""
         applied = [c for c in changes if c.status == "applied" and c.is_undone != is_undo]
         applied.sort(key=lambda change: change.order, reverse=is_undo)
-        left = await self._move(applied, is_undo) if applied else []
+        left = await self._move(applied, is_undo) if applied else {}
         touched = list(changes)
         for change in reversed(changes) if is_undo else changes:
             if change.status != "applied":
@@ -256,24 +266,24 @@ class Draft:
         self._save(None, touched)
         return left
 
-    async def _move(self, changes: Sequence[Change], is_undo: bool) -> list[str]:
+    async def _move(self, changes: Sequence[Change], is_undo: bool) -> dict[str, str]:
         view = await self.view()
         rerun = [change for change in changes if _is_rerun(view, change, is_undo)]
-        left = [f"{view.label(change.cell)} has been run since" for change in rerun]
+        left = {change.cell: "has been run since" for change in rerun}
         changes = [change for change in changes if change not in rerun]
         writes = [change.write(backwards=is_undo) for change in changes]
         for change, write, result in zip(
             changes, writes, await self.document.write(writes), strict=True
         ):
             if result.refusal and not (result.refusal == "deleted" and write.content is None):
-                left.append(f"{view.label(change.cell)} {REFUSALS[result.refusal]}")
+                left[change.cell] = REFUSALS[result.refusal]
                 continue
             change.is_undone = is_undo
             if is_undo and result.was is not None:
                 change.after = _way_back(write, result.was)
             elif result.was is not None:
                 change.before = _way_back(write, result.was)
-        return list(dict.fromkeys(left))
+        return left
 
 
 def _is_rerun(view: View, change: Change, is_undo: bool) -> bool:

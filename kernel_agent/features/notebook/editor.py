@@ -1,6 +1,6 @@
 """All that a session does with one notebook of the person's."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -193,18 +193,23 @@ class NotebookEditor:
             self.state.tell("\n".join(self._verdicts))
             self._verdicts.clear()
 
-    async def reverse(self, owner_id: str, *, is_undo: bool) -> tuple[bool, str]:
-        """Undo or redo one cell's changes. Returns whether all could be, and a clause on them."""
+    async def reverse(self, owner_ids: Sequence[str], *, is_undo: bool) -> tuple[bool, str]:
+        """Undo or redo some cells' changes. Returns whether all could be, and a clause on them."""
+        changes, reasons = [], dict[str, str]()
         async with self.draft.lock:
-            changes = self.log.made_by(owner_id)
-            left = await self.draft.reverse(changes, is_undo=is_undo)
-        for change in changes:
-            self.requests.seen.pop(change.cell, None)
+            for owner_id in reversed(owner_ids) if is_undo else owner_ids:
+                made = self.log.made_by(owner_id)
+                reasons |= await self.draft.reverse(made, is_undo=is_undo)
+                for change in made:
+                    self.requests.seen.pop(change.cell, None)
+                # An undo makes a replaced change wait again, so each is counted as it is reached.
+                changes += [(change.cell, change.status) for change in made]
+            left = await self.draft.numbered(reasons)
         if left:
             return False, f"{listed(left, 5)}, and any other cell is back"
         applied, waiting = (
-            len({change.cell for change in changes if change.status == status})
-            for status in ("applied", "pending")
+            len({cell_id for cell_id, status in changes if status == wanted})
+            for wanted in ("applied", "pending")
         )
         parts = [_cells(applied)] if applied else []
         if waiting:

@@ -130,7 +130,7 @@ class NotebookEditing(Hook):
         if run.status is CellStatus.REFUSED and run.cell.meta.edits:
             # Undo does not list a refused cell, so its edits could never be taken back.
             try:
-                await editor.reverse(run.cell.id, is_undo=True)
+                await editor.reverse([run.cell.id], is_undo=True)
                 run.notes.append("Its edits to the notebook were taken back.")
             except KernelAgentError as error:
                 self.state.emit(Notice(f"The refused cell's edits stand. {error}", "warning"))
@@ -145,11 +145,19 @@ class NotebookEditing(Hook):
 
     async def _reverse(self, step: Step, action: str) -> tuple[bool, str]:
         from kernel_agent.features.notebook.changes import stored_in
+
+        owners: dict[str, list[str]] = {}  # By notebook, since two may have the same name.
+        for owner_id in step.key.split():
+            owner = self.state.notebook.get(owner_id)
+            key = next((change.document for change in stored_in(owner)), "") if owner else ""
+            owners.setdefault(key, []).append(owner_id)
+        results = [await self._reverse_in(key, ids, action) for key, ids in owners.items()]
+        return all(is_done for is_done, _ in results), "; ".join(text for _, text in results)
+
+    async def _reverse_in(self, key: str, owner_ids: list[str], action: str) -> tuple[bool, str]:
         from kernel_agent.features.notebook.editor import NotebookEditor
 
         state, editor = self.state, self.editor
-        owner = state.notebook.get(step.key)
-        key = next((change.document for change in stored_in(owner)), "") if owner else ""
         if editor is None or editor.draft.document.key != key:
             # An undo from the shell names no notebook. A session that someone else wrote must
             # not be able to name just any file.
@@ -157,7 +165,7 @@ class NotebookEditing(Hook):
             if not (key.endswith(".ipynb") and path.is_relative_to(state.cwd)):
                 return False, "undo it in JupyterLab or with --notebook, where it was made"
             editor = NotebookEditor(state, self._file(path), lambda: None)
-        return await editor.reverse(step.key, is_undo=action == "undo")
+        return await editor.reverse(owner_ids, is_undo=action == "undo")
 
 
 class OutdatedRuns(Hook):

@@ -1,7 +1,7 @@
 """Steps that a plugin took for a cell and that copies of files can't reverse, such as a merge."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernel_agent.notebook.cells import Cell
 
@@ -38,11 +38,19 @@ def in_order(cells: Sequence[Cell]) -> list[list[Cell] | Step]:
     """Runs of cells, with the steps between them. A cell's writes count as before its steps."""
     parts: list[list[Cell] | Step] = []
     run: list[Cell] = []
+    edits: dict[str, Step] = {}
     for cell in cells:
         run.append(cell)
         steps = of(cell)
         if any(step.key for step in steps):
             parts.append(run)
             run = []
-        parts += steps
+        for step in steps:
+            if step.plugin == "rt.notebook":
+                # A notebook's edits are one step with all their keys, and so get one report.
+                if earlier := edits.get(step.name):
+                    parts.remove(earlier)
+                    step = replace(step, key=f"{earlier.key} {step.key}")
+                edits[step.name] = step
+            parts.append(step)
     return [*parts, run] if run else parts

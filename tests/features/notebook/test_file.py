@@ -52,6 +52,7 @@ def test_edits_and_runs_reach_the_file_and_one_undo_takes_back_the_turn(work, mo
 
         undone = session.undo()
         assert (undone.removed, undone.restored, undone.not_restored) == (("b.txt",), (), ())
+        assert undone.notes == ("The edit of mine.ipynb is undone: 5 cells.",)
         assert "a" in undone.removed_variables and read_valid(path) == before
         session.redo()
         assert read_valid(path) == edited
@@ -61,7 +62,8 @@ def test_edits_and_runs_reach_the_file_and_one_undo_takes_back_the_turn(work, mo
     edited.cells[1].source = "a = 'mine now'"
     nbformat.write(edited, path)
     printed = cli("undo", "s.ipynb").stdout
-    assert "has changed, and any other cell is back" in printed.replace(" since", "")
+    assert printed.count("Not undone, step") == 1  # The cell was the second before the undo.
+    assert "cell 1 has changed since, and any other cell is back" in printed
     assert sources(path) == ["a = 'mine now'", "print(a)", "draw()", "Hi"]
 
 
@@ -165,19 +167,19 @@ def test_accepting_all_deletes_nothing_if_an_edit_among_them_is_outdated(work, m
     monkeypatch.setattr(file.NotebookFile, "can_review", True)
     path = write(work / "mine.ipynb", ["import os", "import json"])
     merge = "rt.notebook.edit('c0', 'import json, os'); rt.notebook.delete('c1')"
-    model.script(run(merge), say("Merged."))
+    model.script(run(merge, "rt.notebook.insert('# Imports', before='c0')"), say("Merged."))
 
     async def review():
         async with AsyncSession("s.ipynb", own_notebook="mine.ipynb") as session:
             await session.ask("Merge the imports.")
             write(path, ["import os, re", "import json"])
             editor = session._state.feature(NotebookEditing).editor
-            with pytest.raises(KernelAgentError, match=r"Cell 1 has changed.*deletions still wait"):
+            with pytest.raises(KernelAgentError, match=r"Cell 2 has changed.*deletions still wait"):
                 await editor.settle(None, accepted=True)
             outdated, deletion = editor.draft.pending
             assert deletion.after is None
             await editor.settle([outdated.id], accepted=False)
-            assert "is undone: the waiting change to 1 cell." in (await session.undo()).summary
+            assert "undone: 1 cell, and the waiting change to 1" in (await session.undo()).summary
 
     asyncio.run(review())
     assert sources(path) == ["import os, re", "import json"]
