@@ -2,21 +2,24 @@
 
 import ast
 import difflib
+import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_agent.analysis import syntax
 from kernel_agent.analysis.names import Flow
-from kernel_agent.export.dataflow import Dataflow
+from kernel_agent.export.dataflow import Dataflow, saves_files
 from kernel_agent.export.record import RecordedSession
 from kernel_agent.notebook.cells import Cell, new_id
 from kernel_agent.notebook.store import Notebook
 
 _SIMILAR = 0.5
 """How alike two sources must be for one to count as an edit of the other."""
+_READING_CALL = re.compile(r"\b(read|load|scan)\w*\([^()]*\)")
+_APPENDS = re.compile(r"""['"](a[bt+]*|r[bt]?\+b?)['"] *[,)]|writefile +-a""")
 
 
 @dataclass(eq=False)
@@ -65,6 +68,19 @@ def _split(run: Run) -> Iterator[Statement]:
 
 def _is_same(first: str, second: str) -> bool:
     return first.strip() == second.strip()
+
+
+def _naming(statements: Iterable[Statement], path: str) -> Iterator[tuple[Statement, bool]]:
+    """The statements that name a file, each with whether it seems to write the file anew."""
+    *_, folder, file = map(re.escape, f"./{path}".split("/"))
+    # The code may give the name alone, but not within another folder.
+    name = re.compile(rf"(?:{folder}/|(?<![\w.-])(?<!\w/)){file}(?![\w.-])")
+    for statement in statements:
+        code = re.sub(r"(?m)^\s*#.*", "", statement.text)
+        if name.search(code):
+            is_read = any(name.search(call[0]) for call in _READING_CALL.finditer(code))
+            is_saved = saves_files(Cell.code(code)) and not _APPENDS.search(code)
+            yield statement, is_saved and not is_read
 
 
 class History:
@@ -149,6 +165,25 @@ class History:
                 return found[::-1]
         binding = [writer for writer in doubtful if name in writer.flow.binds][:1]
         return sorted([*found, *binding], key=lambda each: each.time)
+
+    def cells_make(self, path: str) -> bool:
+        """Whether the first statement of the notebook that names a file writes it."""
+        statements = (each for cell in self.cells for each in self.run_of[cell.id].statements)
+        return next((saves for _, saves in _naming(statements, path)), False)
+
+    def follow_file(self, path: str, reader: str) -> bool:
+        """If the kernel made a file that a cell reads, treat it as a variable, and return True."""
+        ran = (s for s in self._statements if not (s.run.has_failed or s.run.is_assumed))
+        uses = list(_naming(ran, path))
+        if not uses or not uses[0][1]:
+            return False
+        self._writers[path] = [statement for statement, saves in uses if saves]
+        for statement in self._writers[path]:
+            statement.flow.writes.add(path)
+            statement.flow.binds.add(path)
+        for statement in self.run_of[reader].statements[:1]:
+            statement.flow.reads.add(path)
+        return True
 
     def holder(self, statement: Statement) -> str | None:
         """The cell that has this statement now, if any does."""

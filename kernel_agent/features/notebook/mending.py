@@ -18,9 +18,8 @@ class Restored:
 
     id: str
     statements: set[Statement]
-    names: set[str]
-    """What the notebook needs from it."""
-    needed_by: str
+    needed_by: dict[str, set[str]]
+    """For each cell that needs it, the names that the cell needs."""
 
     @property
     def source(self) -> str:
@@ -127,10 +126,9 @@ class Plan:
         return None
 
     def _restore(self, target: str, statement: Statement, name: str) -> str:
-        new = Restored(new_id(), set(), set(), target)
-        restored = self.restored.setdefault(statement.run, new)
+        restored = self.restored.setdefault(statement.run, Restored(new_id(), set(), {}))
         restored.statements.add(statement)
-        restored.names.add(name)
+        restored.needed_by.setdefault(target, set()).add(name)
         return restored.id
 
     def _note_rivals(

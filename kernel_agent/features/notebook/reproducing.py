@@ -122,11 +122,15 @@ class Reproduction:
         self._refreshed: dict[str, Mismatch] = {}
         """The cells that get new outputs, each with how its old ones differ."""
         self._unstable: dict[str, Mismatch] = {}
+        self._left_out: list[str] = []
+        """The files that the kernel made, and that the notebook reads without making them."""
+        self._faulty_by_variables: list[str] = []
+        """The cells that were still faulty when only variables had been mended."""
         self.reasons: dict[str, str] = {}
         """For each changed cell, what its diff says."""
 
     async def _try(self, cells: Sequence[Cell]) -> Trial:
-        return await run_trial(self._editor, cells, self._python)
+        return await run_trial(self._editor, cells, self._python, self._left_out)
 
     def _targets(self, trial: Trial) -> list[str]:
         """The faulty cells that the history may explain. An edited cell is rightly different."""
@@ -137,13 +141,19 @@ class Reproduction:
         return len(trial.errors) + len(trial.unchecked), len(self._targets(trial))
 
     async def run(self) -> None:
-        cells = self._view.cells
+        cells, history = self._view.cells, self._history
         self._first = self._best = await self._try(cells)
+        for path, reader in self._first.files.items():
+            if not history.cells_make(path) and history.follow_file(path, reader):
+                self._left_out.append(path)
+        if self._left_out:
+            self._first = self._best = await self._try(cells)
         tried = [[cell.source for cell in cells]]
         for wide in (False, True):
+            self._faulty_by_variables = self._best.faulty
             targets = self._targets(self._first) if self._targets(self._best) else []
             for _ in range(_ROUNDS if targets else 0):
-                plan = Plan(self._history, targets, wide=wide)
+                plan = Plan(history, targets, wide=wide)
                 arranged = plan.arrange(cells, as_cell)
                 if (sources := [cell.source for cell in arranged]) in tried:
                     break
@@ -210,24 +220,35 @@ class Reproduction:
             return f"{name} {state}.{partly}"
         if not proof.matched:
             ran = "it ran from the top in a new kernel, but has no output to compare"
+        given = ", given the files that it found in its folder" if self._inputs() else ""
         if not edits:
             pending = " with the proposed changes" if self._view.pending else ""
             claim = "is reproducible" if proof.matched else "runs"
-            return f"{name} {claim}{pending}: {ran}."
+            return f"{name} {claim}{pending}{given}: {ran}."
         if stale := len(self._refreshed):
             changing = "1 output changes" if stale == 1 else f"{stale} outputs change"
             ran = f"{changing}, and it ran from the top in a new kernel with the new ones"
-        return f"{name} did not reproduce. With the {count} {done}, {ran}."
+        return f"{name} did not reproduce. With the {count} {done}, {ran}{given}."
+
+    def _inputs(self) -> list[str]:
+        """The files that the last run took from the folder."""
+        used = (path for path in self._proof.files if path not in self._left_out)
+        return [path for path in used if not self._history.cells_make(path)]
 
     def _label(self, cell_id: str) -> str:
-        """A cell's place, and also its execution count if that is another number."""
+        """A cell's place, with its execution count and its place after the edits if they differ."""
         if (cell := self._view.actual.get(cell_id)) is None:
             return "a new cell"
         label, count = self._view.label(cell_id), cell.data.get("execution_count")
-        return label if count is None or label == f"cell {count}" else f"{label} (run as [{count}])"
+        others = [] if count is None or label == f"cell {count}" else [f"run as [{count}]"]
+        # Changes that were waiting already are among the cells, as Accept all takes them too.
+        later = f"cell {[each.id for each in self._best.cells].index(cell_id) + 1}"
+        if later != label:
+            others.append(f"{later} after the edits")
+        return f"{label} ({', '.join(others)})" if others else label
 
     def findings(self) -> Iterator[str]:
-        for lines in (self._structure(), self._stale(), self._unmended()):
+        for lines in (self._structure(), self._stale(), self._unmended(), self._files()):
             found = list(dict.fromkeys(lines))
             yield from found[:_MAX_LINES_OF_A_KIND]
             if len(found) > _MAX_LINES_OF_A_KIND:
@@ -237,12 +258,10 @@ class Reproduction:
         if self._plan is None:
             return
         for restored in self._plan.restored.values():
-            names = listed([f"`{n}`" for n in sorted(restored.names) if not n.startswith("~")])
             lines = restored.source.splitlines()
             code = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
             yield (
-                f"Deleted code: {self._label(restored.needed_by)} depends on "
-                f"{f'{names} from ' if names else ''}`{_excerpt(code)}`, "
+                f"Deleted code: {self._dependence(restored)} `{_excerpt(code)}`, "
                 "which no cell has any more."
             )
         places = {cell.id: place for place, cell in enumerate(self._view.cells)}
@@ -259,6 +278,20 @@ class Reproduction:
                 f"{self._label(order.second)}, because of the {what} that they share."
             )
 
+    def _dependence(self, restored: Restored) -> str:
+        """Which cells need restored code, as the start of a sentence."""
+        clauses, told = [], set[str]()
+        for cell_id, needs in restored.needed_by.items():
+            if names := {name for name in needs if not name.startswith("~")} - told:
+                clauses.append(f"{self._label(cell_id)} depends on {_quoted(sorted(names))}")
+                told |= names
+        if clauses:
+            return f"{listed(clauses, 3, ', and ')} from"
+        # Any cell may read a setting, so the code does not tell which one does. The runs narrow it.
+        suspects = [c for c in restored.needed_by if c in self._faulty_by_variables]
+        mended = [self._label(c) for c in suspects if c not in self._best.faulty]
+        return f"{listed(mended, 3, ' or ') or 'the notebook'} may depend on"
+
     def _stale(self) -> Iterator[str]:
         for number, (cell_id, mismatch) in enumerate(self._refreshed.items()):
             cause = self._cause(cell_id) if number < _MAX_LINES_OF_A_KIND else ""
@@ -273,7 +306,7 @@ class Reproduction:
             return f"It ran before {self._label(cell)} was changed, which sets `{name}`."
         if cell_id in plan.repeated:
             cell, name = plan.repeated[cell_id]
-            return f"The cause is that {self._label(cell)} ran more than once, changing `{name}`."
+            return f"It may be because {self._label(cell)} ran more than once, changing `{name}`."
         if not self._history.is_known:
             return "This kernel has not run the notebook, so there is no history to tell why."
         return "The history does not tell why. A file that it reads may have changed."
@@ -291,6 +324,16 @@ class Reproduction:
             yield f"Not checked: {self._label(cell_id)}, because {why}."
         for cell_id in proof.random:
             yield f"No seed: {self._label(cell_id)} draws random numbers, so a match may be luck."
+
+    def _files(self) -> Iterator[str]:
+        if names := _quoted(self._left_out):
+            yield f"Left out: the check ran without what earlier code had written: {names}."
+        if names := _quoted(self._inputs()):
+            yield f"Input files: the check cannot tell what wrote the files that it took: {names}."
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return listed([f"`{name}`" for name in names], 8)
 
 
 def _without_count(output: Output) -> Output:

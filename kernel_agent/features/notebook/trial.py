@@ -1,8 +1,12 @@
 """Run a notebook from the top in a scratch kernel, and compare with the outputs that it has."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from kernel_agent.analysis import syntax
 from kernel_agent.events import CellStatus, Output
 from kernel_agent.export import initial_files, record
 from kernel_agent.export.comparison.outputs import Comparison, Mismatch, error_text
@@ -13,6 +17,8 @@ from kernel_agent.features.notebook import OUR_MAGICS
 from kernel_agent.features.notebook.editor import NotebookEditor
 from kernel_agent.features.notebook.history import as_recorded
 from kernel_agent.notebook.cells import FAILS_TAG, Cell
+
+_COMPILED = re.compile(r"__pycache__/(\w+)\..*")
 
 
 def code_cells(cells: Sequence[Cell]) -> list[Cell]:
@@ -35,14 +41,21 @@ class Trial:
     """The cells that drew random numbers with no seed."""
     matched: int = 0
     """How many cells showed something, and the same as before."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The folder's files that were read or named, each with the first cell that did so."""
 
     @property
     def faulty(self) -> list[str]:
         return [c.id for c in self.cells if c.id in self.errors or c.id in self.mismatches]
 
 
-async def run_trial(editor: NotebookEditor, cells: Sequence[Cell], python: str) -> Trial:
-    """Run all the cells, past any error. `python` is the interpreter of the person's kernel."""
+async def run_trial(
+    editor: NotebookEditor, cells: Sequence[Cell], python: str, without: Collection[str] = ()
+) -> Trial:
+    """Run all the cells, past any error, and `without` some of the folder's files.
+
+    `python` is the interpreter of the person's kernel.
+    """
     state, code = editor.state, code_cells(cells)
     settings = state.settings
     if editor.gateway is not None:
@@ -55,11 +68,15 @@ async def run_trial(editor: NotebookEditor, cells: Sequence[Cell], python: str) 
     recorded = as_recorded(code, state.cwd if is_inside else editor.folder)
     config = replace(replay_config(recorded, settings, state.emit), earlier_contents=lambda *_: {})
     files = initial_files.before_session(recorded, config.earlier_contents)
+    files.needed += without  # Only a copy can be removed, and not a file behind a link.
+    files.files |= dict.fromkeys(without)
     async with ReplayRunner(config, files, editor.folder) as runner:
         await runner.run_cells(code)
     trial, comparison, timings = Trial(cells), Comparison(settings.replay), TimingFinder()
     for cell in code:
         outcome, timing = runner.outcomes.get(cell.id), timings.lines(cell.source)
+        for path in _files_used(editor, runner, cell):
+            trial.files.setdefault(path, cell.id)
         if outcome is None:
             trial.unchecked[cell.id] = "the kernel had died before it"
         elif outcome.blocked_effect:
@@ -77,6 +94,21 @@ async def run_trial(editor: NotebookEditor, cells: Sequence[Cell], python: str) 
             elif cell.outputs:
                 trial.matched += 1
     return trial
+
+
+def _files_used(editor: NotebookEditor, runner: ReplayRunner, cell: Cell) -> Iterator[str]:
+    """The files that a cell read, and those that it names, since a library in C reads unseen."""
+    recorded, outcome = runner.config.record, runner.outcomes.get(cell.id)
+    read = [_COMPILED.sub(r"\1.py", p) for p in outcome.report.get("read", ())] if outcome else []
+    named = []
+    for text in syntax.strings(syntax.tree(cell.source)):
+        file = Path(os.path.normpath(editor.folder / text))
+        if file.is_relative_to(recorded.workspace) and os.path.isfile(file):
+            named.append(file.relative_to(recorded.workspace).as_posix())
+    for path in (*read, *named):
+        was_there = runner.remote or os.path.isfile(recorded.workspace / path)
+        if was_there and record.is_inside(path) and not recorded.is_library_file(path):
+            yield path
 
 
 def _is_meant_to_fail(cell: Cell, outputs: Sequence[Output]) -> bool:
