@@ -73,7 +73,10 @@ class Catalog:
         rows = self._connection.exec_driver_sql(_DUCKDB_COLUMNS).fetchall()
         for (schema, name), group in groupby(rows, key=lambda row: row[:2]):
             entries.append(entry := self._entry(None if schema == "main" else schema, name))
-            entry.columns = [(self._quote(row[2]), row[3], self._comment(row[4])) for row in group]
+            entry.columns = [
+                (self._quote(column), wording.type_name(kind), self._comment(comment))
+                for _, _, column, kind, comment in group
+            ]
         return entries
 
     def _comment(self, text: str | None) -> str:

@@ -38,6 +38,12 @@ def is_known(name: Any) -> bool:
     return bool(words) and _known.issuperset(words)
 
 
+def without_members(kind: object, of: str = "enum|struct|categorical") -> str:
+    """A type's text, without an enum's values or a struct's fields, which may come from values."""
+    start = re.sub(rf"(?is)\b({of})[(<].*", r"\1", str(kind))
+    return start + ")" * (start.count("(") - start.count(")"))
+
+
 def told(name: Any) -> Any:
     """The name, or a stand-in if it may be a value that is kept back."""
     return name if with_values or is_known(name) else _KEPT_BACK

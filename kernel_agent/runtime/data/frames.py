@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import re
 import sys
 from typing import Any
 
@@ -68,16 +67,11 @@ def _pandas(frame: Any) -> Table:
     return table
 
 
-def _polars_type(kind: Any) -> str:
-    """The type's name, without the values that an Enum lists."""
-    return re.sub(r"(?s)Enum\(categories=.*\]\)", "Enum", str(kind))
-
-
 def _polars(frame: Any) -> Table:
     polars = sys.modules["polars"]
     is_lazy = isinstance(frame, polars.LazyFrame)
     schema = frame.collect_schema() if hasattr(frame, "collect_schema") else frame.schema
-    table = Table(columns=list(schema), types=list(map(_polars_type, schema.values())))
+    table = Table(columns=list(schema), types=list(map(str, schema.values())))
     if is_lazy:
         return _with_first_rows(table, frame.head(_limit(table)).collect().rows())
     table.rows = frame[_places(table, len(frame))].rows() if len(frame) else []

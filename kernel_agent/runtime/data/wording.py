@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any
 
+from ..column_names import without_members
 from .columns import Column
 from .table import Table, counted, quoted
 
@@ -29,9 +30,14 @@ def _values(table: Table, place: int) -> Iterator[Any]:
     return (row[place] if place < len(row) else None for row in table.rows)
 
 
+def type_name(declared: str) -> str:
+    """A type, without the values that an enum lists."""
+    return without_members(declared, of="enum")
+
+
 def _type(table: Table, place: int, column: Column) -> str:
     """The declared type, and what the sample shows if that is more."""
-    declared = table.types[place][:200] if table.types else ""
+    declared = type_name(table.types[place])[:200] if table.types else ""
     if not declared:
         return column.kind if table.rows else ""
     is_news = column.texts and column.kind != "text"

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -42,6 +43,8 @@ def describe(thing: Any, db: str | None = None) -> Text:
                 f"rt.describe takes a path, a table's name or a frame, not {type(thing)}."
             )
         table.columns = [column_names.told(name) for name in table.columns]
+        if not settings["values"]:
+            table.types = list(map(column_names.without_members, table.types))
         return Text(wording.profile(type(thing).__name__, table, values=settings["values"]))
     name = os.path.expanduser(thing)
     if db is None and os.path.isdir(name):
@@ -189,13 +192,33 @@ def _query_files(query: str, params: dict[str, Any], caller: FrameType) -> tuple
                     "Without `db`, rt.sql only reads, and keeps nothing between calls. Assign its "
                     "frame to a variable, which the next query can name."
                 )
-            relation = connection.sql(query, params=params or None)
-            if kinds[-1] == "SELECT" and limit < sys.maxsize:
-                relation = relation.limit(limit + 1)
-            frame = relation.df()
+
+            def fetch() -> Any:
+                relation = connection.sql(query, params=params or None)
+                if kinds[-1] == "SELECT" and limit < sys.maxsize:
+                    relation = relation.limit(limit + 1)
+                return relation.df()
+
+            frame = _interruptibly(fetch, connection)
         except duckdb.CatalogException as error:
             if names := _settings()["databases"]:
                 hint = f"Without `db` this reads files and frames. The databases: {names}."
                 raise duckdb.CatalogException(f"{error}\n{hint}") from None
             raise
     return (frame.iloc[:limit].copy(), True) if len(frame) > limit else (frame, False)
+
+
+def _interruptibly(fetch: Callable[[], Any], connection: Any) -> Any:
+    """Run a query on a thread. After an interrupt, DuckDB itself may wait for hours for its own."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(fetch)
+        try:
+            while not result.done():
+                wait([result], 0.1)  # On Windows, only a wait with a limit ends for an interrupt.
+        finally:
+            while not result.done():
+                connection.interrupt()
+                wait([result], 0.05)
+    return result.result()

@@ -84,6 +84,12 @@ def test_values_are_kept_back_and_forbidden_files_stay_unread(work, model, confi
         "print(rt.describe('sales.csv'), rt.describe(sales), rt.describe('.'), sep='\\n')",
         "rt.describe('pay' + str().join('.csv'))",
         "rt.sql('from ' + repr(str().join('p*.csv')))",
+        "import polars as pl, duckdb\n"
+        "wide = pl.read_csv('sales.csv').pivot('region', values='id')\n"
+        "kinds = pd.read_csv('sales.csv', dtype='category')[['region']]\n"
+        "duckdb.sql(\"attach 'k.duckdb'; create table k.t as from kinds; detach k\")\n"
+        "things = wide.select(s=pl.struct(pl.all())), duckdb.from_df(kinds), 'k.duckdb'\n"
+        "print(*map(rt.describe, things))",
     )
     model.script(*map(run, cells), say("Done."), say("Hello."))
     for prompt in ("Look.", "Hello."):
@@ -91,8 +97,16 @@ def test_values_are_kept_back_and_forbidden_files_stay_unread(work, model, confi
             session.ask(prompt)
     said = model.requests[-1].text
     assert "'region': text; 2 distinct\n'amount': integer; 1 missing (33.3%)" in said
+    assert "'s': Struct" in said and said.count("'region': ENUM") == 2
     assert not [value for value in ("Zanzibar", "Oslo", "4711", "salary") if value in said]
     assert all("forbidden path" in request.last for request in model.requests[4:6])
+
+
+def test_a_long_query_over_frames_is_stopped_and_the_variables_stay(session):
+    session.run("import pandas as pd\ndf = pd.DataFrame({'a': range(400_000)})\nrt.sql('from df');")
+    query = "select count(*) from df x, df y where x.a * y.a % 7 = 3"
+    assert "Variables are kept" in session.run(f"rt.sql({query!r})", timeout=1).text
+    assert session.run("print(len(df))").text == "400000"
 
 
 def test_a_plugin_named_like_one_of_these_helpers_keeps_its_name(work, model, install):
