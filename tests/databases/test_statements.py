@@ -49,6 +49,7 @@ def test_a_query_that_cannot_be_parsed_is_left_only_to_a_database_that_refuses_w
     [
         ("a = :a and b = :a::int", {"a": "';"}, r"a = :a and b = :a\:\:int", {"a": "';"}),
         ("':a' || :a -- :a", {"a": 1}, r"'\:a' || :a -- \:a", {"a": 1}),
+        (r"E'\' :a', $t$ :a $t$, :a", {"a": 1}, r"E'\' \:a', $t$ \:a $t$, :a", {"a": 1}),
         ("? + %s, '?', $1", [np.int64(1), 2], ":p1 + :p2, '?', :p1", {"p1": 1, "p2": 2}),
         ("j ? 'k' and %(a)s", {"a": None}, "j ? 'k' and :a", {"a": None}),
         ("x in :a", {"a": pd.Series([1, 2])}, "x in (:a_0, :a_1)", {"a_0": 1, "a_1": 2}),

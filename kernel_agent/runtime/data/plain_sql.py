@@ -39,7 +39,8 @@ def bind_parameters(query, params, prefix):
         return (match["in"] or "") + bind(name, value)
 
     text_or_placeholder = (
-        r"""(?is)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$\$.*?\$\$|::|(?P<in>\bin\b\s*\(?\s*)?"""
+        r"""(?is)\bE'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
+        r"|(?P<tag>\$\w*\$).*?(?P=tag)|::|(?P<in>\bin\b\s*\(?\s*)?"
         r"(?:(?<!\w)[:$](?P<name>\w+)|%\((?P<percent>\w+)\)s|(?P<next>\?|%s\b))|:"
     )
     return re.sub(text_or_placeholder, replace, query), bound
