@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import sys
 from typing import Any, NamedTuple
 
-from ..column_names import told
+from ..column_names import told, without_members
 from .layout import is_array
 
 _MAX_COLUMNS = 2_000
@@ -49,10 +50,16 @@ def columns_of(table: Any) -> Columns | None:
             kinds, missing = _from_blocks(table, None if seen == rows else _places(rows, seen))
             names = table.columns.tolist()
         names = _unique([_shown(name) for name in names])
-        types = [str(kind).partition("(")[0][:30] for kind in kinds]
+        types = [_short_type(str(kind)) for kind in kinds]
     except Exception:  # A column of some other library's type may do anything.
         return None
     return Columns(dict(zip(names, types)), dict(zip(names, missing)), rows, seen)
+
+
+@functools.lru_cache(maxsize=256)
+def _short_type(kind: str) -> str:
+    """Such as `Decimal(10, 2)` or `Datetime(us, UTC)`."""
+    return re.sub(r", \w+=None|\w+=|'", "", without_members(kind))[:50]
 
 
 @functools.lru_cache(maxsize=16)
@@ -106,10 +113,12 @@ def _shown(name: Any) -> str:
 
 def _unique(names: list[str]) -> list[str]:
     """pandas allows one name for several columns."""
-    found: dict[str, None] = {}
-    for place, name in enumerate(names, 1):
-        found[f"{name} (column {place})" if name in found else name] = None
-    return list(found)
+    times: dict[str, int] = {}
+    found = []
+    for name in names:
+        times[name] = times.get(name, 0) + 1
+        found.append(name if times[name] == 1 else f"{name} (number {times[name]})")
+    return found
 
 
 def _listed(label: str, items: list[str]) -> list[str]:

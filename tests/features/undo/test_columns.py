@@ -20,7 +20,7 @@ CASES = {
     "df = df.dropna()": "df: 3 -> 2 rows, missing in amount (1 -> 0)",
     "df = df.tail(2)": "df: 3 -> 2 rows",
     "def f(t):\n    t['amount'] = t.amount.fillna(0)\nf(df)": "df: missing in amount (1 -> 0)",
-    "df = pd.concat([df, df.id], axis=1)": "df: added id (column 4)",
+    "df = pd.concat([df, df.id], axis=1)": "df: added id (number 2)",
     "df[list('abcdef')] = 0": "df: added a, b, c, d and 2 more",
     "df['a\\nb'] = 0": "df: added 'a\\nb'",
     "new = df.tail(2)": "new: 2 rows x 3 columns, missing in amount (1)",
@@ -38,6 +38,14 @@ def test_changes_by_column(session):
         session.run(SETUP)
         found[code] = session.run(code).changes
     assert found == CASES
+
+    session.run("t = p.select(m=pl.lit(1).cast(pl.Decimal(9, 2)), d=pl.datetime(2026, 1, 1))")
+    code = "t = t.with_columns(t['m'].cast(pl.Decimal(9, 0)), t['d'].dt.replace_time_zone('UTC'))"
+    assert session.run(code).changes == (
+        "t: retyped m (Decimal(9, 2) -> Decimal(9, 0)), d (Datetime(us) -> Datetime(us, UTC))"
+    )
+    session.run("twice = pd.DataFrame([[1, 2, None]], columns=list('xyy'))")
+    assert session.run("twice = twice.drop(columns='x')").changes == "twice: dropped x"
 
     session.run("big = pd.DataFrame({'a': np.random.default_rng(0).random(1_200_000)})")
     changes = session.run("big.loc[big.a < 0.25, 'a'] = None").changes
