@@ -94,6 +94,8 @@ def _plotly(figure: dict[str, Any]) -> str:
     layout, traces = figure.get("layout", {}), figure["data"]
     axes = [f", {axis} axis{t}" for axis in "xy" if (t := _title(layout.get(f"{axis}axis", {})))]
     lines = [f"[Plotly chart{_title(layout)}{''.join(axes)}, {len(traces)} trace(s)]"]
+    if layout.get("barnorm") or any(trace.get("groupnorm") for trace in traces):
+        lines.append("[The values below are not drawn as they are, but as shares of their stack.]")
     most = min(_MAX_POINTS, max(_MIN_POINTS, _POINTS_IN_CHART // max(len(traces), 1)))
     for trace in traces[:_MAX_PARTS]:
         kind = trace.get("type", "scatter")

@@ -76,6 +76,13 @@ def test_altair_values_are_those_that_vega_draws(encoding):
     assert drawn and sorted(drawn) == sorted(float(p.rpartition(", ")[2]) for p in points)
 
 
+def test_values_that_are_drawn_as_shares_are_said_to_be():
+    stacked = {"data_frame": SALES, "x": "region", "y": "amount", "color": "kind"}
+    assert "as shares" in of_plotly(px.histogram(**stacked, barnorm="percent"))
+    assert "as shares" in of_plotly(px.area(**stacked, groupnorm="fraction"))
+    assert "as shares" not in of_plotly(px.histogram(**stacked))
+
+
 def test_values_that_are_not_worked_out_are_not_replaced_by_raw_ones():
     chart = alt.Chart(SALES).mark_bar().encode(x="region", y="sum(amount)")
     text = of_altair(chart.transform_filter("datum.kind == 'a'"))
