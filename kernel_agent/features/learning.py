@@ -15,6 +15,11 @@ from kernel_agent.text import well_formed
 
 _SKILLS = ".agents/skills"
 _HEADING = "## Definitions"
+_SECTION = re.compile(
+    rb"(?m)^(?:\xef\xbb\xbf)?## Definitions[ \r]*$"
+    rb"(?:\s*^(?:```(?s:.*?)^```.*|(?!#+ )[ \t]*\S.*))*\n?"
+)
+"""The heading, and the lines after it up to the last with text before the next heading."""
 _MAX_FACT, _MAX_DESCRIPTION, _MAX_SOURCE = 500, 1_000, 200_000
 _SKILL = """\
 ---
@@ -51,7 +56,7 @@ class Learning(Hook):
         name = rules.name_in(str(self.state.project))
         if self.state.settings.safety.mode == "plan":
             return f"{name} is not changed in plan mode. Offer it again afterwards."
-        if _appendix(self._rules_file(name), fact) is None:
+        if _insertion(self._rules_file(name), fact) is None:
             return f"{name} says that already."
         question = f"Add this to {name}, so that later sessions know it?\n\n{fact}"
         answer = await self.state.ask_person("approval", question)
@@ -60,8 +65,12 @@ class Learning(Hook):
         if answer not in ("allow", "always"):
             return f"The person does not want that in {name}. It still holds in this session."
         file = self._rules_file(name)  # It may have changed while the person thought.
-        with file.open("ab") as opened:
-            opened.write(_appendix(file, fact) or b"")
+        place, addition = _insertion(file, fact) or (0, b"")
+        file.touch()
+        with file.open("r+b") as opened:
+            rest = opened.read()[place:]
+            opened.seek(place)
+            opened.write(addition + rest)
         return self._saved(f"Added to {name}: {fact}", file)
 
     def _rules_file(self, name: str) -> Path:
@@ -149,8 +158,11 @@ class Learning(Hook):
         return file.read_text(encoding="utf-8-sig")
 
 
-def _appendix(file: Path, fact: str) -> bytes | None:
-    """The bytes that add a fact to a file of rules, in its own form. None if it has the fact."""
+def _insertion(file: Path, fact: str) -> tuple[int, bytes] | None:
+    """Where to add a fact to a file of rules, and its bytes in the file's own form.
+
+    None if the file has the fact.
+    """
     data = file.read_bytes() if file.exists() else b""
     try:
         text = data.decode("utf-8")
@@ -160,7 +172,9 @@ def _appendix(file: Path, fact: str) -> bytes | None:
         raise ValueError(f"{file.name} is not UTF-8, so it was left alone. Save it as UTF-8.")
     if f"- {fact}" in text.splitlines():
         return None
-    lines = [] if not text or text.endswith("\n") else [""]
-    if re.findall(r"^\ufeff?(#+ .*?)\s*$", text, re.MULTILINE)[-1:] != [_HEADING]:
+    section = _SECTION.search(data)
+    place = section.end() if section else len(data)
+    lines = [] if not text or data[:place].endswith(b"\n") else [""]
+    if section is None:
         lines += ["", _HEADING, ""] if text else [_HEADING, ""]
-    return ("\r\n" if "\r\n" in text else "\n").join([*lines, f"- {fact}", ""]).encode()
+    return place, ("\r\n" if "\r\n" in text else "\n").join([*lines, f"- {fact}", ""]).encode()

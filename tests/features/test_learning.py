@@ -62,6 +62,14 @@ def test_a_definition_is_added_if_the_person_agrees(work, model):
     assert rules.read_bytes() == kept
 
 
+def test_a_definition_joins_the_others_wherever_they_stand(work, model):
+    rules, start = work / "AGENTS.md", "## Definitions\n\n- Añ.\n```\n# a remark\n```\n"
+    rules.write_text(f"{start}\n## Style\nBe brief.", encoding="utf-8")
+    with opened("a.ipynb", "allow")[0] as session:
+        session.run(f"rt.remember({FACT!r})")
+    assert rules.read_text(encoding="utf-8") == f"{start}- {FACT}\n\n## Style\nBe brief."
+
+
 def test_nothing_is_written_where_it_would_do_harm(work, model):
     rules, outside = work / "AGENTS.md", work.parent / "outside"
     outside.mkdir()
@@ -93,6 +101,9 @@ def test_a_skill_is_saved_with_its_check_and_loaded_later(work, model):
         ):
             code = f"def weak():\n    {body}\nrt.save_skill(net_sales, weak, 'x')"
             assert error in session.run(code).text and not (work / ".agents").exists()
+        code = "K = 1\ndef times(x, k=K): return x * k\nK = 9\ndef weak(): assert times(0) == 0\n"
+        refusal = session.run(f"{code}rt.save_skill(times, weak, 'x')").text
+        assert "A default of times has changed" in refusal and not (work / ".agents").exists()
         model.script(run(SAVE), run("rt.answer(f'It is {net_sales(df)}.')"))
         session.ask("Keep that function.")
         assert "The check of net_sales passed" in model.requests[-1].last

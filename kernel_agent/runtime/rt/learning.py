@@ -6,6 +6,7 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
@@ -46,7 +47,7 @@ def save_skill(function: Callable[..., Any], check: Callable[[], Any], descripti
     source = _module_source(function, check)
     cell = cells.current
     if cell is not None and "replay.setup" not in cell.options["watch"]:
-        _verify(name, source)
+        _verify(name, source, function.__globals__)
     usage = f"{name}{inspect.signature(function)}"
     bridge.call("save_skill", name=name, source=source, usage=usage, description=description)
 
@@ -155,9 +156,20 @@ def _loaded(name: str, source: str) -> Any:
     return module
 
 
-def _verify(name: str, source: str) -> None:
+def _defaults(function: Any) -> str:
+    """The defaults as text, without the addresses that a function's or an object's has."""
+    return re.sub(r" at 0x\w+", "", repr((function.__defaults__, function.__kwdefaults__)))
+
+
+def _verify(name: str, source: str, variables: dict[str, Any]) -> None:
     """Raise unless the check passes, and also fails once the function's results are wrong."""
     module = _loaded(name, source)
+    for key, saved in vars(module).items():
+        if _is_ours(live := variables.get(key)) and _defaults(live) != _defaults(saved):
+            raise ValueError(
+                f"A default of {key} has changed since its `def` ran, so the saved function would "
+                "give other results. Nothing was saved. Write the value in the `def`, and run it."
+            )
     try:
         module.__check__()
     except Exception as error:
