@@ -14,6 +14,8 @@ _KEEPS_COLUMNS_APART = (
     *("reset_index", "set_index", "merge", "join", "with_columns", "lazy", "loc"),
 )
 """What these give depends on no column but those that the code names."""
+_GOES_BY = ("groupby", "group_by", "sort", "sort_values", "set_index", "col", "merge", "join")
+_KEY_ARGUMENTS = ("by", "on", "left_on", "right_on")
 
 
 class Setting(NamedTuple):
@@ -87,11 +89,26 @@ def _queries(node: ast.AST) -> Iterator[str]:
 
 
 def picks_rows_by_all(node: ast.AST) -> bool:
-    """Whether code keeps or drops rows by all their columns, as `dropna()` does."""
+    """Whether code picks or groups rows by all their columns, as `dropna()` does, or by any."""
+    if _has_unnamed_key(node):
+        return True
     for part in ast.walk(node):
         match part:
             case ast.Call(ast.Attribute(_, "dropna" | "drop_nulls" | "drop_duplicates"), [], given):
                 if all(keyword.arg != "subset" for keyword in given):
+                    return True
+    return False
+
+
+def _has_unnamed_key(node: ast.AST) -> bool:
+    """Whether a variable says which column to go by, as in `groupby(name)` or `col(name)`."""
+    for part in ast.walk(node):
+        match part:
+            case ast.Call(ast.Attribute(_, method), given, keywords) if method in _GOES_BY:
+                keys = [each.value for each in keywords if each.arg in _KEY_ARGUMENTS]
+                keys += [] if method in ("merge", "join") else given[:1]
+                items = (item for key in keys for item in getattr(key, "elts", [key]))
+                if any(isinstance(item, ast.Name | ast.Starred | ast.JoinedStr) for item in items):
                     return True
     return False
 
@@ -104,7 +121,7 @@ def may_use_all(node: ast.AST, table: str) -> bool:
         return True
     if not uses:  # A function may read the table, unless the code is a mere expression of polars.
         return any(isinstance(p, ast.Call) and isinstance(p.func, ast.Name) for p in ast.walk(node))
-    return not all(_ends_in_named_columns(use, parents) for use in uses)
+    return _has_unnamed_key(node) or not all(_ends_in_named_columns(use, parents) for use in uses)
 
 
 def _ends_in_named_columns(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:

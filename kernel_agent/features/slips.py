@@ -17,6 +17,7 @@ class Slips(Hook):
     async def after_cell(self, run: CellRun) -> None:
         found = self.state.secrets.mask_json(run.report.get(Watcher.SLIPS) or [])
         run.cell.note(warnings=found or None)
-        run.notes += [f"Warning: {warning['text']}" for warning in found[:_MAX_TOLD]]
-        if len(found) > _MAX_TOLD:
-            run.notes.append(f"And {len(found) - _MAX_TOLD} more warnings.")
+        texts = list(dict.fromkeys(warning["text"] for warning in found))
+        run.notes += [f"Warning: {text}" for text in texts[:_MAX_TOLD]]
+        if len(texts) > _MAX_TOLD:
+            run.notes.append(f"And {len(texts) - _MAX_TOLD} more warnings.")

@@ -35,8 +35,12 @@ def _grouped(call: Call) -> None:
     for key in keys[1:]:
         left_out = left_out | key.isna().to_numpy()
     values = [f.f_locals.get("values") for f in site.inside if f.f_code.co_name == "pivot_table"]
+    rows = count(len(table), "row")
     if values and isinstance(values[0], str) and values[0] in table.columns:
-        left_out = left_out & table[[values[0]]].notna().any(axis=1).to_numpy()
+        has_value = table[[values[0]]].notna().any(axis=1).to_numpy()
+        if not has_value.all():
+            left_out = left_out & has_value
+            rows = f"the {count(int(has_value.sum()), 'row')} with a value of {named(values[0])}"
     if not left_out.any():
         return  # Those rows have nothing to aggregate.
     names = " or ".join(named(key.name, "the key") for key in keys)
@@ -44,7 +48,7 @@ def _grouped(call: Call) -> None:
         names = "a key"  # It gives the keys names of its own.
     site.warn(
         "groups_dropped",
-        f"The grouping left out {int(left_out.sum()):,} of {count(len(table), 'row')}, in which "
+        f"The grouping left out {int(left_out.sum()):,} of {rows}, in which "
         f"{names} is missing. dropna=False keeps them.",
     )
 

@@ -43,7 +43,11 @@ class _Step(NamedTuple):
 
 
 def can_be_repeated(expression: Any) -> bool:
-    return not _CANNOT_BE_REPEATED.search(re.sub(r'"[^"]*"', "", str(expression)))
+    text = re.sub(r'"[^"]*"', "", str(expression))
+    if _CANNOT_BE_REPEATED.search(text):
+        return False
+    # A rank's text does not show that it breaks ties at random.
+    return ".rank(" not in text or '"Random"' not in expression.meta.serialize(format="json")
 
 
 def _steps(expression: Any, later: tuple[str, ...] = ()) -> Iterator[_Step]:
@@ -236,9 +240,17 @@ def _holds_for_some(table: Any, condition: Any) -> bool:
 def _check_nulls_left_out(site: Site, call: Call, step: _Step, column: Any) -> None:
     """Null is neither equal nor unequal, so a filter for all other values drops it too."""
     is_required = call.name == "filter" and set(step.later) <= {"not", "&"}
-    if is_required and column.null_count() and call.result.height and not site.says("null"):
+    if not is_required or not column.null_count() or not call.result.height or site.says("null"):
+        return
+    table, conditions = call.args[0], series.flattened(call.args[1:])
+    if not all(map(can_be_repeated, conditions)):
+        return
+    # The other conditions may drop those rows anyway, so count what any other text would add.
+    filled = series.polars().col(step.source.meta.root_names()).cast(str).fill_null("\0")
+    kept = table.lazy().with_columns(filled).filter(*conditions, **call.kwargs)
+    if (lost := kept.select(series.polars().len()).collect().item() - call.result.height) > 0:
         site.warn(
             "groups_dropped",
-            f"The filter also left out {column.null_count():,} of {count(len(column), 'row')}, "
+            f"The filter also left out {lost:,} of {count(len(column), 'row')}, "
             f"in which {named(column.name)} is null. ne_missing or is_null keeps them.",
         )

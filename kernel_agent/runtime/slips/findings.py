@@ -24,6 +24,7 @@ NO_MATCH = "no_match"
 _MAX_CALLS = 200
 """How many calls from one place in the code are checked in a cell, to keep long loops fast."""
 _MAX_WARNINGS = 20
+_AGAIN = " That is one round of a loop, and it happened in others too."
 _SEEKS_FAULTS = (
     r"\b(isna|isnull|isnan|isinf|is_null|is_nan|duplicated|is_duplicated|assert|empty|is_empty)\b"
     r"|< *0 *[])]|(?i:outlier|invalid|missing|duplicate|\bdup|\bbad)"
@@ -48,8 +49,10 @@ class Findings:
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
-        self.warnings: dict[tuple[Any, ...], dict[str, str] | None] = {}
-        """By the place in the code, the kind and the column. None is for one that was withdrawn."""
+        self.warnings: dict[tuple[Any, ...], dict[str, str]] = {}
+        """By the place in the code, the kind, the column, and the cell's line that led there."""
+        self.withdrawn: set[tuple[Any, ...]] = set()
+        """Places and kinds, with None for the column."""
         self.date_orders: dict[tuple[Any, ...], dict[str, str]] = {}
         """For each place that reads single dates, an example of each order that it has used."""
         self.calls: Counter[tuple[Any, ...]] = Counter()
@@ -59,17 +62,25 @@ class Findings:
         self.sound_mask: tuple[Callable[[], Any], list[Any]] | None = None
         """A weak reference to the latest mask of sound conditions, with their columns."""
 
-    def add(self, place: Any, code: str, kind: str, text: str, column: Any = None) -> None:
+    def add(
+        self, place: Any, code: str, kind: str, text: str, column: Any = None, in_loop: bool = False
+    ) -> None:
         """`code` is a line of the cell's statement, and `column` the only column that it spoils."""
         warning = {"kind": kind, "text": text, "code": code.strip()[:200]}
         if isinstance(column, str):
             warning["column"] = column
-        if len(self.listed()) < _MAX_WARNINGS:
-            self.warnings.setdefault((place, kind, warning.get("column")), warning)
+        key = place, kind, warning.get("column"), warning["code"]
+        if first := self.warnings.get(key):
+            if in_loop and kind != "no_effect":
+                first["text"] = first["text"].removesuffix(_AGAIN) + _AGAIN
+        elif len(self.listed()) < _MAX_WARNINGS:
+            self.warnings[key] = warning
 
     def listed(self) -> list[dict[str, str]]:
         """A value that matches nothing is left out if its line has a warning of what followed."""
-        found = [(key[0][:2], each) for key, each in self.warnings.items() if each]
+        found = [
+            (k[0][:2], each) for k, each in self.warnings.items() if k[:3] not in self.withdrawn
+        ]
         followed = {line for line, each in found if each["kind"] in ("empty_filter", "no_effect")}
         return [each for line, each in found if each["kind"] != NO_MATCH or line not in followed]
 
@@ -105,7 +116,8 @@ class Site:
             text += f" {values}"
         top = self._top()
         line = linecache.getline(top.f_code.co_filename, top.f_lineno) if top else ""
-        current.add(self.place, line, kind, text, column)
+        in_loop = self.is_repeated or (top is not None and _is_in_loop(top))
+        current.add(self.place, line, kind, text, column, in_loop)
 
     @property
     def seeks_faults(self) -> bool:
@@ -120,20 +132,15 @@ class Site:
     @property
     def is_repeated(self) -> bool:
         """Whether it is in a loop or an applied function, where some rounds may find nothing."""
-        loops = (ast.For, ast.While, ast.ListComp, ast.DictComp, ast.GeneratorExp)
         caller = self._frame.f_back
         is_applied = caller is not None and str(caller.f_globals.get("__name__")).startswith(
             "pandas."
         )
-        return is_applied or any(
-            isinstance(node, loops)
-            and node.lineno <= self._frame.f_lineno <= (node.end_lineno or 0)
-            for node in ast.walk(parsed(self.source))
-        )
+        return is_applied or _is_in_loop(self._frame)
 
     def withdraw(self, kind: str) -> None:
         """Give no warning of this kind for this place, whatever its other calls did."""
-        current.warnings[self.place, kind, None] = None
+        current.withdrawn.add((self.place, kind, None))
 
     @property
     def cell_source(self) -> str:
@@ -150,6 +157,19 @@ class Site:
                 break
             frame = frame.f_back
         return frame
+
+
+def _is_in_loop(frame: FrameType) -> bool:
+    source = "".join(linecache.getlines(frame.f_code.co_filename))
+    return any(first <= frame.f_lineno <= last for first, last in _loops(source))
+
+
+@functools.lru_cache(maxsize=8)
+def _loops(source: str) -> list[tuple[int, int]]:
+    """The first and the last line of each loop."""
+    kinds = (ast.For, ast.While, ast.ListComp, ast.DictComp, ast.GeneratorExp)
+    loops = (node for node in ast.walk(parsed(source)) if isinstance(node, kinds))
+    return [(node.lineno, node.end_lineno or 0) for node in loops]
 
 
 def site_of(call: Call, *through: str, purpose: str = "") -> Site | None:

@@ -68,9 +68,11 @@ def _is_plain(value: Any) -> bool:
     polars = series.polars()
     if isinstance(value, (list, tuple, dict)):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    is_type = isinstance(value, (polars.DataType, type))
+    if (is_type or isinstance(value, polars.Expr)) and "Categorical" in str(value):
+        return False  # Categories are numbered in the order in which any query first meets them.
     if isinstance(value, polars.Expr):
         return expressions.can_be_repeated(value)
-    is_type = isinstance(value, (polars.DataType, type))
     return is_type or isinstance(value, _PLAIN) or _is_followed(value)
 
 

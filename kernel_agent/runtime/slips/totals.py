@@ -19,6 +19,7 @@ from .findings import Site, checks, count, named, remember, site_of
 
 ROWS_JUDGED = 3_000
 _MAX_COLUMNS = 8
+_SETTERS = ("__setitem__", "__setattr__", "assign")
 _PICKS_FROM_SUMS = r"""(sum|mean)\([^()]*\)(\[+['"]|\.\w+(?![\w(]))"""
 _IS_PER_UNIT = re.compile(r"(?i)^(?!.*total).*(price|(?<![a-z])(rate|unit|per|each)(?![a-z]))")
 """To add up a price that was looked up for each sale is right."""
@@ -132,6 +133,23 @@ def _taken(call: Call) -> None:
     if site and (_is_table(result) or re.search("sum|mean", site.source)):
         for name in names[:_MAX_COLUMNS]:
             _origins(table, name)
+
+
+@checks("pandas.DataFrame._set_item", "polars.DataFrame.with_columns")
+def _shared_out(call: Call) -> None:
+    """A repeated value that is divided by another column may be shared out among its rows."""
+    table, names = call.args[0], _repeated_in(call.args[0])
+    if not names or (site := site_of(call, *_SETTERS, purpose="shares")) is None:
+        return
+    for name in dict.fromkeys(names):
+        if not site.says(rf"(?s)\b{re.escape(str(name))}\b.*?/=?\s*[A-Za-z_(]"):
+            continue
+        if series.is_polars(table):
+            is_set = not series.are_equal(*(series.column(t, name) for t in (table, call.result)))
+        else:
+            is_set = call.argument(1, "key") == name
+        if is_set:
+            del _columns[name]
 
 
 @checks("pandas.core.indexing._LocationIndexer.__getitem__")

@@ -26,6 +26,8 @@ CASES = [
     ([JOIN, "total = m.amount.sum()", "m = df"], "total", "repeated"),
     ([JOIN, "def total():\n    return m.amount.sum()"], "total()", "repeated"),
     (["def joined():\n    return df.merge(bosses)", "m = joined()"], "len(m)", "repeated"),
+    (["def j(t):\n    return t.merge(bosses)", "u = j(df[:1])\nv = j(df)"], "len(v)", "giving 5"),
+    ([LOSE, "key = 'n'", "by = df.groupby(key, dropna=False).amount.sum()"], "by.max()", "to_num"),
     ([JOIN, "m.to_csv('m.csv')", "again = pd.read_csv('m.csv')"], "len(again)", "repeated"),
     ([f"{JOIN}\n1 / 0"], "len(m)", "repeated"),
     ([JOIN, "1 / 0\nm = df"], "len(m)", "repeated"),

@@ -56,6 +56,9 @@ SLIPS = {
     "p[:3].join(p_twice[[0, 2, 3]].with_columns(n=1, m=2), on='region')": "dropped 1 of",
     "pd.DataFrame({'region': ['North'], 'n': 1, 'm': 2}).merge(known)": "2 of the right table's",
     "odd = bosses.replace('East', 'east')\nknown.merge(odd[odd.boss > 'a'])": "differ only in case",
+    "for n in (4, 3):\n    known[:n].merge(twice)": "'North'. That is one round of a loop, and it",
+    "both['share'] = both.paid / both.units\nboth.paid.sum()": COPIES,
+    "both['paid'] = both.paid / 100\nboth.paid.sum()": COPIES,
     "both.paid.sum()": f"{COPIES}: 3 of its 6 rows are copies that the join on `order` made.",
     "lines.merge(orders, how='left', validate='m:1')['paid'].fillna(0).sum()": "3 of its 6 rows",
     "both[both.units > 1].paid.sum()": "2 of its 5 rows",
@@ -150,6 +153,8 @@ SLIPS = {
     "pd.read_csv('good.csv', header=None)": "looks like a header, so 1 column of numbers",
 }
 RIGHT = [
+    "both['paid'] = both.paid / both.groupby('order').item.transform('size')\nboth.paid.sum()",
+    "p_both.with_columns(pl.col('paid') / pl.len().over('order'))['paid'].sum()",
     "known.merge(bosses)",
     "known.merge(bosses.head(2), how='left')",
     "bosses.merge(pd.concat([known, known]))",
@@ -307,6 +312,9 @@ UNCHANGED = [
     "try:\n    sales.groupby(nothing=1)\nexcept TypeError as error:\n    print(error)",
     "import weakref\nbig = sales.copy()\nalive = weakref.ref(big)\nbig[big.id > 9]\n"
     "big.merge(twice).shape\ndel big\nprint(alive() is None)",
+    "pl.set_random_seed(1)\nrank, n = pl.col('n').rank('random'), pl.DataFrame({'n': [0] * 99})\n"
+    "print(n.lazy().select(rank).collect()[0, 0], n.select(rank.cast(int))[0, 0])\n"
+    "print(n.select(rank)['n'].to_list())",
     "print(known.merge(twice), p.join(p_twice, on='region').sort('id', 'boss'))",
 ]
 

@@ -54,6 +54,8 @@ SLIPS = {
     "p.select(c('amount').cast(int))": "cut the fraction off 2 of the 5 values of `amount`",
     "p.select((c('region') == 'West').sum())": "holds for none of 5 rows",
     "p.select(c('region').str.contains('north').mean())": "in another case",
+    "df.assign(n=[1, None, 3, 4, 5]).pivot_table('n', 'region')": "1 of the 4 rows with a value",
+    "p.filter(c('region') != 'North', c('year') > 2020)": "also left out 1 of 5 rows",
     "p.filter(c('region') != 'North')": "also left out 1 of 5 rows, in which `region` is null",
     "p.filter(c('price') > '2')": f"the comparison {ALPHABET}",
     "p.select(c('price') + c('price'))": "+ joined and did not add",
@@ -166,6 +168,8 @@ SLIPS = {
     "pd.read_csv('log.csv')": "look like a row of data",
 }
 RIGHT = [
+    "p.filter(c('region') != 'North', year=2020)",
+    "p.filter((c('region') != 'East') & (c('year') < 2022))",
     "p.lazy().join(bosses.unique('region').lazy(), on='region', how='left').collect()",
     "p.lazy().join(bosses.lazy().filter(boss='b'), on='region').collect()",
     "faulty = p.lazy().filter(c('nothing') > 1).select('x')",
