@@ -318,6 +318,15 @@ class Conversation:
                 self.screen.return_unsent(text)
         return had_work
 
+    async def stop_command(self) -> None:
+        """Stop a running command, and show its outcome. An undo that has begun is finished."""
+        if self.session.busy and not self._in_turn:
+            self.interrupt()
+            while self.session.busy:
+                await asyncio.sleep(0.02)
+            with suppress(TimeoutError):  # It may go on to ask a question.
+                await asyncio.wait_for(self.idle.wait(), 1)
+
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()

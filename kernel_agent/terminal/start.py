@@ -53,6 +53,8 @@ async def _run(session: AsyncSession, images: list[Path]) -> int:
         tasks = [asyncio.create_task(work) for work in coroutines]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not signals:
+                await conversation.stop_command()
         finally:
             conversation.finished.set()
             for task in tasks:

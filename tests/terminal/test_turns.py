@@ -221,3 +221,22 @@ def test_a_shell_line_never_changes_its_own_shell_in_silence(effect, lines):
         moves = "os.chdir" in messages.cell_code(f"!{line}")
         is_told = messages.lost_with_shell(f"!{line}") is not None
         assert (moves, is_told) == (effect == "moves", effect == "is told"), line
+
+
+def test_an_exit_during_an_undo_still_shows_its_report(terminal, model, work):
+    slow_fork = (
+        "import os, time\nx = 7\n"
+        "def wait():\n    while os.path.exists('hold'): time.sleep(0.005)\n"
+        "os.register_at_fork(before=wait)"
+    )
+    model.script(run(slow_fork), say("Loaded."))
+    screen = terminal()
+    screen.ready()
+    screen.say("Go", "Loaded.")
+    screen.ready()
+    (work / "hold").touch()
+    screen.say("/undo", "Working")
+    screen.say("/exit", "/exit")
+    (work / "hold").unlink()
+    screen.ended()
+    assert 'Undid "Go".' in screen.text

@@ -15,8 +15,6 @@ from kernel_agent.session.state import SessionState
 
 _BYTES_HASHED_AT_ONCE = 2_000_000
 """Bytes that are hashed before a cell ends. The rest is hashed while the session goes on."""
-_BYTES_PER_FILE = 10_000
-"""To open a file takes about as long as to hash this much."""
 _SETTLE_SECONDS = 0.2
 """A large file that changes again this soon, as a log does, is not worth hashing yet."""
 _WAIT_ON_CLOSE = 2.0
@@ -26,8 +24,7 @@ _WAIT_ON_CLOSE = 2.0
 class Provenance(Hook):
     """Records the hashes of each cell's files and the versions of its packages.
 
-    Large files, and the rest of many, are hashed in the background. Until then, their size and time
-    are recorded.
+    Large files are hashed in the background. Until then, their size and time are recorded.
     """
 
     def __init__(self, state: SessionState) -> None:
@@ -54,8 +51,7 @@ class Provenance(Hook):
             path = os.path.join(self.state.cwd, name)  # Cheaper than a Path, over many files.
             if not (stamp := size_and_time(path)):
                 continue
-            size = max(int(stamp.partition(":")[0]), _BYTES_PER_FILE)
-            known = self._known.get(name, ("", ""))
+            size, known = int(stamp.partition(":")[0]), self._known.get(name, ("", ""))
             if size <= bytes_left:  # Always hashed, since a quick rewrite may keep size and time.
                 bytes_left -= size
                 self._known[name] = stamp, digest(path) or stamp
