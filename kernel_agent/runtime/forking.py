@@ -8,6 +8,7 @@ mappings and GPU memory are not copied by a fork, so they are not frozen.
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import pickle
 import signal
@@ -18,6 +19,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
+from types import FunctionType
 from typing import Any, NoReturn
 
 from . import audit
@@ -39,6 +41,7 @@ from .fork_jobs import (
 __all__ = ["CopyError", "CopyTimeoutError", "FrozenCopy", "Job", "available", "without_threads"]
 
 _MANY_ITEMS = 100_000
+_KERNEL_PACKAGES = ("asyncio", "ipykernel", "IPython", "tornado", "zmq")
 
 
 @cache
@@ -155,14 +158,26 @@ def _prepare_quick_exit() -> None:
     import ctypes
 
     def keep_large_containers() -> None:
-        if _has_file_open_for_writing():  # It may be in one of them, and must be flushed.
-            return
-        for value in list(vars(sys.modules["__main__"]).values()):
-            if type(value) in (list, tuple, set, dict) and len(value) > _MANY_ITEMS:
+        values = list(vars(sys.modules["__main__"]).values())
+        large = [v for v in values if type(v) in (list, tuple, set, dict) and len(v) > _MANY_ITEMS]
+        # Their items may lead to something that saves its data when it is freed.
+        if large and not _has_file_open_for_writing() and not _has_object_with_finaliser():
+            for value in large:
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
                 ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(value))
 
     atexit.register(keep_large_containers)
+
+
+def _has_object_with_finaliser() -> bool:
+    """Whether an object, other than the kernel's own, has a `__del__` that is written in Python."""
+    kinds = {id(kind): kind for kind in map(type, gc.get_objects())}
+    finalisers = (vars(base).get("__del__") for kind in kinds.values() for base in kind.__mro__)
+    return any(
+        str(each.__module__).partition(".")[0] not in _KERNEL_PACKAGES
+        for each in finalisers
+        if type(each) is FunctionType
+    )
 
 
 def _has_file_open_for_writing() -> bool:

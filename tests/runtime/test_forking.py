@@ -1,6 +1,7 @@
 """The frozen copy of a kernel, tried in real kernels."""
 
 import os
+import shelve
 import signal
 
 import pytest
@@ -139,6 +140,17 @@ def test_a_file_in_a_large_list_is_still_flushed_at_exit(kernel, work):
     )
     kernel.close()
     assert (work / "log").read_text() == "kept"
+
+
+def test_an_object_in_a_large_list_still_saves_itself_at_exit(kernel, work):
+    kernel.run(
+        "import shelve\ncopy = forking.FrozenCopy()\n"
+        "items = [shelve.open('shelf', writeback=True), *range(200_000)]\n"
+        "items[0]['notes'] = []\nitems[0]['notes'].append('kept')"
+    )
+    kernel.close()
+    with shelve.open(str(work / "shelf")) as shelf:
+        assert shelf["notes"] == ["kept"]
 
 
 def test_an_interrupt_ends_the_job_and_spares_the_copy(kernel, work):
