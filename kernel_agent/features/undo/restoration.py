@@ -35,7 +35,7 @@ from kernel_agent.features.undo.versions import (
 from kernel_agent.runtime import system
 from kernel_agent.runtime.stamps import is_folder, stamp
 
-_NOT_EMPTY = "not empty"
+_NOT_EMPTY = "it is a folder, and still holds other files"
 _ONLY_RENAMED = "it has its old name again, but had no earlier hash to be compared with"
 
 
