@@ -10,6 +10,8 @@ MESSAGE_SIZE = 10_000_000
 CONFIG_BYTES, CONFIG_DEPTH = 1_000_000, 50
 NOTEBOOK_BYTES, NOTEBOOK_DEPTH = 2_000_000_000, 450
 OUTPUT_DEPTH = 200
+EFFECT_ENTRIES = 2_000
+"""Each list in the record of a cell's effects is cut here."""
 
 
 def check_message(size: int, what: str = "The prompt") -> None:

@@ -89,6 +89,13 @@ def before_session(recorded: RecordedSession, earlier_contents: EarlierContents)
             found.lost.append(name)
         elif earlier.get(name) is None or not (is_input and is_replaced):
             found.files[name] = earlier.get(name)
+    # Where the record is cut, undo's copies still tell of every file.
+    cut = (c for c in recorded.history if record.is_cut(c, "files_written", "files_deleted"))
+    if ids := [cell.id for cell in cut if record.is_runnable(cell)]:
+        for name in sorted(earlier_contents(workspace, ids).keys() - recorded.writers.keys()):
+            if name in earlier:
+                found.needed.append(name)
+                found.files[name] = earlier[name]
     for cell in recorded.code:
         if MAKES_FOLDER.search(cell.source):
             found.folders |= set(re.findall(r"[\w.-]+", cell.source))

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Self
 
+from kernel_agent import limits
 from kernel_agent.errors import ConfigError
 from kernel_agent.events import CellStatus
 from kernel_agent.export import tags
@@ -53,6 +54,11 @@ def effects(cell: Cell, key: str) -> list[str]:
     """One list from the cell's recorded effects, such as `files_read`."""
     found = (cell.meta.effects or {}).get(key)
     return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
+
+
+def is_cut(cell: Cell, *keys: str) -> bool:
+    """Whether one of these lists of the cell's effects has reached its limit, and may lack some."""
+    return any(len(effects(cell, key)) >= limits.EFFECT_ENTRIES for key in keys)
 
 
 def has_effects(cell: Cell) -> bool:

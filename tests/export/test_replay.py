@@ -16,7 +16,7 @@ from kernel_agent import Session
 from kernel_agent.api.reproduce import export_notebook, replay
 from tests.export.sessions import code_cells, record, write_files
 from tests.scripted import run, say
-from tests.support import cli, read_valid, wait_for
+from tests.support import cli, ours, read_valid, wait_for
 
 
 @pytest.fixture
@@ -229,15 +229,21 @@ def test_a_large_input_is_hashed_after_its_cell(work, model, monkeypatch):
     assert "big.bin has changed (its hash was" in replay(session).findings[0].causes[0]
 
 
-def test_each_of_many_small_inputs_is_hashed(work, model, monkeypatch):
-    monkeypatch.setattr("kernel_agent.features.export.provenance._WAIT_ON_CLOSE", 120)
-    for number in range(100, 400):
-        (work / f"{number}.txt").write_text("1")
-    session = record(model, ["print(sum(int(open(f'{n}.txt').read()) for n in range(100, 400)))"])
-    (work / "398.txt").write_text("1")
-    (work / "399.txt").write_text("2")
+def test_files_past_the_limit_of_a_record_are_still_accounted_for(work, model, monkeypatch):
+    monkeypatch.setattr("kernel_agent.limits.EFFECT_ENTRIES", 3)
+    (work / "in").mkdir()
+    for number in range(6):
+        (work / f"in/{number}.txt").write_text("1")
+    read = "import glob, os\nprint(max(open(name).read() for name in glob.glob('in/*.txt')))"
+    write = "os.mkdir('out')\nfor n in range(6):\n    open(f'out/{n}.txt', 'x').close()"
+    session = record(model, [read, write])
+    assert len(ours(code_cells(session)[-1])["effects"]["files_written"]) == 3
 
-    causes = " ".join(replay(session).findings[0].causes)
+    exported = export_notebook(session, output="first.ipynb")
+    assert exported.verdict == "verified"
+    assert "the others were checked only by their times" in (work / "first.ipynb").read_text()
 
-    assert "399.txt has changed (its hash was" in causes
-    assert "398.txt" not in causes
+    (work / "in/5.txt").write_text("0")
+    exported = export_notebook(session, output="second.ipynb")
+    assert exported.verdict == "unverified"
+    assert "in/5.txt was written after the session read it" in (work / "second.ipynb").read_text()

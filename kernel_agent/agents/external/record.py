@@ -9,7 +9,7 @@ from kernel_agent.config.settings import LimitSettings
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, NotebookError
 from kernel_agent.events import CellStatus
-from kernel_agent.features.undo.effects import MOST_ENTRIES
+from kernel_agent.limits import EFFECT_ENTRIES
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
@@ -67,7 +67,7 @@ class EventRecorder:
     def note_effects(
         self, start: Cell, effects: Mapping[str, list[str]], mask: Callable[[str], str]
     ) -> None:
-        kept = {k: [mask(well_formed(n)) for n in v[:MOST_ENTRIES]] for k, v in effects.items()}
+        kept = {k: [mask(well_formed(n)) for n in v[:EFFECT_ENTRIES]] for k, v in effects.items()}
         start.note(effects=kept)
         self.notebook.changed(start)
 

@@ -4,8 +4,10 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import PurePath
 
+from kernel_agent import limits
 from kernel_agent.analysis import syntax
 from kernel_agent.config.data import url_variable
 from kernel_agent.events import CellStatus
@@ -17,6 +19,7 @@ from kernel_agent.export.verdict.chance import Chance
 from kernel_agent.export.verdict.luck import Luck
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.runtime.data.remote_sql import CAPPED
+from kernel_agent.runtime.stamps import stamp
 
 _RANDOM_IDS = r"uuid[14]|token_\w+"
 _SOURCES_OF_CHANGE = {
@@ -118,7 +121,10 @@ def changed_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]
             yield f"the input {name} has changed (it has another size or time)"
         elif now != noted:
             yield f"the input {name} has changed (its hash was {noted[:12]}, and is now {now[:12]})"
-    yield from _added_inputs(runner, cells)
+    yield from _added_inputs(runner, [c for c in cells if not record.is_cut(c, "files_read")])
+    for cell in cells:
+        if record.is_cut(cell, "files_read"):
+            yield from _written_since(runner, cell)
 
 
 def _inputs_as_read(runner: ReplayRunner, cells: Sequence[Cell]) -> list[tuple[str, str]]:
@@ -136,6 +142,22 @@ def _inputs_as_read(runner: ReplayRunner, cells: Sequence[Cell]) -> list[tuple[s
             if noted := recorded.hash_after(reader, name):
                 found[name, noted] = None
     return list(found)
+
+
+def _written_since(runner: ReplayRunner, cell: Cell) -> Iterator[str]:
+    """A cause for each input that a cell's record had no room for, and that is newer than it."""
+    recorded, outcome = runner.config.record, runner.outcomes.get(cell.id)
+    try:
+        began = datetime.fromisoformat(cell.meta.started or "").timestamp()
+    except ValueError:
+        return
+    ended = began + (cell.meta.seconds or 0)
+    known = {*record.effects(cell, "files_read"), *runner.initial_files.files, *runner.changes}
+    for name in outcome.report.get("read", ()) if outcome and not runner.remote else ():
+        if name not in known and not recorded.is_library_file(name):
+            found = stamp(recorded.workspace / name, follow_links=True)
+            if found and found.mtime > ended * 1e9:
+                yield f"the input {name} was written after the session read it"
 
 
 def _added_inputs(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
@@ -174,6 +196,12 @@ def caveats(runner: ReplayRunner, cells: Sequence[Cell]) -> Iterator[str]:
     unhashed = sorted({name for cell, name in read if not recorded.hash_after(cell, name)})
     if unhashed := [name for name in unhashed if name not in recorded.writers]:
         yield f"The session recorded no hash of {unhashed[0]}, so only the results were compared."
+    if cut := [cell for cell in cells if record.is_cut(cell, "files_read")]:
+        has_times = not runner.remote and all(cell.meta.started for cell in cut)
+        yield (
+            f"A cell's record names only {limits.EFFECT_ENTRIES:,} of its input files, and the "
+            f"others were {'checked only by their times' if has_times else 'not checked'}."
+        )
     if any(syntax.has_call(cell.source, "today|now|utcnow") for cell in cells):
         yield "It reads the date, so it may give other results another day."
     if any(runner.config.record.workspace.as_posix() in cell.source for cell in cells):

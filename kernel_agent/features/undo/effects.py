@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernel_agent import limits
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.calls import Watcher
@@ -18,9 +19,6 @@ from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
     from kernel_agent.features.undo.workspace import Workspace
-
-MOST_ENTRIES = 2_000
-"""Each list of a record is cut here."""
 
 
 def listed(names: Sequence[str], most: int = 3, joint: str = ", ") -> str:
@@ -167,7 +165,7 @@ class Effects(Hook):
             run.notes.append("Its effects count as unknown, so undo may not restore all of them.")
         elif found is not None:
             kept = {
-                k: [mask(well_formed(n)) for n in names[:MOST_ENTRIES]]
+                k: [mask(well_formed(n)) for n in names[: limits.EFFECT_ENTRIES]]
                 for k, names in record.items()
             }
             run.cell.note(effects=kept)
