@@ -94,7 +94,8 @@ class Data(Hook):
 
     async def _before_write(self, run: CellRun, name: str, query: str) -> None:
         change = Act("change", "SQL", f"change the database {name}")
-        await self.state.feature(Guard).permit_acts(run, [change, *sql.acts(query, run.code)])
+        acts = sql.acts(query, run.code, is_configured=True)
+        await self.state.feature(Guard).permit_acts(run, [change, *acts])
         self._written.add(name)
 
     async def after_cell(self, run: CellRun) -> None:
