@@ -56,7 +56,10 @@ def fetch(
     data, count = io.BytesIO(), 0
     with result:
         if not result.returns_rows:
-            return Packed(["rows_changed"], pickle.dumps([(max(result.rowcount, 0),)], 4), False)
+            changed = result.rowcount
+            if changed < 0 and connection.dialect.name == "sqlite":  # As after a WITH.
+                changed = connection.exec_driver_sql("SELECT changes()").scalar_one()
+            return Packed(["rows_changed"], pickle.dumps([(max(changed, 0),)], 4), False)
         columns = list(result.keys())
         while count < max_rows and data.tell() < _MAX_BYTES:
             stopper.check()

@@ -18,6 +18,9 @@ def bind_parameters(query, params, prefix):
 
     def bind(name, value):
         # Drivers know Python's own types, and not those of pandas or NumPy.
+        kind = str(getattr(value, "dtype", ""))
+        if kind in ("datetime64[ns]", "timedelta64[ns]"):  # It would become a number.
+            value = value.astype(kind.replace("ns", "us"))
         value = value.to_pydatetime() if hasattr(value, "to_pydatetime") else value
         name = f"p{name}" if name[0].isdigit() else name
         bound[name] = value.tolist() if hasattr(value, "tolist") else value
@@ -40,7 +43,7 @@ def bind_parameters(query, params, prefix):
 
     text_or_placeholder = (
         r"""(?is)\bE'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
-        r"|(?P<tag>\$\w*\$).*?(?P=tag)|::|(?P<in>\bin\b\s*\(?\s*)?"
+        r"|(?P<tag>\$\w*\$).*?(?P=tag)|::|\[:\d|(?P<in>\bin\b\s*\(?\s*)?"
         r"(?:(?<!\w)[:$](?P<name>\w+)|%\((?P<percent>\w+)\)s|(?P<next>\?|%s\b))|:"
     )
     return re.sub(text_or_placeholder, replace, query), bound
@@ -58,7 +61,10 @@ def query_database(query, db, params=None):
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as connection:
         result = connection.execute(sqlalchemy.text(query), params)
         if not result.returns_rows:
-            return pandas.DataFrame({"rows_changed": [max(result.rowcount, 0)]})
+            count = result.rowcount
+            if count < 0 and connection.dialect.name == "sqlite":  # As after a WITH.
+                count = connection.exec_driver_sql("SELECT changes()").scalar()
+            return pandas.DataFrame({"rows_changed": [max(count, 0)]})
         columns, rows = list(result.keys()), [tuple(row) for row in result]
     return pandas.DataFrame.from_records(rows, columns=columns, coerce_float=True)
 
@@ -71,9 +77,14 @@ def connect_to_frames(query, caller):
 
     connection = duckdb.connect()
     variables = {**caller.f_globals, **caller.f_locals}
-    for name in sorted(variables.keys() & re.findall(r"\w+", query)):
+    tables, taken = re.findall(r'(?i)\b(?:from|join|pivot)\s+"?(\w+)', query), {}
+    for name in sorted(variables.keys() & re.findall(r"\w+", query), key=lambda n: n not in tables):
         kinds = {kind.__name__ for kind in type(variables[name]).__mro__}
         if kinds & {"DataFrame", "LazyFrame"} or hasattr(type(variables[name]), "to_batches"):
+            if (other := taken.setdefault(name.lower(), name)) != name:
+                if name in tables or other not in tables:
+                    raise ValueError(f"SQL can't tell the frame {name} from {other}. Rename one.")
+                continue
             frame = variables[name]
             if hasattr(frame, "iloc"):  # DuckDB has no type for the bins of `pd.cut`, or periods.
                 types = frame.dtypes.items()

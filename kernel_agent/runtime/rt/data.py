@@ -20,6 +20,7 @@ from .results import Text
 
 _NO_HOST = "Outside a session, the databases can be queried but not described."
 _EXACT_IN_A_FLOAT = 2**53
+_STARTS_A_QUERY = r"(?is)([\s(]|--[^\n]*\n|/\*((?!\*/).)*\*/)*(pivot|select|with|from)\b"
 
 
 def _settings() -> dict[str, Any]:
@@ -185,7 +186,7 @@ def _query_files(query: str, params: dict[str, Any], caller: FrameType) -> tuple
         try:
             kinds = [statement.type.name for statement in connection.extract_statements(query)]
             # A PIVOT is a CREATE TYPE and a SELECT, which newer versions call one MULTI.
-            if kinds == ["MULTI"] and re.match(r"(?i)[\s(]*(pivot|select|with|from)\b", query):
+            if kinds == ["MULTI"] and re.match(_STARTS_A_QUERY, query):
                 kinds = ["SELECT"]
             if not kinds or set(kinds[:-1]) - {"CREATE"} or kinds[-1] not in ("SELECT", "EXPLAIN"):
                 raise PermissionError(

@@ -122,6 +122,8 @@ def test_a_writable_database_follows_the_mode_and_undo_names_the_write(shop, mod
         assert "not authorized" in error(
             session, f"""rt.sql("attach '{tmp_path}/x' as x", 'lite')"""
         )
+        update = "with n as (select 3 i) update customers set id = 3 where id in (select i from n)"
+        assert shown(session, f"int(rt.sql({update!r}, 'lite').rows_changed[0])") == "1"
         shop.run("CREATE SEQUENCE counter")
         assert (
             shown(session, """int(rt.sql("select nextval('counter')", 'pg').iloc[0, 0])""") == "1"

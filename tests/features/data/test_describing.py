@@ -70,6 +70,10 @@ def test_describe_and_sql_on_files_and_frames(session):
         == "['shop', 'a', 'b']"
     )
     assert text("len(rt.sql('summarize pairs')), len(rt.sql('explain from pairs'))") == "(3, 1)"
+    assert text("len(rt.sql('-- By day\\npivot pairs on day using count(*) group by shop'))") == "2"
+    session.run("Shop = pairs; shop = pairs[:1]")
+    assert text("print(rt.sql('select count(shop) from Shop').iloc[0, 0])") == "3"
+    assert "can't tell the frame" in text("rt.sql('from Shop join shop using (day)')")
     assert "rt.sql only reads" in text("""rt.sql("copy pairs to 'out.csv'")""")
     assert not Path("out.csv").exists()
 
