@@ -16,10 +16,9 @@ from kernel_agent.text import well_formed
 _SKILLS = ".agents/skills"
 _HEADING = "## Definitions"
 _SECTION = re.compile(
-    rb"(?m)^(?:\xef\xbb\xbf)?## Definitions[ \r]*$"
-    rb"(?:\s*^(?:```(?s:.*?)^```.*|(?!#+ )[ \t]*\S.*))*\n?"
+    rb"(?m)^(?:\xef\xbb\xbf)?## Definitions[ \r]*$(?:\s*^(?:[-*+] |[ \t]+\S).*)*\n?"
 )
-"""The heading, and the lines after it up to the last with text before the next heading."""
+"""The heading, and the list under it."""
 _MAX_FACT, _MAX_DESCRIPTION, _MAX_SOURCE = 500, 1_000, 200_000
 _SKILL = """\
 ---
@@ -172,7 +171,7 @@ def _insertion(file: Path, fact: str) -> tuple[int, bytes] | None:
         raise ValueError(f"{file.name} is not UTF-8, so it was left alone. Save it as UTF-8.")
     if f"- {fact}" in text.splitlines():
         return None
-    section = _SECTION.search(data)
+    section = _SECTION.search(re.sub(rb"(?s)<!--.*?(-->|\Z)", lambda m: b"x" * len(m[0]), data))
     place = section.end() if section else len(data)
     lines = [] if not text or data[:place].endswith(b"\n") else [""]
     if section is None:

@@ -63,7 +63,7 @@ def test_a_definition_is_added_if_the_person_agrees(work, model):
 
 
 def test_a_definition_joins_the_others_wherever_they_stand(work, model):
-    rules, start = work / "AGENTS.md", "## Definitions\n\n- Añ.\n```\n# a remark\n```\n"
+    rules, start = work / "AGENTS.md", "<!--\n## Definitions\n-->\n## Definitions\n\n- A\n  ñ.\n"
     rules.write_text(f"{start}\n## Style\nBe brief.", encoding="utf-8")
     with opened("a.ipynb", "allow")[0] as session:
         session.run(f"rt.remember({FACT!r})")
@@ -104,6 +104,9 @@ def test_a_skill_is_saved_with_its_check_and_loaded_later(work, model):
         code = "K = 1\ndef times(x, k=K): return x * k\nK = 9\ndef weak(): assert times(0) == 0\n"
         refusal = session.run(f"{code}rt.save_skill(times, weak, 'x')").text
         assert "A default of times has changed" in refusal and not (work / ".agents").exists()
+        code = "S = {8, 0, 16, 24, 32}\ndef plus(x, s=S): return x + len(s)\n"
+        code += "def exact(): assert plus(1) == 6\nrt.save_skill(plus, exact, 'x')"
+        assert "The check of plus passed" in session.run(code).text
         model.script(run(SAVE), run("rt.answer(f'It is {net_sales(df)}.')"))
         session.ask("Keep that function.")
         assert "The check of net_sales passed" in model.requests[-1].last

@@ -156,16 +156,26 @@ def _loaded(name: str, source: str) -> Any:
     return module
 
 
-def _defaults(function: Any) -> str:
-    """The defaults as text, without the addresses that a function's or an object's has."""
-    return re.sub(r" at 0x\w+", "", repr((function.__defaults__, function.__kwdefaults__)))
+def _defaults(function: Any) -> list[Any]:
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+
+
+def _is_same(live: Any, saved: Any) -> bool:
+    """Whether a default in the session is the one that the saved source makes."""
+    if _is_ours(live):  # The source has the function that now goes by its name.
+        return live.__globals__.get(live.__name__) is live
+    with suppress(ValueError):  # Arrays are compared item by item.
+        if live == saved:
+            return True
+    return re.sub(r" at 0x\w+", "", repr(live)) == re.sub(r" at 0x\w+", "", repr(saved))
 
 
 def _verify(name: str, source: str, variables: dict[str, Any]) -> None:
     """Raise unless the check passes, and also fails once the function's results are wrong."""
     module = _loaded(name, source)
     for key, saved in vars(module).items():
-        if _is_ours(live := variables.get(key)) and _defaults(live) != _defaults(saved):
+        live = variables.get(key)
+        if _is_ours(live) and not all(map(_is_same, _defaults(live), _defaults(saved))):
             raise ValueError(
                 f"A default of {key} has changed since its `def` ran, so the saved function would "
                 "give other results. Nothing was saved. Write the value in the `def`, and run it."
