@@ -251,6 +251,6 @@ def _check_nulls_left_out(site: Site, call: Call, step: _Step, column: Any) -> N
     if (lost := kept.select(series.polars().len()).collect().item() - call.result.height) > 0:
         site.warn(
             "groups_dropped",
-            f"The filter also left out {lost:,} of {count(len(column), 'row')}, "
-            f"in which {named(column.name)} is null. ne_missing or is_null keeps them.",
+            f"The filter also left out {lost:,} of {count(len(column), 'row')}, in which "
+            f"{named(column.name)} is null. To keep them, allow for is_null in each test of it.",
         )

@@ -24,7 +24,7 @@ NO_MATCH = "no_match"
 _MAX_CALLS = 200
 """How many calls from one place in the code are checked in a cell, to keep long loops fast."""
 _MAX_WARNINGS = 20
-_AGAIN = " That is one round of a loop, and it happened in others too."
+_AGAIN = " It happened again in this loop, and these counts are of the first time."
 _SEEKS_FAULTS = (
     r"\b(isna|isnull|isnan|isinf|is_null|is_nan|duplicated|is_duplicated|assert|empty|is_empty)\b"
     r"|< *0 *[])]|(?i:outlier|invalid|missing|duplicate|\bdup|\bbad)"

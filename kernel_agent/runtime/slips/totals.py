@@ -37,6 +37,8 @@ class _Repeated(NamedTuple):
     """By the length of a table that repeats it: what each of its first rows is a copy of."""
     is_left: bool
     """A value on the right was looked up for each row, so its mean over those rows is sound."""
+    shares: set[tuple[Any, Any]]
+    """The values that were shared out among the copies, each with what it is a copy of."""
 
 
 _columns: dict[Any, _Repeated] = {}
@@ -54,7 +56,8 @@ def note_join(
     """A join on `keys` gave `rows` rows, in which it repeated these columns."""
     for name in columns:
         if name not in keys and not series.is_id(name) and not _IS_PER_UNIT.search(str(name)):
-            remember(_columns, name, _Repeated(on, keys, {rows: origins}, is_left), most=2_000)
+            repeated = _Repeated(on, keys, {rows: origins}, is_left, set())
+            remember(_columns, name, repeated, most=2_000)
 
 
 def first_keys(table: Any, names: list[Any]) -> list[Any]:
@@ -81,6 +84,8 @@ def _copies(table: Any, name: Any, groups: Sequence[Any] | None, method: str) ->
     times = {row: number for row, number in rows.items() if row[1]}  # Zero adds nothing to a sum.
     if len({row[:2] for row in times}) > len({row[0] for row in times}):
         return 0  # The values have since been changed, row by row.
+    if any(number > 1 and row[:2] in _columns[name].shares for row, number in times.items()):
+        return 0
     if method == "mean":
         # It is unchanged where all the values in a group repeat equally.
         weights = {(row[2], number) for row, number in times.items()}
@@ -135,21 +140,29 @@ def _taken(call: Call) -> None:
             _origins(table, name)
 
 
-@checks("pandas.DataFrame._set_item", "polars.DataFrame.with_columns")
+@checks("pandas.DataFrame._set_item", "pandas.core.indexing._iLocIndexer._setitem_with_indexer")
+@checks("polars.DataFrame.with_columns")
 def _shared_out(call: Call) -> None:
     """A repeated value that is divided by another column may be shared out among its rows."""
-    table, names = call.args[0], _repeated_in(call.args[0])
+    is_indexer = call.name == "_setitem_with_indexer"
+    table = call.args[0].obj if is_indexer else call.args[0]
+    names = _repeated_in(table) if _is_table(table) else []
     if not names or (site := site_of(call, *_SETTERS, purpose="shares")) is None:
         return
-    for name in dict.fromkeys(names):
-        if not site.says(rf"(?s)\b{re.escape(str(name))}\b.*?/=?\s*[A-Za-z_(]"):
+    for name in names:
+        word = rf"\b{re.escape(str(name))}\b"
+        if not site.says(rf"(?s){word}.*?(/=?|div(ide)?\()\s*[A-Za-z_(]"):
             continue
+        after = series.column(call.result if series.is_polars(table) else table, name)
         if series.is_polars(table):
-            is_set = not series.are_equal(*(series.column(t, name) for t in (table, call.result)))
+            is_set = not series.are_equal(series.column(table, name), after)
+        elif is_indexer:
+            is_set = site.says(rf"{word}['\"]\s*\]\s*/?=[^=]")
         else:
             is_set = call.argument(1, "key") == name
         if is_set:
-            del _columns[name]
+            values = series.first_rows(after, ROWS_JUDGED)
+            _columns[name].shares.update(zip(_origins(table, name), values))
 
 
 @checks("pandas.core.indexing._LocationIndexer.__getitem__")

@@ -56,9 +56,10 @@ SLIPS = {
     "p[:3].join(p_twice[[0, 2, 3]].with_columns(n=1, m=2), on='region')": "dropped 1 of",
     "pd.DataFrame({'region': ['North'], 'n': 1, 'm': 2}).merge(known)": "2 of the right table's",
     "odd = bosses.replace('East', 'east')\nknown.merge(odd[odd.boss > 'a'])": "differ only in case",
-    "for n in (4, 3):\n    known[:n].merge(twice)": "'North'. That is one round of a loop, and it",
+    "for n in (4, 3):\n    known[:n].merge(twice)": "'North'. It happened again in this loop",
     "both['share'] = both.paid / both.units\nboth.paid.sum()": COPIES,
     "both['paid'] = both.paid / 100\nboth.paid.sum()": COPIES,
+    "shared = both.assign(paid=both.paid / (both.order + 1))\nboth.paid.sum()": COPIES,
     "both.paid.sum()": f"{COPIES}: 3 of its 6 rows are copies that the join on `order` made.",
     "lines.merge(orders, how='left', validate='m:1')['paid'].fillna(0).sum()": "3 of its 6 rows",
     "both[both.units > 1].paid.sum()": "2 of its 5 rows",
@@ -153,6 +154,8 @@ SLIPS = {
     "pd.read_csv('good.csv', header=None)": "looks like a header, so 1 column of numbers",
 }
 RIGHT = [
+    "n = both.groupby('order').item.transform('size')\nboth = both.astype({'paid': float})\n"
+    "both.loc[:, 'paid'] = both.paid.div(n)\nboth.paid.sum()",
     "both['paid'] = both.paid / both.groupby('order').item.transform('size')\nboth.paid.sum()",
     "p_both.with_columns(pl.col('paid') / pl.len().over('order'))['paid'].sum()",
     "known.merge(bosses)",
