@@ -12,6 +12,9 @@ from .layout import ATOMS, is_writeable, layout_of, ndarray
 from .pickling import BUILT_IN, NO_IDENTITY, ClassState, Pickler, Writer, is_mapped
 from .signature import Signature
 
+_RECOMPUTE_FLAGS = ("_invalid", "_stale")
+"""These say that a cached result must be worked out again, and a library sets them as it loads."""
+
 
 class Fingerprinter(Pickler):
     """Digests a value so that equal values with the same inner sharing get the same digest."""
@@ -101,6 +104,7 @@ def _comparable_state(value: Any, state: Any) -> Any:
         for name in sorted(state)
         if not (name.startswith("_") and type(attributes.get(name)) is itertools.count)
         and not (layout.is_cache(name) and type(state[name]) is dict)
+        and not (name in _RECOMPUTE_FLAGS and isinstance(state[name], int) and not layout.is_own)
     }
 
 

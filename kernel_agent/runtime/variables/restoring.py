@@ -25,6 +25,7 @@ from .snapshot import CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_f
 from .survey import Variable, survey_of, take_survey
 
 IN_MODULE = "its state is kept in a module, which undo does not change"
+_NO_COPY = "it could not be copied"
 _NO_MATCH = "its copy did not match the earlier value"
 _CHANGED_TOO = "it changed along with the variables that were put back"
 
@@ -265,6 +266,9 @@ class Restoration:
             reader = job.reader(JOB_SECONDS)
             for group in groups:
                 (size,) = survey.SIZE.unpack(reader.read(survey.SIZE.size))
+                if not size:  # The reason from a first attempt says more, if there is one.
+                    self._leave((n for n in group if n not in self._outcome.left), _NO_COPY)
+                    continue
                 receiver = Receiver(io.BytesIO(reader.read(size)), kept, classes)
                 journals[tuple(group)] = journal = Journal(live.reusable)
                 if why := self._bind(group, receiver, journal):

@@ -395,3 +395,11 @@ def test_variables_are_put_back_in_the_sandbox(work, model, configure, engine):
         turn(session, model, "items.append(2)")
         assert session.undo().variables == ("items",)
         check(session, "assert items == [1]")
+
+
+def test_a_figure_that_has_been_drawn_is_put_back(session, model):
+    session.run("import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\nax.plot([1, 2]);")
+    turn(session, model, "ax.set_title('New'); ax.plot([3]);")
+    assert session.undo().variables == ("ax", "fig")
+    shown = "print(repr(ax.get_title()), len(ax.lines), fig.axes == [ax])"
+    assert session.run(shown).text.startswith("'' 1 True")
