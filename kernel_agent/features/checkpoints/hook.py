@@ -120,7 +120,7 @@ class Checkpoints(Hook):
         finally:
             timer.cancel()
 
-    async def _choose(self) -> "_Choice":
+    async def _choose(self, *, any_origin: bool = False) -> "_Choice":
         """Find the checkpoint that fits the notebook's cells."""
         from kernel_agent.features.checkpoints.saving import WRITER_EXTRA_SECONDS
 
@@ -134,7 +134,7 @@ class Checkpoints(Hook):
         chosen = next((m for m in fitting if current.keys().isdisjoint(m.undone)), None)
         chosen = chosen or next(iter(fitting), None)
         if chosen is not None and not chosen.is_empty:
-            if chosen.origin == self._origin():
+            if any_origin or chosen.origin == self._origin():
                 return _Choice(chosen, failure=failure)
             why = "it was made under another sandbox setting or on another machine"
         elif failure:
@@ -209,8 +209,12 @@ class Checkpoints(Hook):
         if self._has_met_kernel and self.state.kernel.alive:
             self._schedule_save(at_once=False)
             return None
-        manifest, _, failure = await self._choose()
-        return self.state.secrets.mask(messages.next_resume(manifest, self.state.notebook, failure))
+        # An undo from the shell need not be given the flags that the next resume will have.
+        manifest, _, failure = await self._choose(any_origin=True)
+        text = messages.next_resume(manifest, self.state.notebook, failure)
+        if manifest is not None and manifest.origin != self._origin():
+            text += " That is so only with the gateway and the sandbox setting that made it."
+        return self.state.secrets.mask(text)
 
     async def on_close(self) -> None:
         self._between_cells.set()
