@@ -132,8 +132,21 @@ class Baseline:
                 bytes_left -= size
                 self._copy(edit.path, old if is_append else None)
         edits = [self._with_new_digest(edit) for edit in edits]
-        self.snapshots.add_edits(cell, turn, edits)
+        self.snapshots.add_edits(cell, turn, [*edits, *self._databases_behind(edits)])
         return edits
+
+    def _databases_behind(self, edits: list[Edit]) -> list[Edit]:
+        """An edit that changes nothing, for each SQLite file of which only the log was written.
+
+        SQLite later moves the log's rows into the file, and undo then needs the file as it was.
+        """
+        logs = [e for e in edits if e.path.endswith("-wal") and e.new and e.new.stamp.size]
+        names = {log.path.removesuffix("-wal"): log.time for log in logs}
+        return [
+            Edit(name, copied, copied, started)
+            for name, started in names.items()
+            if (copied := self._copied.get(name)) and all(edit.path != name for edit in edits)
+        ]
 
     def _with_new_digest(self, edit: Edit) -> Edit:
         copied = self._copied.get(edit.path)

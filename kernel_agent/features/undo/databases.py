@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from kernel_agent.features.undo.open_files import IN_TRANSACTION, OpenFiles, is_sqlite
+from kernel_agent.features.undo.open_files import IN_TRANSACTION, OpenFiles, is_sqlite, main_file
 from kernel_agent.features.undo.plan import CHANGED_SINCE, DIFFERS, NO_COPY, LeaveError, Restored
 from kernel_agent.features.undo.snapshots import Snapshots
 from kernel_agent.features.undo.versions import Edit, Version, is_same, same_content, version_at
@@ -23,6 +23,7 @@ from kernel_agent.runtime.stamps import stamp
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 _WAS_NO_DATABASE = "it is a database that is open or has changed since, and it was none before"
+_CHECKPOINTED = "the changes were in its write-ahead log, and have since been moved into it"
 _HEADER_BYTES = 100
 _USER_FIELDS = slice(60, 72)
 """The header's `user_version` and `application_id`. Most of the rest counts the changes."""
@@ -36,6 +37,7 @@ class Databases:
 
     def restore(self, edits: dict[str, Edit], open_files: OpenFiles) -> None:
         """Take out of `edits` all that this has dealt with."""
+        self._leave_checkpointed(edits)
         for name in sorted({_main_name(name) for name in edits}):
             path, own, log = self._root / name, edits.get(name), edits.get(f"{name}-wal")
             if (own and not own.old) or path.resolve() != path or not is_sqlite(path):
@@ -52,6 +54,19 @@ class Databases:
                 continue
             for suffix in ("", *_SIDE_FILES):
                 edits.pop(name + suffix, None)
+
+    def _leave_checkpointed(self, edits: dict[str, Edit]) -> None:
+        """Name each database, of any kind, that has since taken in the log that was written."""
+        for log in [edit for edit in edits.values() if edit.path.endswith("wal")]:
+            name = main_file(log.path)
+            if not name or name in edits or not log.new or not log.new.stamp.size:
+                continue
+            now = stamp(self._root / name)
+            is_done = any(edit.path == name for edit in self._snapshots.edits([self._key]))
+            if now and now.mtime > log.new.stamp.mtime and not is_done:
+                self._done.left[name] = _CHECKPOINTED
+                for side_file in [path for path in edits if main_file(path) == name]:
+                    del edits[side_file]
 
     def _needs_sqlite(self, name: str, own: Edit | None, open_files: OpenFiles) -> bool:
         """Whether another program has it open, or its rows may be as expected in other bytes."""

@@ -4,6 +4,7 @@ Each restoration is stored as edits of its own, so a redo is the undo of an undo
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +15,7 @@ from kernel_agent.features.undo.open_files import OpenFiles
 from kernel_agent.features.undo.plan import Plan, Restored
 from kernel_agent.features.undo.restoration import Restoration
 from kernel_agent.features.undo.snapshots import FAILURES, REVERSAL, Note, Snapshots, home
-from kernel_agent.features.undo.versions import Edit, is_same
+from kernel_agent.features.undo.versions import Edit, is_same, version_at
 from kernel_agent.text import well_formed
 
 __all__ = ["Restored", "redo", "restore", "undo"]
@@ -46,6 +47,10 @@ def undo(
                 del merged[note.name]
                 done.left[note.name] = note.text
                 done.unattributed.add(note.name)
+        for edit in edits:  # A database whose log alone was written.
+            if f"{edit.path}-wal" in merged and edit.path not in done.left and edit.old == edit.new:
+                merged.setdefault(edit.path, edit)
+        _adopt_earlier_attempts(root, snapshots, _key("undo", cells), merged)
         lost_elsewhere = not done.covered.issuperset(deleted)
         _take_back(root, snapshots, done, _key("undo", cells), merged, notes, lost_elsewhere)
         taken_back = {name.rstrip("/") for name in (*done.restored, *done.removed)}
@@ -75,6 +80,22 @@ def redo(places: Iterable[Path], cells: Sequence[str], mask: Callable[[str], str
         return done
 
     return _in_first_place(places, cells, work)
+
+
+def _adopt_earlier_attempts(
+    root: Path, snapshots: Snapshots, key: str, edits: dict[str, Edit]
+) -> None:
+    """Count as this undo's what a failed undo of fewer turns took back, so that a redo has it."""
+    since = min((edit.time for edit in edits.values()), default=math.inf)
+    taken = [
+        earlier
+        for earlier in snapshots.edits_of_undos(since)
+        if (edit := edits.get(earlier.path)) and is_same(earlier.old, edit.new)
+        if is_same(version_at(root, earlier.path, earlier.new), earlier.new)
+        if not is_same(earlier.old, earlier.new) and is_same(earlier.new, edit.old)
+    ]
+    if taken:
+        snapshots.set_edits(key, taken)
 
 
 def _take_back(

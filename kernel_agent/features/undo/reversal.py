@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernel_agent.config.language import Text
 from kernel_agent.errors import KernelAgentError
+from kernel_agent.events import CellStatus
 from kernel_agent.features.undo import restoring, steps, variables
 from kernel_agent.features.undo.effects import Effects, listed
 from kernel_agent.features.undo.history import Turn, recorded
@@ -159,11 +160,20 @@ class Reversal:
             for name in recorded(cell, "subprocesses") - recorded(cell, "read_only_programs")
         }
         # An external agent's calls have no record of their own. The start of its run has them all.
-        unknown = (c.id for c in cells if c.meta.effects is None and c.meta.tool is None)
+        unknown = (c for c in cells if c.meta.effects is None and c.meta.tool is None)
         connections = _recorded(cells, "connections")
         self._leave("connection", dict.fromkeys(connections, "what was sent stands"))
         self._leave("program", {name: _GIT if name == "git" else _PROGRAM for name in programs})
-        self._leave("cell", dict.fromkeys(unknown, "cut off, so not all that it did is known"))
+        self._leave("cell", {cell.id: _why_unknown(cell) for cell in unknown})
+
+
+def _why_unknown(cell: Cell) -> str:
+    reason = "cut off, so not all that it did is known"
+    if cell.meta.seconds is None:  # kernel-agent itself ended before it could look.
+        return f"{reason}, and any change that it made to files stands"
+    if cell.status is CellStatus.DIED:
+        return f"{reason}, and the variables that were lost with the kernel stay lost"
+    return reason
 
 
 def _recorded(cells: Sequence[Cell], *keys: str) -> list[str]:

@@ -184,11 +184,16 @@ class Snapshots:
         ]
 
     def edits(self, cell_ids: Sequence[str]) -> list[Edit]:
-        query = "SELECT path, old, old_digest, new, new_digest, time FROM edits WHERE cell = ?"
+        return [edit for cell in cell_ids for edit in self._edits_where("cell = ?", cell)]
+
+    def edits_of_undos(self, since: float) -> list[Edit]:
+        return self._edits_where("cell GLOB ? AND time > ?", f"{REVERSAL}undo *", since)
+
+    def _edits_where(self, condition: str, *values: object) -> list[Edit]:
+        query = f"SELECT path, old, old_digest, new, new_digest, time FROM edits WHERE {condition}"
         return [
             Edit(os.fsdecode(row[0]), _version(*row[1:3]), _version(*row[3:5]), row[5])
-            for cell in cell_ids
-            for row in self._db.execute(query, (cell,))
+            for row in self._db.execute(query, values)
         ]
 
     def is_due(self) -> bool:

@@ -68,6 +68,20 @@ def test_a_restore_that_fails_changes_nothing_and_can_be_tried_again(session, mo
     assert disk(work) == before
 
 
+def test_a_redo_brings_back_what_a_failed_undo_had_taken(session, model, work):
+    (work / "large").write_bytes(os.urandom(300_000))
+    (work / "small").write_text("mine")
+    turn(session, model, "!echo 1 > large; echo 2 > small")
+    after = disk(work)
+    command = [sys.executable, "-B", "-c", UNDO_UNDER_A_LIMIT, cells(session.path)[-1].id]
+    subprocess.run(command, check=True, capture_output=True)
+    assert (work / "small").read_text() == "mine"
+    turn(session, model, "x = 1")
+    session.undo(to=2)
+    session.redo()
+    assert disk(work) == after
+
+
 def test_a_damaged_copy_is_not_restored(session, model, work):
     (work / "data").write_bytes(os.urandom(300_000))
     turn(session, model, "!echo 1 > data")
@@ -107,6 +121,23 @@ def test_a_logged_sqlite_database_is_undone_and_redone_in_place(session, model):
         seen = subprocess.run([sys.executable, "-c", query], capture_output=True, cwd=state.cwd)
         assert seen.stdout.decode().strip() == rows
     assert session.run("db.execute('SELECT * FROM t').fetchall()").text == "[]"
+
+
+def test_rows_that_have_left_the_log_are_restored_or_named(session, model, work):
+    session.run(
+        "import duckdb, sqlite3\n"
+        "lite, duck = sqlite3.connect('a.db'), duckdb.connect('a.duckdb')\n"
+        "lite.executescript('PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 1 n')\n"
+        "duck.execute('CREATE TABLE t AS SELECT 1 n; CHECKPOINT')"
+    )
+    turn(session, model, "lite.executescript('DELETE FROM t'); duck.execute('DELETE FROM t')")
+    session.run("import time; time.sleep(0.02)  # Past a tick of the files' clock.")
+    session.run("lite.close(); duck.close()")
+    summary = session.undo().summary
+    assert "Restored: a.db\n" in summary
+    assert "Not undone, file a.duckdb: the changes were in its write-ahead log" in summary
+    with closing(sqlite3.connect(work / "a.db")) as db:
+        assert db.execute("SELECT n FROM t").fetchall() == [(1,)]
 
 
 def test_another_programs_connection_keeps_no_undone_rows(session, model, work):
