@@ -142,6 +142,8 @@ _kernel_streams: dict[str, Any] = {}
 """The kernel's own `stdout` and `stderr`, which a cell may replace."""
 _replaced: set[str] = set()
 """Those of them that were already replaced when the cell began."""
+_used_when_idle: dict[int, int] = {}
+"""The CPU time of each forwarding thread when it last waited. Most never run again."""
 
 
 def reaches_host(stream: Any) -> bool:
@@ -188,12 +190,21 @@ def _is_forwarding(stream: Any) -> bool:
         return False
     if select.select([pipe], [], [], 0)[0]:
         return True
+    if sys.platform != "linux":
+        return False
     try:
-        with open(f"/proc/self/task/{stream.watch_fd_thread.native_id}/syscall", "rb", 0) as file:
+        thread = stream.watch_fd_thread.native_id
+        used = time.clock_gettime_ns(~thread << 3 | 6)  # Linux's clock of that thread's CPU time.
+        if used == _used_when_idle.get(thread):
+            return False
+        with open(f"/proc/self/task/{thread}/syscall", "rb", 0) as file:
             first_argument = file.read(200).split()[1:2]
     except (AttributeError, OSError):
         return False
-    return first_argument != [b"%#x" % pipe]  # It has finished once it waits to read again.
+    if first_argument != [b"%#x" % pipe]:  # It has finished once it waits to read again.
+        return True
+    _used_when_idle[thread] = used
+    return False
 
 
 _budget: _Budget
