@@ -360,8 +360,12 @@ def test_without_forking_less_is_restored_and_the_report_says_so(session, model)
     check(session, "assert (number, made) == (2, [3]) and 'text' not in dir()")
 
 
+NO_SAVES = "[checkpoint]\nenabled = false"
+"""A save that is under way has its share of the copies' pages, so they seem to hold less."""
+
+
 def test_memory_that_several_copies_share_counts_against_the_limit(work, model, configure):
-    configure("[undo]\nmax_memory = 100_000_000")
+    configure(f"{NO_SAVES}\n[undo]\nmax_memory = 100_000_000")
     with Session("session.ipynb", mode="auto") as session:
         check(session, "big = b'x' * 150_000_000; items = []")
         turn(session, model, "items.append(1)")
@@ -374,7 +378,7 @@ def test_memory_that_several_copies_share_counts_against_the_limit(work, model, 
 
 
 def test_older_turns_give_way_so_that_reloading_data_does_not_add_up(work, model, configure):
-    configure("[undo]\nmax_memory = 200_000_000")
+    configure(f"{NO_SAVES}\n[undo]\nmax_memory = 200_000_000")
     with Session("session.ipynb", mode="auto") as session:
         check(session, "big = b'0' * 60_000_000")
         for number in (1, 2, 3):
