@@ -43,6 +43,8 @@ def test_only_what_is_known_to_read_counts_as_reading(backend):
 LOSE_DATA = [
     "with x as (select 1 where a) delete from t",
     "with x as (delete from t returning *) select count(*) from x where a",
+    "with x as (delete from t where a returning *) delete from u",
+    "with x as (update t set a = 1 where b returning *), y as (delete from u) select 1",
     "explain analyze delete from t",
     "delete from t where 1=1",
     "do $$ begin delete from t; end $$",

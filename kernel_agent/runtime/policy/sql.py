@@ -37,24 +37,35 @@ def _has_condition(rest: str) -> bool:
     return bool(re.search(r"(?i)\bWHERE\b", text)) and not _ALWAYS_TRUE.search(text)
 
 
+def _losing_clauses(statement: str) -> list[re.Match[str]]:
+    if _HOLDS_OTHERS.match(statement):
+        return list(_LOSES_DATA.finditer(statement))
+    return [found] if (found := _LOSES_DATA.match(statement)) else []
+
+
+def _creates(text: str, table: str) -> bool:
+    pattern = rf"CREATE\s+[\w\s]*?TABLE\s+(IF\s+NOT\s+EXISTS\s+)?{re.escape(table)}(?!\w)"
+    return bool(re.search(pattern, text, re.IGNORECASE))
+
+
 def acts(text: str, context: str = "", *, is_configured: bool = False) -> Iterator[Act]:
-    """The act of each statement that changes a database.
+    """The acts of each statement that changes a database.
 
     Dropping or emptying a table is an ordinary change if `context`, the code around the text,
     also creates that table. So is replacing one, unless the database `is_configured` by the person.
     """
     for statement in map(str.strip, _COMMENTS_AND_STRINGS.sub(" ", text).split(";")):
-        find = _LOSES_DATA.search if _HOLDS_OTHERS.match(statement) else _LOSES_DATA.match
-        loses = find(statement)
-        lost = _REPLACES.match(statement) if is_configured else None
-        if loses and not _has_condition(statement[loses.end() :]):
-            creates = (
-                rf"CREATE\s+[\w\s]*?TABLE\s+(IF\s+NOT\s+EXISTS\s+)?{re.escape(loses[2])}(?!\w)"
-            )
-            if not re.search(creates, f"{text}\n{context}", re.IGNORECASE):
-                lost = loses
-        if lost:
+        clauses = _losing_clauses(statement)
+        tables = [
+            clause[2]
+            for clause in clauses
+            if not _has_condition(statement[clause.end() :])
+            and not _creates(f"{text}\n{context}", clause[2])
+        ]
+        if is_configured and (replaced := _REPLACES.match(statement)):
+            tables.append(replaced[2])
+        for table in tables:
             short = " ".join(statement.split())[:80]
-            yield Act("destroy", f"SQL {lost[2]}", f"run the SQL `{short}`")
-        elif loses or _CHANGES.match(statement):
+            yield Act("destroy", f"SQL {table}", f"run the SQL `{short}`")
+        if not tables and (clauses or _CHANGES.match(statement)):
             yield Act("change", "SQL", "change a database")
