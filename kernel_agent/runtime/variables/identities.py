@@ -9,8 +9,8 @@ import ctypes
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_BLOCK = 512
-"""How many addresses are compared at once."""
+_BLOCK = 128
+"""A run of addresses that differs is halved until it is this short."""
 _names: tuple[str, ...] = ()
 _places: dict[str, int] = {}
 """Where each of `_names` is. A namespace mostly grows at its end, so one index serves for long."""
@@ -18,17 +18,18 @@ _places: dict[str, int] = {}
 
 def _index(names: tuple[str, ...]) -> dict[str, int]:
     global _names, _places
-    if names[: len(_names)] != _names:
+    # Equal names at other addresses only cost a new index. Comparing addresses reads no name.
+    if not _addresses(names).startswith(_addresses(_names)):
         _names, _places = (), {}
     _places.update(zip(names[len(_names) :], range(len(_names), len(names))))
     _names = names
     return _places
 
 
-def _addresses(values: tuple[Any, ...]) -> memoryview:
+def _addresses(values: tuple[Any, ...]) -> bytes:
     """The `id` of each item, which is the pointer that the tuple holds."""
     start, size = id(values) + tuple.__basicsize__, len(values) * tuple.__itemsize__
-    return memoryview(ctypes.string_at(start, size)).cast("P")
+    return ctypes.string_at(start, size)
 
 
 class Identities(Mapping[str, int]):
@@ -38,7 +39,7 @@ class Identities(Mapping[str, int]):
         # No Python runs between these two, so no other thread can change the namespace.
         self._names, values = map(tuple, (namespace, namespace.values()))
         self._places = _index(self._names)
-        self._addresses = _addresses(values)
+        self._addresses = memoryview(_addresses(values)).cast("P")
 
     def __getitem__(self, name: str) -> int:
         if (place := self._places[name]) >= len(self._names):
@@ -58,9 +59,15 @@ class Identities(Mapping[str, int]):
             return {name for name, _ in now.items() - before.items()}, before.keys() - now.keys()
         count = len(earlier)
         changed = set(self._names[count:])
-        for start in range(0, count, _BLOCK):
-            block = slice(start, min(start + _BLOCK, count))
-            old, new = earlier._addresses[block], self._addresses[block]
-            if old.tobytes() != new.tobytes():
-                changed.update(name for name, a, b in zip(self._names[block], old, new) if a != b)
+        blocks = [(0, count)]
+        while blocks:
+            start, end = blocks.pop()
+            old, new = earlier._addresses[start:end], self._addresses[start:end]
+            if old.tobytes() == new.tobytes():
+                continue
+            if end - start > _BLOCK:
+                middle = (start + end) // 2
+                blocks += (start, middle), (middle, end)
+            else:
+                changed.update(n for n, a, b in zip(self._names[start:end], old, new) if a != b)
         return changed, set()
