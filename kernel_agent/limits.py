@@ -12,6 +12,8 @@ NOTEBOOK_BYTES, NOTEBOOK_DEPTH = 2_000_000_000, 450
 OUTPUT_DEPTH = 200
 EFFECT_ENTRIES = 2_000
 """Each list in the record of a cell's effects is cut here."""
+FILES_RECORDED_AT_ONCE = 100
+"""Past this many files of one cell, their records are completed while the model answers."""
 
 
 def check_message(size: int, what: str = "The prompt") -> None:

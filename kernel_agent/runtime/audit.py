@@ -10,20 +10,16 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
-from . import command_lines
-from .system import descriptor_path
+from . import new_files
+from .audit_events import EVENTS, Decoder, Skip
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_RT_SHELL_PREFIX = 'eval "$(</dev/stdin)"; '
-"""`rt.shell` puts this before each script, to restore the shell's variables."""
-_MISSING_FOLDER = "/no such folder/."
 _MAX_ERRORS = 5
 
 
@@ -50,6 +46,16 @@ class Subscriber:
 
     def on_open(self, path: str, flags: int) -> None:
         """A file is opened, with flags as for `os.open`."""
+
+    def accepts_new_files(self, folder: str) -> set[str] | None:
+        """Whether `on_created` may replace `on_open` for the files that are made in a folder.
+
+        Returns the names, in lower case, that are exceptions, or None to refuse.
+        """
+        return None
+
+    def on_created(self, paths: list[str]) -> None:
+        """These files were made, or that was tried. This comes before any later event."""
 
     def on_modify(self, path: str) -> None:
         """A file's size or mode is set."""
@@ -125,196 +131,14 @@ class Guard(Subscriber):
                 self.on_error(error)
 
 
-# Decoding
-
-
-class _Skip(Exception):
-    """There is nothing to tell: the event names no file, or the call itself will reject it."""
-
-
-def _text(given: Any) -> str:
-    """A path or a program's argument, as text."""
-    try:
-        text = given if type(given) is str else os.fsdecode(given)
-        if not text.isascii():
-            os.fsencode(text)
-    except Exception:  # The call converts it in the same way, and raises the usual error.
-        raise _Skip from None
-    if "\0" in text:
-        raise _Skip
-    return text
-
-
-def _path(given: Any, dir_fd: Any = None) -> str:
-    """The absolute form of a path that may be relative to the working folder or to `dir_fd`."""
-    if isinstance(given, int):  # A descriptor, whose file was seen when it was opened.
-        raise _Skip
-    name = _text(given)
-    if sys.platform == "win32" and name.lower() == os.devnull:
-        raise _Skip
-    if os.path.isabs(name):
-        return name
-    if not name:
-        raise _Skip
-    if dir_fd is not None and not (isinstance(dir_fd, int) and dir_fd < 0):
-        return os.path.join(_folder_of(dir_fd), name)
-    try:
-        if sys.platform == "win32":  # There, a relative path may name a drive.
-            return os.path.join(os.getcwd(), name)
-        return f"{os.getcwd().rstrip('/')}/{name}"
-    except FileNotFoundError:
-        # A deleted folder is empty and stays so, but `..` still leads out of it.
-        if os.path.normpath(name).split(os.sep)[0] == os.pardir:
-            raise FileNotFoundError(f"{name} is relative to a folder that was deleted") from None
-        raise _Skip from None
-
-
-def _folder_of(dir_fd: Any) -> str:
-    if not isinstance(dir_fd, int) or (folder := descriptor_path(dir_fd)) is None:
-        raise _Skip
-    return folder
-
-
-def database_path(given: Any) -> str | None:
-    """The absolute path of the file that `sqlite3.connect` would open, if it would open one."""
-    try:
-        name = _text(given)
-        if name.startswith("file:"):
-            uri = urlsplit(name)
-            if parse_qs(uri.query).get("mode") == ["memory"]:
-                return None
-            name = unquote(uri.path, errors="surrogateescape").partition("\0")[0]
-            if sys.platform == "win32" and name[2:3] == ":":  # As in `file:///C:/data/a.db`.
-                name = name.removeprefix("/")
-        return None if name == ":memory:" else _path(name)
-    except _Skip:
-        return None
-
-
-def entry_path(path: str) -> str:
-    """Resolve the links in an absolute path's folders. If the path is itself a link, it stays."""
-    folder, name = os.path.split(path.rstrip(os.sep) or path)
-    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
-
-
-def _database(given: Any) -> tuple[str]:
-    if (path := database_path(given)) is None:
-        raise _Skip
-    return (path,)
-
-
-def _command(program: Any, arguments: Any, cwd: Any = None) -> tuple[list[str], str]:
-    if isinstance(arguments, (str, bytes)):  # Windows joins the arguments before the event.
-        arguments = command_lines.split(_text(arguments))
-    words = [_text(word).removeprefix(_RT_SHELL_PREFIX) for word in arguments] or [""]
-    # The first argument is only a label. What runs is `program`.
-    if program is not None and not isinstance(program, int):
-        program = _text(program)
-        if os.path.basename(program) != os.path.basename(words[0]):
-            words[0] = program
-    folder = "." if cwd is None else _text(cwd)
-    try:
-        return words, _path(folder)
-    except _Skip:  # A program can start in a deleted folder.
-        return words, _MISSING_FOLDER
-
-
-def _shell_line(line: Any) -> tuple[list[str], str]:
-    if sys.platform == "win32":
-        return _command(None, f"cmd /c {_text(line)}")
-    return _command(None, ["sh", "-c", line])
-
-
-def _kill(pid: int, signal: int) -> tuple[int]:
-    if not signal or not pid:  # Signal 0 only probes, and process 0 is the kernel's own group.
-        raise _Skip
-    return (pid,)
-
-
-def _lookup(host: Any, port: Any, *_: Any) -> tuple[str, Any]:
-    return _text(host), port
-
-
-def _address(connection: Any, address: Any) -> tuple[Any, Any]:
-    if address is None:
-        raise _Skip
-    return connection, address
-
-
-def _request(connection: Any, data: Any) -> tuple[str, str]:
-    # Client libraries log in and query by POST, so a POST here says nothing about a change.
-    if not isinstance(data, bytes) or not data.startswith((b"PUT /", b"PATCH /", b"DELETE /")):
-        raise _Skip
-    return data.partition(b" ")[0].decode(), connection.host
-
-
-def _exec(code: Any) -> tuple[CodeType, FrameType]:
-    hook = sys._getframe(1)
-    if not isinstance(code, CodeType) or hook.f_back is None:
-        raise _Skip
-    return code, hook.f_back
-
-
-def _two_paths(source: Any, target: Any, source_fd: Any, target_fd: Any) -> tuple[str, str]:
-    return _path(source, source_fd), _path(target, target_fd)
-
-
-def _first_path(path: Any, *_: Any) -> tuple[str]:
-    return (_path(path),)
-
-
-def _path_in_folder(path: Any, *rest: Any) -> tuple[str]:
-    """For an event whose last argument is a `dir_fd`. Before Python 3.11, `rmtree` has none."""
-    return (_path(path, rest[-1] if rest else None),)
-
-
-_Decoder = Callable[..., "tuple[Any, ...]"]
-_EVENTS: dict[str, tuple[str, _Decoder]] = {
-    "open": ("on_open", lambda path, mode, flags: (_path(path), flags)),
-    "os.truncate": ("on_modify", _first_path),
-    "os.chmod": ("on_modify", _path_in_folder),
-    "os.chown": ("on_attributes", _path_in_folder),
-    "os.utime": ("on_attributes", _path_in_folder),
-    "os.chflags": ("on_attributes", _first_path),
-    "os.setxattr": ("on_attributes", _first_path),
-    "os.removexattr": ("on_attributes", _first_path),
-    "os.mkdir": ("on_mkdir", _path_in_folder),
-    "os.remove": ("on_remove", _path_in_folder),
-    "os.rmdir": ("on_remove", _path_in_folder),
-    "shutil.rmtree": ("on_rmtree", _path_in_folder),
-    "os.rename": ("on_rename", _two_paths),
-    "os.link": ("on_link", _two_paths),
-    "os.symlink": ("on_symlink", lambda source, path, dir_fd: (_path(path, dir_fd),)),
-    "sqlite3.connect": ("on_database", _database),
-    "os.chdir": ("on_chdir", _first_path),
-    "subprocess.Popen": ("on_command", lambda path, words, cwd, env: _command(path, words, cwd)),
-    "os.system": ("on_command", _shell_line),
-    "os.exec": ("on_command", lambda path, words, env: _command(path, words)),
-    "os.posix_spawn": ("on_command", lambda path, words, env: _command(path, words)),
-    "os.spawn": ("on_command", lambda mode, path, words, env: _command(path, words)),
-    "os.startfile": ("on_command", lambda path, operation: _command(None, [path])),
-    "os.kill": ("on_kill", _kill),
-    "os.killpg": ("on_kill", _kill),
-    "socket.getaddrinfo": ("on_lookup", _lookup),
-    "socket.connect": ("on_connect", _address),
-    "socket.sendto": ("on_datagram", _address),
-    "socket.sendmsg": ("on_datagram", _address),
-    "http.client.send": ("on_request", _request),
-    "exec": ("on_exec", _exec),
-}
-"""For each audit event: the subscribers' method, and what makes its arguments from the event's."""
-
-
 # Dispatch
 
 
 class _ThreadState(threading.local):
     suspended = False
-    looked_at: tuple[str, os.stat_result | None] | None = None
-    """What `entry_status` last found during the present event."""
 
 
-_Route = tuple[_Decoder, str, list[int]]
+_Route = tuple[Decoder, str, list[int]]
 _thread = _ThreadState()
 _lock = threading.RLock()
 _subscribers: list[Subscriber] = []
@@ -371,18 +195,6 @@ def resumed() -> Iterator[None]:
         _thread.suspended = before
 
 
-def entry_status(path: str) -> os.stat_result | None:
-    """`os.lstat`, or None if that fails. The subscribers to an event share one look at the disk."""
-    if (known := _thread.looked_at) is not None and known[0] == path:
-        return known[1]
-    try:
-        status = os.lstat(path)
-    except OSError:
-        status = None
-    _thread.looked_at = path, status
-    return status
-
-
 def unsubscribe_all() -> None:
     """Stop auditing in a frozen copy of the kernel, where `_lock` may be held for good."""
     global _routes
@@ -397,12 +209,17 @@ def restart_in_fork(subscribers: list[Guard]) -> None:
     """Audit again in a fork of a frozen copy, with these subscribers alone."""
     global _lock
     _lock = threading.RLock()
+    new_files.take()  # They are the kernel's.
     _subscribers[:] = subscribers
     _update_routes()
 
 
 def _update_routes() -> None:
     global _routes, _current
+    new_files.forget_folders()
+    if new_files.waiting:
+        with suspended():
+            _tell_of_new_files()
     routes = _routes_for(tuple(map(type, _subscribers)))
     _current = routes, tuple(_subscribers)  # Replaced whole, since other threads may be reading it.
     _routes = routes
@@ -415,7 +232,7 @@ def _routes_for(kinds: tuple[type, ...]) -> dict[str, _Route]:
     Every cell has the same kinds of subscribers, so this is worked out once.
     """
     routes: dict[str, _Route] = {}
-    for event, (method, decode) in _EVENTS.items():
+    for event, (method, decode) in EVENTS.items():
         default = getattr(Subscriber, method)
         if places := [n for n, kind in enumerate(kinds) if getattr(kind, method) is not default]:
             routes[event] = decode, method, places
@@ -429,16 +246,46 @@ def _copy_as_opens(event: str, arguments: tuple[Any, ...]) -> None:
         _hook("open", (arguments[1], None, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
 
 
+def _accept(folder: str) -> set[str] | None:
+    """The names that are exceptions, if all who listen for `open` accept a folder's new files."""
+    routes, subscribers = _current
+    exceptions: set[str] = set()
+    for place in routes["open"][2] if "open" in routes else ():
+        subscriber = subscribers[place]
+        if threading.get_ident() in subscriber.ignored_threads:
+            return None
+        if (names := subscriber.accepts_new_files(folder)) is None:
+            return None
+        exceptions |= names
+    return exceptions
+
+
+def _tell_of_new_files() -> None:
+    paths = new_files.take()
+    for subscriber in _current[1] if paths else ():
+        try:
+            subscriber.on_created(paths)
+        except Exception as error:  # It is too late to stop anything.
+            if len(subscriber.errors) < _MAX_ERRORS:
+                subscriber.errors.append(error)
+
+
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _routes or _thread.suspended:
+        return
+    if event == "open" and new_files.add(*arguments):
         return
     routes, subscribers = _current
     if event not in routes:
         return
     decode, method, places = routes[event]
-    decoded = _thread.looked_at = None
+    decoded: tuple[Any, ...] | None = None
     try:
         _thread.suspended = True
+        if new_files.waiting:
+            _tell_of_new_files()
+        if event not in ("open", "os.mkdir"):  # Any other may move a folder.
+            new_files.forget_folders()
         for place in places:
             subscriber = subscribers[place]
             if subscriber.ignored_threads and threading.get_ident() in subscriber.ignored_threads:
@@ -448,7 +295,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
                 if decoded is None:
                     decoded = decode(*arguments)
                 getattr(subscriber, method)(*decoded)
-            except _Skip:
+            except Skip:
                 return
             except Refused as refusal:
                 raise PermissionError(*refusal.args) from None
@@ -457,5 +304,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
                 if len(subscriber.errors) < _MAX_ERRORS:
                     subscriber.errors.append(error)
                 subscriber.on_error(error)
+        if event == "open" and arguments[2] & os.O_CREAT:
+            new_files.offer(arguments[0], arguments[2], _accept)
     finally:
         _thread.suspended = False

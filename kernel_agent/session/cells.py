@@ -24,6 +24,7 @@ from kernel_agent.notebook.cells import FAILS_TAG, Cell, cell_numbers
 from kernel_agent.notebook.outputs import Collector, stream
 from kernel_agent.runtime.bridge import fingerprint
 from kernel_agent.session import transcript
+from kernel_agent.session.deferred import Deferred
 from kernel_agent.session.hooks import CellRun
 from kernel_agent.session.state import SessionState
 from kernel_agent.text import well_formed
@@ -36,8 +37,13 @@ _NOTES_CHARACTERS = 1_000
 """Characters of the model's view that are kept free for notes."""
 
 
-async def run_cell(state: SessionState, run: CellRun) -> None:
-    """Run a cell unless a hook refuses it, and record the result in `run` and the notebook."""
+async def run_cell(state: SessionState, run: CellRun, deferred: Deferred | None = None) -> None:
+    """Run a cell unless a hook refuses it, and record the result in `run` and the notebook.
+
+    Without `deferred`, the record is complete when this returns.
+    """
+    if deferred is not None:
+        await deferred.finish()
     state.emit(CellStarted(run.cell.id, run.cell.source, run.author))
     if run.invalid is not None:
         run.status, run.notes = CellStatus.INVALID, [f"Nothing ran. {run.invalid}"]
@@ -71,7 +77,11 @@ async def run_cell(state: SessionState, run: CellRun) -> None:
         try:
             for hook in state.hooks:
                 await hook.after_cell(run)
+            for work in run.deferred if deferred is None else ():
+                await work()
         finally:
+            if deferred is not None:
+                deferred.start(run.deferred)
             _record(state, run)
 
 

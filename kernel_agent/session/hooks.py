@@ -11,6 +11,7 @@ from kernel_agent.messages import Reply
 from kernel_agent.notebook.cells import Cell
 from kernel_agent.notebook.outputs import Collector
 from kernel_agent.session.commands import Command
+from kernel_agent.session.deferred import Work
 
 if TYPE_CHECKING:
     from kernel_agent.session.state import SessionState
@@ -50,6 +51,8 @@ class CellRun:
     """Lines from the host, which the model reads after the outputs."""
     changes: str = ""
     diffs: dict[str, str] = field(default_factory=dict)
+    deferred: list[Work] = field(default_factory=list)
+    """Slow work on the cell's record. In a turn, it is done while the model answers."""
     answer: Answer | None = None
     """The answer with which the cell ends the turn."""
     result: CellResult | None = None

@@ -21,6 +21,7 @@ from kernel_agent.messages import AssistantMessage, Image, Reply, Usage
 from kernel_agent.notebook.cells import Role
 from kernel_agent.session import transcript
 from kernel_agent.session.cells import run_cell
+from kernel_agent.session.deferred import Deferred
 from kernel_agent.session.failures import Failures
 from kernel_agent.session.state import SessionState
 
@@ -35,6 +36,7 @@ class Turn:
         self._state = state
         self._prompt, self._images = prompt, images
         self._budget = state.new_budget()
+        self._deferred = Deferred()
         self._output = ""
         self._refusal: str | None = None
         state.submitted = state.failure = None
@@ -105,7 +107,7 @@ class Turn:
         text_cell = head.id if head.role is Role.ASSISTANT else None
         state.emit(ReplyFinished(reply.message.text, text_cell, reply.usage))
         for run in runs:
-            await run_cell(state, run)
+            await run_cell(state, run, self._deferred)
             if run.answer is not None:
                 transcript.close_unfinished(state, "an earlier call gave the answer")
                 transcript.add_answer(state, run.cell, run.answer)
@@ -145,6 +147,8 @@ class Turn:
         log.info("Turn ended: %s after %d steps %s", reason, budget.steps, message or "")
         failures = Failures(state.emit, state.secrets.mask)
         try:
+            with failures.collect("Recording the last cell"):
+                await self._deferred.finish()
             for hook in state.hooks:
                 with failures.collect(f"Ending the turn in {type(hook).__name__}"):
                     result = await hook.after_turn(result)

@@ -9,13 +9,11 @@ from kernel_agent.config.settings import LimitSettings
 from kernel_agent.context import views
 from kernel_agent.errors import ConfigError, NotebookError
 from kernel_agent.events import CellStatus
-from kernel_agent.limits import EFFECT_ENTRIES
 from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.outputs import stream
 from kernel_agent.notebook.store import Notebook
-from kernel_agent.session.transcript import now
-from kernel_agent.text import well_formed
+from kernel_agent.session.transcript import note_effects, now
 
 _FOOTER_CHARACTERS = 600
 
@@ -67,8 +65,7 @@ class EventRecorder:
     def note_effects(
         self, start: Cell, effects: Mapping[str, list[str]], mask: Callable[[str], str]
     ) -> None:
-        kept = {k: [mask(well_formed(n)) for n in v[:EFFECT_ENTRIES]] for k, v in effects.items()}
-        start.note(effects=kept)
+        note_effects(start, effects, mask)
         self.notebook.changed(start)
 
     def add(self, event: AgentEvent) -> None:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from kernel_agent import limits
 from kernel_agent.events import TurnResult
 from kernel_agent.kernels.calls import Watcher
 from kernel_agent.runtime.stamps import digest, size_and_time
@@ -42,8 +43,17 @@ class Provenance(Hook):
         effects = run.cell.meta.effects or {}
         names = [*effects.get("files_written", ()), *effects.get("files_read", ())]
         if names and not self.state.kernel.link.remote:
-            found["files"] = self._hashes_or_stamps(names)
+            if len(names) > limits.FILES_RECORDED_AT_ONCE:
+                run.deferred.append(lambda: self._add_files(run.cell.id, names))
+            else:
+                found["files"] = self._hashes_or_stamps(names)
         run.cell.note(provenance={key: value for key, value in found.items() if value} or None)
+
+    async def _add_files(self, cell_id: str, names: list[str]) -> None:
+        files = await asyncio.to_thread(self._hashes_or_stamps, names)
+        if files and (cell := self.state.notebook.get(cell_id)) is not None:
+            cell.note(provenance={**(cell.meta.provenance or {}), "files": files})
+            self.state.notebook.changed(cell)
 
     def _hashes_or_stamps(self, names: list[str]) -> dict[str, str]:
         noted, later, bytes_left = {}, {}, _BYTES_HASHED_AT_ONCE

@@ -60,7 +60,10 @@ def _differs(one: Stamp | None, listed: list[int] | None) -> bool:
     """Compare a stamp with one of the kernel's. A new hard link changes the ctime alone."""
     if one is None or listed is None:
         return (one is None) != (listed is None)
-    return one is not UNSTAMPED and one._replace(ctime=0) != Stamp(*listed)._replace(ctime=0)
+    other = Stamp(*listed)
+    if one == other or one is UNSTAMPED:
+        return False
+    return one._replace(ctime=0) != other._replace(ctime=0)
 
 
 def by_calls(changes: Changes, calls: str) -> dict[str, Writer]:
@@ -124,10 +127,12 @@ class Evidence:
     ) -> dict[str, Writer]:
         """Who changed each path. `linked` are the inodes that the cell wrote by outside names."""
         self._changed = changes.keys()
-        found = {
-            path: known.get(path) or self.writer(path, old, new)
-            for path, (old, new) in changes.items()
-        }
+        # The usual case is settled at once, for a cell that writes thousands of files.
+        plain = self._only_kernel().difference(self._first_stamps, known)
+        found = dict.fromkeys(changes, Writer.CELL)
+        for path, (old, new) in changes.items():
+            if path not in plain or self._changed_after(path, new):
+                found[path] = known.get(path) or self.writer(path, old, new)
         # A write through one name of a file changes its other names too.
         in_place = {
             path: new.inode
@@ -152,8 +157,6 @@ class Evidence:
         return found
 
     def writer(self, path: str, old: Stamp | None, new: Stamp | None) -> Writer:
-        if path in self._only_kernel and not self._changed_before_or_after(path, old, new):
-            return Writer.CELL
         if path.startswith(self._unwatched):
             return self._without_events(path, old, new)
         origins = self._origins_of(path, old)
@@ -178,9 +181,8 @@ class Evidence:
             return Writer.UNKNOWN
         return self._guess(path, old, new, ran_program="programs" in origins)
 
-    @cached_property
     def _only_kernel(self) -> set[str]:
-        """The usual case, found at once for a cell that writes thousands of files."""
+        """The paths that have events of the kernel's, and of no other process."""
         if self._unwatched or not self._origins:
             return set()
         others = (paths for origin, paths in self._origins.items() if origin != "kernel")
@@ -229,6 +231,9 @@ class Evidence:
         """Whether it changed between the host's look and the kernel's, at the start or the end."""
         if path in self._first_stamps and _differs(old, self._first_stamps[path]):
             return True
+        return self._changed_after(path, new)
+
+    def _changed_after(self, path: str, new: Stamp | None) -> bool:
         if path in self._last_stamps:
             return _differs(new, self._last_stamps[path])
         return new is not None and new.ctime > self._ended

@@ -112,16 +112,13 @@ class Baseline:
                 completed.append(edit)
         return completed
 
-    def record(
-        self, cell: str, turn: str, edits: list[Edit], appended: Collection[str]
-    ) -> list[Edit]:
-        """Store a cell's edits, and return them with the new digests that are quick to get.
+    def copy_first(self, edits: list[Edit], appended: Collection[str]) -> list[Edit]:
+        """Copy the first of these edited files, as far as that is quick, and give their digests.
 
         `appended` names the files that are known to have changed only at their end.
         """
-        self.turn = turn
         bytes_left = _BYTES_AT_ONCE
-        for edit in sorted(edits, key=lambda edit: (edit.old is None, edit.path))[:_FILES_AT_ONCE]:
+        for edit in edits[:_FILES_AT_ONCE]:
             if (found := self._pending.get(edit.path)) is None:
                 continue
             size, old = found.size, edit.old
@@ -131,9 +128,12 @@ class Baseline:
             if size <= bytes_left:
                 bytes_left -= size
                 self._copy(edit.path, old if is_append else None)
+        return [*map(self._with_new_digest, edits[:_FILES_AT_ONCE]), *edits[_FILES_AT_ONCE:]]
+
+    def record(self, cell: str, turn: str, edits: list[Edit]) -> None:
         edits = [self._with_new_digest(edit) for edit in edits]
         self.snapshots.add_edits(cell, turn, [*edits, *self._databases_behind(edits)])
-        return edits
+        self.snapshots.commit()
 
     def _databases_behind(self, edits: list[Edit]) -> list[Edit]:
         """An edit that changes nothing, for each SQLite file of which only the log was written.

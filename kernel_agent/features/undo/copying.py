@@ -12,7 +12,7 @@ from kernel_agent.events import Emit, Notice
 from kernel_agent.features.undo.baseline import Baseline
 from kernel_agent.features.undo.snapshots import FAILURES, Snapshots, home
 from kernel_agent.features.undo.versions import Edit, Version
-from kernel_agent.runtime.effects.watching import Tree
+from kernel_agent.runtime.effects.watching import Changes, Tree
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -91,13 +91,13 @@ class Copier:
             self._start(self._catch_up)
             self._schedule_backlog()
 
-    def _new_edits(self, started: float = 0.0) -> list[Edit]:
-        """The changes since the last call, whoever made them."""
+    def _new_edits(self, started: float = 0.0) -> tuple[Changes, list[Edit]]:
+        """The changes since the last call, whoever made them, and the same as edits."""
         changes = self._tree.changes()
         edits = self._with_baseline(lambda baseline: baseline.note_changes(changes, started))
         if edits is not None:
-            return edits
-        return [
+            return changes, edits
+        return changes, [
             Edit(path, old and Version(old), new and Version(new))
             for path, (old, new) in changes.items()
         ]
@@ -128,7 +128,7 @@ class Copier:
         if self._backlog_timer is not None:
             self._backlog_timer.cancel()
 
-    async def new_edits(self, started: float = 0.0) -> list[Edit]:
+    async def new_edits(self, started: float = 0.0) -> tuple[Changes, list[Edit]]:
         """The changes since the last call, which a cell that began at `started` may have made."""
         return await self._run(lambda: self._new_edits(started))
 

@@ -91,10 +91,10 @@ def since(root: Path, earlier: Mapping[str, bytes | None], mask: Callable[[str],
 
 
 def diffs(snapshots: Snapshots, edits: list[Edit], mask: Callable[[str], str]) -> dict[str, str]:
-    """The masked diff of each edited text file, by path. Changed files go before new ones."""
+    """The masked diffs of the first edited text files, by path."""
     found: dict[str, str] = {}
     chars_left = _CHARS_PER_CELL
-    for edit in sorted(edits, key=lambda edit: (edit.old is None, edit.path))[: _MAX_FILES * 5]:
+    for edit in edits[: _MAX_FILES * 5]:
         if len(found) == _MAX_FILES or chars_left < _CHARS_PER_DATA_FILE:
             break
         if _HOLDS_SECRETS.search(edit.path):

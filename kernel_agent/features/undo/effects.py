@@ -8,14 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernel_agent import limits
 from kernel_agent.errors import KernelError
 from kernel_agent.kernels import calls
 from kernel_agent.kernels.calls import Watcher
 from kernel_agent.notebook.cells import Role
+from kernel_agent.session import transcript
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
-from kernel_agent.text import well_formed
 
 if TYPE_CHECKING:
     from kernel_agent.features.undo.workspace import Workspace
@@ -147,7 +146,11 @@ class Effects(Hook):
             called_tools = any("." in reply["call"] for reply in replies)
             worked_alone = not (run.used_database or replies or record.get("connections"))
             files, run.diffs = await self.workspace.after_cell(
-                audited, evidence, called_tools=called_tools, worked_alone=worked_alone
+                audited,
+                evidence,
+                run.deferred,
+                called_tools=called_tools,
+                worked_alone=worked_alone,
             )
             self._credit_to_parents(self.workspace.root, files)
             record |= files
@@ -164,11 +167,7 @@ class Effects(Hook):
         if has_failed:
             run.notes.append("Its effects count as unknown, so undo may not restore all of them.")
         elif found is not None:
-            kept = {
-                k: [mask(well_formed(n)) for n in names[: limits.EFFECT_ENTRIES]]
-                for k, names in record.items()
-            }
-            run.cell.note(effects=kept)
+            transcript.note_effects(run.cell, record, mask)
 
     async def on_close(self) -> None:
         if self._preparing is not None:

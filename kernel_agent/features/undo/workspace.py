@@ -3,9 +3,10 @@
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ from kernel_agent.features.undo.baseline import Baseline, delete_backups
 from kernel_agent.features.undo.copying import Copier
 from kernel_agent.features.undo.snapshots import Note
 from kernel_agent.features.undo.versions import Edit
+from kernel_agent.limits import FILES_RECORDED_AT_ONCE
 from kernel_agent.runtime.effects.watching import Changes, Tree
 from kernel_agent.runtime.system import descriptor_path
+from kernel_agent.session.deferred import Work
 
 Files = dict[str, list[str]]
 """The keys of an effects record that this module fills in."""
@@ -50,6 +53,8 @@ class _RunningCell:
     repositories: repositories.Repositories
     started: float = field(default_factory=time.time)
     edits: list[Edit] = field(default_factory=list)
+    changes: Changes = field(default_factory=dict)
+    """The net effect of the edits."""
     reads: set[str] = field(default_factory=set)
     by_subagents: dict[str, Writer] = field(default_factory=dict)
     set_aside: set[str] = field(default_factory=set)
@@ -136,7 +141,11 @@ class Workspace:
         """Add the changes so far to the running cell's."""
         cell.reads.update(self._tree.reads())
         if not self._tree.is_quiet():
-            cell.edits += await self._copier.new_edits(cell.started)
+            changes, edits = await self._copier.new_edits(cell.started)
+            cell.edits += edits
+            for path in changes.keys() & cell.changes.keys():
+                changes[path] = cell.changes[path][0], changes[path][1]
+            cell.changes |= changes
         cell.lost += self._tree.lost()
         cell.made += cell.repositories.made(self._repositories())
         cell.commits += cell.repositories.new_commits(self._repositories(), cell.started)
@@ -149,9 +158,9 @@ class Workspace:
         try:
             yield
         finally:
-            edits = await self._copier.new_edits()
+            changes, _ = await self._copier.new_edits()
             if cell is not None:
-                cell.set_aside.update(edit.path for edit in edits)
+                cell.set_aside.update(changes)
                 cell.repositories.made(self._repositories())
                 cell.repositories.new_commits(self._repositories(), cell.started)
             await self._copier.wait_for(list)
@@ -166,11 +175,18 @@ class Workspace:
                 self._cell.by_subagents[path] = writer
 
     async def after_cell(
-        self, audited: Files, report: str | None, *, called_tools: bool, worked_alone: bool
+        self,
+        audited: Files,
+        report: str | None,
+        deferred: list[Work],
+        *,
+        called_tools: bool,
+        worked_alone: bool,
     ) -> tuple[Files, dict[str, str]]:
         """The files of the cell's effects record, and its diffs.
 
         `audited` is from the kernel's `effects.observer`, and `report` from its `effects.writers`.
+        Work that the result does not need is added to `deferred`.
         `called_tools` says that a program outside the kernel worked for the cell.
         `worked_alone` says that neither the host nor a server could have read a file for it.
         """
@@ -190,14 +206,16 @@ class Workspace:
         self._tree.note_written(linked)
         await self._collect(cell)
         self._cell = None
-        writers = evidence.writers(_net_changes(cell.edits), cell.by_subagents, linked)
+        writers = evidence.writers(cell.changes, cell.by_subagents, linked)
         if worked_alone and evidence.reads is not None:
             # What an editor, a backup or an indexer read is no input of the cell.
             cell.reads.intersection_update(evidence.reads)
-        files, diffs = await self._store(cell, writers, evidence, audited)
+        waiting = len(deferred)
+        files, diffs = await self._store(cell, writers, evidence, audited, deferred)
         if evidence.read_only_programs:
             files["read_only_programs"] = evidence.read_only_programs
-        self._copier.resume()
+        if len(deferred) == waiting:
+            self._copier.resume()
         return files, diffs
 
     @asynccontextmanager
@@ -216,48 +234,71 @@ class Workspace:
         finally:
             await self._collect(cell)
             self._cell = None
-            writers = attribution.by_calls(_net_changes(cell.edits), calls())
+            writers = attribution.by_calls(cell.changes, calls())
             evidence = Evidence(None, self.root, "", lambda path: True)
             files |= (await self._store(cell, writers, evidence, {}))[0]
 
     async def _store(
-        self, cell: _RunningCell, writers: dict[str, Writer], evidence: Evidence, audited: Files
+        self,
+        cell: _RunningCell,
+        writers: dict[str, Writer],
+        evidence: Evidence,
+        audited: Files,
+        deferred: list[Work] | None = None,
     ) -> tuple[Files, dict[str, str]]:
-        notes = list(self._notes(cell, writers, evidence))
-        edits = [edit for edit in cell.edits if writers[edit.path] is not Writer.OTHER]
+        others = {path: writer for path, writer in writers.items() if writer is not Writer.CELL}
+        notes = list(self._notes(cell, others, evidence))
+        edits = [edit for edit in cell.edits if others.get(edit.path) is not Writer.OTHER]
+        if evidence.kernel and edits:
+            notes.append(Note("kernel", evidence.kernel, ""))
+
+        # If a path has several edits, they must keep their order.
+        may_wait = deferred is not None and len(cell.edits) == len(cell.changes)
+        at_once, later = _split(edits) if may_wait else (edits, [])
 
         def record(baseline: Baseline) -> dict[str, str]:
             from kernel_agent.features.undo.diffs import diffs
 
-            kept = baseline.with_backups(edits, evidence.backups) if evidence.backups else edits
+            baseline.turn = cell.turn
+            kept = baseline.with_backups(at_once, evidence.backups) if evidence.backups else at_once
             appended = {path for path in evidence.appended if writers.get(path) is Writer.CELL}
-            kept = baseline.record(cell.id, cell.turn, kept, appended)
+            changed_first = sorted(kept, key=lambda edit: (edit.old is None, edit.path))
+            shown = baseline.copy_first(changed_first, appended)
             baseline.snapshots.add_notes(cell.id, notes)
-            baseline.snapshots.commit()
-            own = [e for e in kept if writers[e.path] in (Writer.CELL, Writer.PROBABLY_CELL)]
+            baseline.record(cell.id, cell.turn, kept)
+            own = [e for e in shown if writers[e.path] in (Writer.CELL, Writer.PROBABLY_CELL)]
             return diffs(baseline.snapshots, own, self._mask)
 
+        async def record_later() -> None:
+            await self._copier.use_baseline(lambda found: found.record(cell.id, cell.turn, later))
+            self._copier.resume()
+
+        if deferred is not None and later:
+            deferred.append(record_later)
         found = await self._copier.use_baseline(record) if cell.edits or notes else None
         if evidence.backups:
             delete_backups(evidence.backups)
-        listed = _net_changes(edit for edit in edits if writers[edit.path] is not Writer.UNKNOWN)
+        listed = cell.changes.copy()
+        for path, writer in others.items():
+            if writer in (Writer.OTHER, Writer.UNKNOWN):
+                del listed[path]
         files = self._tree.file_effects(listed, cell.reads, audited)
+        in_doubt = {
+            p for p, writer in others.items() if writer in (Writer.POSSIBLY_CELL, Writer.BOTH)
+        }
         changed = (*files.get("files_written", ()), *files.get("files_deleted", ()))
-        in_doubt = (Writer.POSSIBLY_CELL, Writer.BOTH)
-        if unknown := [path for path in changed if writers.get(path) in in_doubt]:
+        if unknown := in_doubt.intersection(changed):
             files["writer_unknown"] = sorted(unknown)
         return files, found or {}
 
     def _notes(
-        self, cell: _RunningCell, writers: dict[str, Writer], evidence: Evidence
+        self, cell: _RunningCell, writers: Mapping[str, Writer], evidence: Evidence
     ) -> Iterator[Note]:
         """What an undo of this cell must tell, beyond what it finds itself."""
         for path, writer in writers.items():
             if writer in _NOTES:
                 kind, text = _NOTES[writer]
                 yield Note(kind, path, text)
-        if evidence.kernel and any(writer is not Writer.OTHER for writer in writers.values()):
-            yield Note("kernel", evidence.kernel, "")
         for path in evidence.buffered:
             yield Note("left", path, _BUFFERED)
         made = self._relative(os.path.join(folder, ".git") for folder in cell.made)
@@ -273,6 +314,20 @@ class Workspace:
             yield Note("commit", name, reason)
 
 
+def _split(edits: list[Edit]) -> tuple[list[Edit], list[Edit]]:
+    """The edits to store at once, and those that may wait: new files, past the first few.
+
+    If those were lost, an undo would leave the files and name them, and nothing else.
+    """
+    new: list[Edit] = []
+    others: list[Edit] = []
+    for edit in edits:
+        # A database's log brings with it a record of the database itself.
+        (others if edit.old or edit.path.endswith("-wal") else new).append(edit)
+    new.sort(key=attrgetter("path"))
+    return others + new[:FILES_RECORDED_AT_ONCE], new[FILES_RECORDED_AT_ONCE:]
+
+
 def _linked_inodes(paths: Iterable[str]) -> set[int]:
     """The inodes of those of these files that have another name."""
     inodes = set()
@@ -281,14 +336,6 @@ def _linked_inodes(paths: Iterable[str]) -> set[int]:
             if (status := os.lstat(path)).st_nlink > 1:
                 inodes.add(status.st_ino)
     return inodes
-
-
-def _net_changes(edits: Iterable[Edit]) -> Changes:
-    changes: Changes = {}
-    for path, old, new, _ in edits:
-        first = changes[path][0] if path in changes else old and old.stamp
-        changes[path] = (first, new and new.stamp)
-    return changes
 
 
 @asynccontextmanager

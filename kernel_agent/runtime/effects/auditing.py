@@ -9,9 +9,10 @@ import sys
 from typing import Any
 
 from .. import audit
+from ..audit_events import entry_path
 from ..command_lines import program_name
 from ..policy import shell
-from ..stamps import Stamp, is_folder, stamp, stamp_from
+from ..stamps import Stamp, is_folder, stamp
 
 _SYSTEM_DATA = ("/usr/", "/etc/", "/var/cache/", "/System/", "/Library/")
 # Libraries run these to learn about the system, as when matplotlib is first imported.
@@ -53,6 +54,8 @@ class Recorder(audit.Subscriber):
         self._read: set[str] = set()
         self._touched: dict[str, Stamp | None] = {}
         """Each file that may have changed, with its stamp from before."""
+        self._created: set[str] = set()
+        """The real paths of more files that may have changed, and did not exist before."""
         self._real_folders: dict[str, str] = {}
         self._host_by_port: dict[str, str] = {}
         self._ignored_folders: tuple[str, ...] | None = None
@@ -62,19 +65,23 @@ class Recorder(audit.Subscriber):
 
     def _recorded_path(self, path: str) -> str | None:
         """The path in its normal form, or None if it is one of Python's own."""
-        path = audit.entry_path(path) if os.pardir in path else os.path.normpath(path)
+        path = entry_path(path) if os.pardir in path else os.path.normpath(path)
+        return None if path.startswith(self._ignored()) else path
+
+    def _ignored(self) -> tuple[str, ...]:
         if self._ignored_folders is None:
             folders = _python_folders()
             self._ignored_folders = tuple(f for f in folders if not self._root.startswith(f))
-        return None if path.startswith(self._ignored_folders) else path
+        return self._ignored_folders
 
     def _touch(self, path: str, *, follow: bool = False) -> None:
         if len(self._touched) >= _MAX_PATHS:
             return
-        if (recorded := self._recorded_path(path)) is None or recorded in self._touched:
+        if (recorded := self._recorded_path(path)) is None:
             return
-        status = audit.entry_status(recorded)
-        found = status and _of_file(stamp_from(status))
+        if recorded in self._touched or recorded in self._created:
+            return
+        found = _of_file(stamp(recorded))
         if follow and found is not None and stat.S_ISLNK(found.mode):
             self._touch(os.path.realpath(recorded))
         else:
@@ -95,6 +102,12 @@ class Recorder(audit.Subscriber):
             return
         if (recorded := self._recorded_path(path)) is not None and os.path.exists(recorded):
             self._read.add(_COMPILED.sub(r"\1.py", recorded))
+
+    def accepts_new_files(self, folder: str) -> set[str] | None:
+        return set()
+
+    def on_created(self, paths: list[str]) -> None:
+        self._created.update(paths[: max(0, _MAX_PATHS - len(self._created))])
 
     def on_database(self, path: str) -> None:
         self.on_open(path, os.O_RDWR)
@@ -158,13 +171,18 @@ class Recorder(audit.Subscriber):
         Without `with_workspace`, the changes within the workspace are left out.
         """
         found: dict[str, list[str]] = {"files_read": [], "files_written": [], "files_deleted": []}
-        for path, before in self._touched.items():
+        created = (p for p in self._created if with_workspace or not p.startswith(self._root))
+        new = dict.fromkeys(path for path in created if not path.startswith(self._ignored()))
+        for path, before in (new | self._touched).items():
             real = self._real_path(path)
             is_wanted = with_workspace or not real.startswith(self._root)
             if is_wanted and (now := _of_file(stamp(path))) != before:
                 found["files_deleted" if now is None else "files_written"].append(real)
         for path in self._read:
-            existed = self._touched[path] if path in self._touched else os.path.isfile(path)
+            if path in self._touched:
+                existed = self._touched[path] is not None
+            else:
+                existed = path not in self._created and os.path.isfile(path)
             if existed and (path.startswith(self._root) or not path.startswith(_SYSTEM_DATA)):
                 found["files_read"].append(path)
         return {key: paths for key, paths in found.items() if paths}

@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, Any
 
@@ -37,6 +38,10 @@ class Backups:
         if found is not None and stat.S_ISREG(found.mode) and found.size <= self._max_file:
             with suppress(OSError):  # Undo then says that there is no copy.
                 self._copy(path, found)
+
+    def pass_over(self, paths: Iterable[str]) -> None:
+        """Take no copy at these paths from now on, since what will be there is the cell's."""
+        self._seen.update(paths)
 
     def _copy(self, path: str, found: Stamp) -> None:
         if self._file is None:

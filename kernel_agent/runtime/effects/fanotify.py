@@ -76,25 +76,26 @@ class Fanotify:
         """The path and mask of each event so far, and whether this process caused it."""
         if not self.works:
             return
-        own = os.getpid()
+        own, encoding = os.getpid(), sys.getfilesystemencoding()
         for _ in range(64):
             try:
                 data = os.read(self._descriptor, 1 << 16)
             except BlockingIOError:
                 return
-            end = 0
+            # An overflow's event has no handle, so it is shorter than the others.
+            end, padded = 0, data + bytes(_EVENT.size)
             while end < len(data):
                 start = end
-                # An overflow's event has no handle, so it is shorter than the others.
-                length, mask = struct.unpack_from("I4xQ", data, start)
+                length, mask, pid, handle_bytes = _EVENT.unpack_from(padded, start)
                 end += length
                 if mask & OVERFLOW:
                     yield "", OVERFLOW, False
                     continue
-                _, _, pid, handle_bytes = _EVENT.unpack_from(data, start)
                 name_at = start + _HANDLE_OFFSET + handle_bytes
                 folder = self._folders.get(data[start + _HANDLE_OFFSET : name_at])
                 if folder is not None:
-                    name = os.fsdecode(data[name_at : data.index(0, name_at)])
+                    name = data[name_at : data.index(0, name_at)].decode(
+                        encoding, "surrogateescape"
+                    )
                     yield folder[:-1] if name == "." else folder + name, mask, pid == own
         yield "", OVERFLOW, False  # A busy writer must not keep us here.

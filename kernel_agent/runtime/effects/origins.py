@@ -58,9 +58,12 @@ class Origins:
     def drain(self) -> None:
         """Empty the system's queue, which holds 16,384 events."""
         was_complete, self.is_complete = self.is_complete, False  # An interrupt would lose events.
+        own = self.paths[KERNEL]
         for path, mask, is_own in self._events.drain():
             if mask & inotify.OVERFLOW:
                 was_complete = False
+            elif is_own and not mask & inotify.IS_FOLDER:
+                own.add(path)
             elif is_own or path in self.shared:
                 self._add(path, mask, KERNEL)
             elif mask != inotify.CLOSE_WRITE:  # A fork of the kernel closes files without writing.

@@ -118,13 +118,13 @@ class Tree:
             return None
         if (found := stamp_from(status)) is None:
             return None
-        if status.st_nlink > 1 and stat.S_ISREG(found.mode):
-            self.linked[found.inode] = found.mtime
-        if stat.S_ISDIR(found.mode):
-            is_left_out = any(os.path.lexists(f"{path}/{mark}") for mark in ENVIRONMENT)
+        if stat.S_ISREG(found.mode):
+            if status.st_nlink > 1:
+                self.linked[found.inode] = found.mtime
+            is_left_out = name.endswith(".ipynb") and is_session(path, found.size)
         else:
-            is_notebook = name.endswith(".ipynb") and stat.S_ISREG(found.mode)
-            is_left_out = is_notebook and is_session(path, found.size)
+            marks = ENVIRONMENT if is_folder(found) else ()
+            is_left_out = any(os.path.lexists(f"{path}/{mark}") for mark in marks)
         if is_left_out:
             self._left_out.add(folder + name)
             return False
@@ -236,11 +236,11 @@ class Tree:
         self._last_look = now - _CLOCK_LAG_NANOSECONDS
         if self.linked:
             self._refresh_hard_links(changes)
-        return {
-            path: (old, new)
-            for path, (old, new) in changes.items()
-            if old != new or (path in written and new is not None and not is_folder(new))
-        }
+        for path in [path for path, (old, new) in changes.items() if old == new]:
+            new = changes[path][1]
+            if path not in written or new is None or is_folder(new):
+                del changes[path]
+        return changes
 
     def lost(self) -> list[str]:
         """The valuable entries that are not followed, and have vanished since the last call."""
@@ -318,8 +318,8 @@ class Tree:
 
         An audited change is added only where this tree could not have seen it.
         """
-        before = {path for path, (old, _) in changes.items() if old and not is_folder(old)}
-        after = {path for path, (_, new) in changes.items() if new and not is_folder(new)}
+        before = {path for path, (old, _) in changes.items() if old and not stat.S_ISDIR(old.mode)}
+        after = {path for path, (_, new) in changes.items() if new and not stat.S_ISDIR(new.mode)}
         found = {"files_read": set(reads), "files_written": after, "files_deleted": before - after}
         unwatched = tuple(self.unwatched)
         for key, paths in found.items():
@@ -334,7 +334,7 @@ class Tree:
                 hidden = self._is_home and self._ignores("", parts[0])
                 if not inside or key == "files_read" or hidden or path.startswith(unwatched):
                     paths.add(path)
-        found["files_read"] -= changes.keys() - before
+        found["files_read"] = {p for p in found["files_read"] if p in before or p not in changes}
         return {key: sorted(paths) for key, paths in found.items() if paths}
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .backups import Backups
     from .commands import Commands
 
-_OPERATIONS_PER_DRAIN = 4_000
+_OPERATIONS_PER_DRAIN = 1_000
 _MAX_STAMPS = 500
 _START_TIME = start_time("self")
 _LARGE_FILE_BYTES = 256_000
@@ -121,15 +121,22 @@ class _Writers(audit.Subscriber):
 
     # Python's own operations
 
-    def _before_change(self, path: str, *, follow: bool, with_contents: bool = False) -> None:
-        if os.getpid() != self._pid:  # A fork must not take events from the kernel's queue.
-            return
-        self._until_drain -= 1
-        if self._until_drain <= 0:
+    @property
+    def _needs_stamps(self) -> bool:
+        return not self._origins.sees_all and len(self._held) < _MAX_STAMPS
+
+    def _count_operations(self, count: int) -> None:
+        self._until_drain -= count
+        if self._until_drain <= 0 and os.getpid() == self._pid:
             self._until_drain = _OPERATIONS_PER_DRAIN
             with self._lock:
                 self._origins.drain()
-        needs_stamp = not self._origins.sees_all and len(self._held) < _MAX_STAMPS
+
+    def _before_change(self, path: str, *, follow: bool, with_contents: bool = False) -> None:
+        if os.getpid() != self._pid:  # A fork must not take events from the kernel's queue.
+            return
+        self._count_operations(1)
+        needs_stamp = self._needs_stamps
         if (needs_stamp or self._backups) and (name := self._relative(path, follow=follow)):
             with self._lock:
                 if self._backups is not None:
@@ -147,6 +154,15 @@ class _Writers(audit.Subscriber):
             is_append = flags & os.O_APPEND and not flags & os.O_TRUNC
             (self._appended if is_append else self._rewritten).add(path)
             self._before_change(path, follow=True)
+
+    def accepts_new_files(self, folder: str) -> set[str] | None:
+        return None if self._needs_stamps or self._last_stamps else set()
+
+    def on_created(self, paths: list[str]) -> None:
+        self._rewritten.update(paths)
+        self._count_operations(len(paths))
+        if self._backups is not None:
+            self._backups.pass_over(path.removeprefix(self._root) for path in paths)
 
     def on_modify(self, path: str) -> None:
         self.on_open(path, os.O_RDWR)
@@ -244,8 +260,7 @@ class _Writers(audit.Subscriber):
         found = self._origins.report()
         changed = self._appended | self._rewritten
         if not found["unwatched"]:  # The events tell of all but the first files in new folders.
-            seen = self._origins.paths[KERNEL]
-            changed = {path for path in changed if path.removeprefix(self._root) not in seen}
+            changed.difference_update(map(self._root.__add__, self._origins.paths[KERNEL]))
         audited = self._held | self._both_names(changed)
         values = [namespace.get(name) for name in self._names]
         had_programs = self._commands is not None or self._ran_unseen or self._had_children

@@ -100,8 +100,11 @@ class _CellGuard(audit.Guard):
 
     def _check_create(self, path: str) -> None:
         name = os.path.basename(path)
-        folder, status = path.removesuffix(name), audit.entry_status(path)
-        is_new, is_link = status is None, status is not None and stat.S_ISLNK(status.st_mode)
+        folder = path.removesuffix(name)
+        try:
+            is_new, is_link = False, stat.S_ISLNK(os.lstat(path).st_mode)
+        except OSError:
+            is_new, is_link = True, False
         is_plain = name not in ("", ".", "..") and not is_link
         if is_plain and (real_folder := self._checked_folder(folder)):
             real = real_folder + name
@@ -129,6 +132,12 @@ class _CellGuard(audit.Guard):
             self._check_create(path)
         elif not path.endswith(".pyc"):  # An import reads hundreds of these.
             self._check_read(path)
+
+    def accepts_new_files(self, folder: str) -> set[str] | None:
+        return None if self._mode == "plan" else self._policy.unusual_names(folder)
+
+    def on_created(self, paths: list[str]) -> None:
+        _created.update(dict.fromkeys(paths, time.time() - _CLOCK_SLACK))
 
     def on_modify(self, path: str) -> None:
         self._check_path("write", path)

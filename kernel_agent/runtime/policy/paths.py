@@ -59,6 +59,8 @@ _DERIVED = re.compile(
 )
 _BUILD_FOLDERS = ("build", "dist", "_build")
 _RUNS_COMMANDS = re.compile(r"/(\.git/(hooks/.+|config)|kernel-agent\.toml|\.mcp\.json)$")
+_COMMAND_FILES = ("config", "kernel-agent.toml", ".mcp.json")
+"""The names that this pattern singles out within a folder."""
 _WILDCARD = re.compile(r"[*?[]")
 _MAX_FILES_CHECKED = 5_000
 
@@ -138,8 +140,6 @@ class PathPolicy:
         zones.append((len(self._home), 0, "outside", self._home))
         self._zones = [(_prefixes(f), zone) for _, _, zone, f in sorted(zones, reverse=True)]
         """The known folders, the innermost first."""
-        self._inside = _prefixes(self.workspace)
-        self._zones_inside = [zone for zone in self._zones if zone[0][0].startswith(self._inside)]
         self.created: dict[str, float] = {}
         """The files and folders that the session made, and when."""
         self.session_start = float("inf")
@@ -208,6 +208,18 @@ class PathPolicy:
         """The risk of writing to a resolved path."""
         return self._protected_risk(path) or self._write_risk(path)
 
+    def unusual_names(self, folder: str) -> set[str] | None:
+        """The names, in lower case, of the new files in a resolved folder that may be a risk.
+
+        Making any other is at worst an ordinary change. None if no such list can be given.
+        """
+        if self._patterns or folder.startswith(_DEVICES):
+            return None
+        if (risk := self.judge_write(folder + "any")) and risk.tier > Tier.FINE:
+            return None
+        named = (*self._protected, *self._forbidden, self._home)
+        return {*_COMMAND_FILES, *(os.path.basename(path).lower() for path in named)}
+
     def forbids(self, path: str) -> Risk | None:
         """The risk of touching a resolved path, if it is forbidden."""
         name = _folded(path)
@@ -244,8 +256,7 @@ class PathPolicy:
         The innermost known folder decides, since a workspace or a home may be within temp.
         """
         path_as_folder, zone = _folded(path + os.sep), "outside"
-        is_inside = path_as_folder.startswith(self._inside)
-        for prefix, name in self._zones_inside if is_inside else self._zones:
+        for prefix, name in self._zones:
             if path_as_folder.startswith(prefix):
                 zone = name
                 break

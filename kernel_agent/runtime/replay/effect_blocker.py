@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import audit
+from ..audit_events import database_path, entry_path
 from ..cell import settings
 from ..policy import cmd, shell
 from ..policy.paths import is_our_process
@@ -111,7 +112,7 @@ class EffectBlocker(audit.Guard):
     def _check_entry(self, path: str) -> None:
         """Check that a name may be added or removed. If it is a link, its target is not changed."""
         self._resolve(os.path.dirname(path.rstrip(os.sep)) or os.sep)
-        self._check_write(Path(audit.entry_path(path)))
+        self._check_write(Path(entry_path(path)))
 
     def _check_read(self, name: str) -> None:
         path, scratch = Path(os.path.normpath(name)), self.scratch
@@ -217,7 +218,7 @@ class EffectBlocker(audit.Guard):
 
         def is_outside(database: Any) -> bool:
             with self.checking():
-                if (path := audit.database_path(database)) is None:
+                if (path := database_path(database)) is None:
                     return False
                 self.on_database(path)
                 return not self._is_writable(self._resolve(path))

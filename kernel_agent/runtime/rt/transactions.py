@@ -12,6 +12,7 @@ from pathlib import PurePath
 from typing import Any
 
 from .. import audit
+from ..audit_events import entry_path
 from .textfiles import StrPath, before_saving
 
 _MAX_BYTES = 500_000_000
@@ -34,7 +35,7 @@ class Journal(audit.Subscriber):
     def remember(self, path: StrPath, *, tree: bool = False) -> None:
         """Save a path's state, unless it is saved already. With `tree`, save all below it too."""
         path = os.fsdecode(path)
-        path = audit.entry_path(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+        path = entry_path(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
         if path not in self._before:
             if any(self._is_known_in_full(str(folder)) for folder in PurePath(path).parents):
                 return  # It is new, and goes when that folder is put back.
@@ -66,7 +67,7 @@ class Journal(audit.Subscriber):
             self._before[path] = status.st_mode, None
 
     def _before_change(self, path: str, *, tree: bool = False) -> None:
-        path = audit.entry_path(path)
+        path = entry_path(path)
         # Outside the folder are caches and logs, which the block must not roll back.
         if path.startswith(self.root) and "__pycache__" not in path:
             self.remember(path, tree=tree)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_agent.features.permissions.inspection import acts_of
-from kernel_agent.runtime import audit, command_lines
+from kernel_agent.runtime import audit_events, command_lines
 from kernel_agent.runtime.policy import Tier, paths, programs
 from kernel_agent.runtime.policy.paths import PathPolicy
 from kernel_agent.runtime.replay.safe_commands import is_safe
@@ -168,7 +168,7 @@ def test_a_line_of_shell_is_read_as_the_kernels_system_reads_it(tier, code):
 )
 def test_a_running_cells_command_line_is_unwrapped(line):
     """On Windows, the audit event of `subprocess` has one string."""
-    words, _ = audit._command(None, line)
+    words, _ = audit_events._command(None, line)
     assert "destroy" in [act.verb for act in programs.of_words(words)]
 
 

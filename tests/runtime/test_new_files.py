@@ -1,0 +1,92 @@
+"""A cell that makes many files is checked, recorded and undone as one that makes a few."""
+
+import hashlib
+import os
+
+import pytest
+
+from kernel_agent import Session
+from tests.features.permissions.driving import statuses, turn
+from tests.features.undo.support import disk
+from tests.features.undo.test_files_writers import WAIT, meanwhile
+from tests.scripted import run, say
+from tests.support import cells, ours
+
+MANY = """\
+import os, sys
+def many(folder, count=30):
+    os.makedirs(folder, exist_ok=True)
+    for number in range(count):
+        with open(f'{folder}/{number}.txt', 'w') as file: file.write(str(number))
+    return len(sys.modules['_kernel_agent.new_files'].waiting)
+def write(*parts):
+    open(os.path.join(*parts), 'w').close()
+"""
+
+
+@pytest.fixture
+def session(work, model, configure):
+    configure("[safety]\nforbidden = ['a/secret', 'private']")
+    (work / "private").mkdir()
+    with Session("session.ipynb", mode="build", sandbox="off") as opened:
+        opened.run(MANY)
+        yield opened
+
+
+def test_the_guard_still_refuses_within_an_accepted_folder(work, model, session):
+    (work / "b").mkdir()
+    (work / "b/link").symlink_to("../private/file")
+    results = turn(
+        session,
+        model,
+        "assert many('a'); write('a', 'sec' + 'ret')",
+        "assert many('b'); write('b', 'link')",
+        "assert many('c'); write('c', 'kernel-agent' + '.toml')",
+        "assert many('d'); os.rename('d', 'e'); os.symlink('pri' + 'vate', 'd'); write('d', 'x')",
+    )
+    assert statuses(results) == ["refused"] * 4
+    assert not {"secret", "kernel-agent.toml"} & {path.name for path in work.glob("*/*")}
+    assert os.listdir(work / "private") == []
+
+
+def test_a_folder_that_another_program_replaces_is_checked_again(work, model, session, tmp_path):
+    def replace():
+        (work / "a").rename(work / "moved")
+        (work / "a").symlink_to("private")
+
+    # The signal is a file whose folder is there already, so that no event ends the batch.
+    wait = WAIT.replace("import os, time", "import time").replace("\n", "; ", 1)
+    with meanwhile(tmp_path, replace, wait) as code:
+        body = "".join(f"    {line}\n" for line in code.splitlines())
+        cell = f"def go():\n    assert many('a')\n{body}    write('a', 'x')\ngo()"
+        assert statuses(turn(session, model, cell)) == ["refused"]
+    assert os.listdir(work / "private") == []
+
+
+def test_a_pattern_is_checked_for_each_name(work, model, configure):
+    configure("[safety]\nforbidden = ['*.pem']")
+    with Session(mode="auto", sandbox="off") as session:
+        results = turn(session, model, MANY, "many('a'); write('a', 'key.p' + 'em')")
+    assert statuses(results) == ["ok", "refused"]
+    assert not (work / "a/key.pem").exists()
+
+
+def test_the_files_are_the_sessions_own_to_delete(work, model, session):
+    code = "assert many('.'); [os.remove(f'{n}.txt') for n in range(30)]"
+    assert statuses(turn(session, model, code)) == ["ok"]
+
+
+def test_the_record_and_the_undo_are_whole(work, model, session):
+    (work / "notes.txt").write_text("mine")
+    before = disk(work)
+    first = "assert many('a', 300); open('a/299.txt').read(); write('notes.txt')"
+    model.script(run(first), run("open('a/250.txt', 'w').write('again')"), say("Done."))
+    session.ask("Go.")
+    after, recorded = disk(work), ours(cells(session.path)[-2])
+    assert len(recorded["effects"]["files_written"]) == 301
+    assert "files_read" not in recorded["effects"]
+    assert recorded["provenance"]["files"]["a/250.txt"] == hashlib.sha256(b"250").hexdigest()
+    assert not [item for item in session.undo().not_restored if item.kind == "file"]
+    assert disk(work) == before
+    session.redo()
+    assert disk(work) == after
