@@ -331,8 +331,14 @@ def write_row():
         "import os\nos.mkdir('out')\nfor n in range(SIZE):\n"
         "    with open(f'out/{n}.txt', 'w') as file: file.write(str(n))"
     )
-    bare, ours = compare(lambda contender: {"time": contender.turn(sized(5000, code))[0]})
-    show(f"Writing {5000 * options.scale:,.0f} files", bare["time"], ours["time"], "2")
+
+    def trial(contender):
+        times = contender.turn(sized(5000, code), "1")
+        return {"result": times[0], "next": sum(times)}
+
+    bare, ours = compare(trial)
+    show(f"Writing {5000 * options.scale:,.0f} files", bare["result"], ours["result"], "2")
+    show("  with one more step, which waits for their record", bare["next"], ours["next"])
 
 
 def append_row():

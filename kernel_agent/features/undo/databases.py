@@ -57,13 +57,14 @@ class Databases:
 
     def _leave_checkpointed(self, edits: dict[str, Edit]) -> None:
         """Name each database, of any kind, that has since taken in the log that was written."""
-        for log in [edit for edit in edits.values() if edit.path.endswith("wal")]:
+        logs = [edit for edit in edits.values() if edit.path.endswith("wal")]
+        done = {edit.path for edit in self._snapshots.edits([self._key])} if logs else set()
+        for log in logs:
             name = main_file(log.path)
             if not name or name in edits or not log.new or not log.new.stamp.size:
                 continue
             now = stamp(self._root / name)
-            is_done = any(edit.path == name for edit in self._snapshots.edits([self._key]))
-            if now and now.mtime > log.new.stamp.mtime and not is_done:
+            if now and now.mtime > log.new.stamp.mtime and name not in done:
                 self._done.left[name] = _CHECKPOINTED
                 for side_file in [path for path in edits if main_file(path) == name]:
                     del edits[side_file]

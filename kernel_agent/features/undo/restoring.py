@@ -91,8 +91,8 @@ def _adopt_earlier_attempts(
         earlier
         for earlier in snapshots.edits_of_undos(since)
         if (edit := edits.get(earlier.path)) and is_same(earlier.old, edit.new)
-        if is_same(version_at(root, earlier.path, earlier.new), earlier.new)
         if not is_same(earlier.old, earlier.new) and is_same(earlier.new, edit.old)
+        if is_same(version_at(root, earlier.path, earlier.new), earlier.new)
     ]
     if taken:
         snapshots.set_edits(key, taken)
