@@ -87,7 +87,7 @@ class GatewayLink:
         if not self.owned:
             raise KernelError(
                 f"The gateway at {self.label} has no kernel {self.kernel_id}. It may have been "
-                "shut down. Check --kernel-id, or leave it out to start a kernel."
+                "shut down. Check --kernel-id, or leave it out."
             )
         self.kernel_id = None
         start = asyncio.ensure_future(self._api.start_kernel(self._kernel))

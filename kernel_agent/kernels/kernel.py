@@ -49,6 +49,11 @@ class Kernel:
         """Whether the kernel is running, as far as its messages have shown."""
         return self._exchange.lost is None
 
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether the connection is lost, while the kernel itself may still be running."""
+        return not self.alive and self._exchange.maybe_alive
+
     async def ready(self) -> None:
         """Ensure a live, idle kernel with our runtime. Compare `token` to see if it is new."""
         exchange = self._exchange

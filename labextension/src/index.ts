@@ -11,6 +11,7 @@ import { ISettingRegistry } from '@jupyterlab/settingregistry';
 
 import { addCommands } from './commands';
 import { Completions } from './completions';
+import { followFiles } from './documents';
 import { PanelModel } from './model';
 import { isSession, Notebooks, pathOf, serverPath, SHARED_DRIVE } from './notebooks';
 import { forModelText } from './rendering/sanitize';
@@ -94,6 +95,8 @@ function activate(
   });
   // The editors hear of a rename by the same signal, and must have their new paths first.
   contents.fileChanged.connect((_, { type }) => type === 'rename' && setTimeout(follow));
+
+  followFiles(app, model);
 
   const services = {
     model,

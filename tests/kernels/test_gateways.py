@@ -239,3 +239,37 @@ def test_tls_and_a_gateway_that_is_restarted_during_a_cell(tmp_path, work, model
         restarting.join()
     assert "The kernel died" in model.requests[1].last
     assert model.requests[2].last == "'x'"
+
+
+def test_an_undo_that_loses_the_gateway_fails_and_can_be_tried_again(
+    proxy, work, model, configure, tmp_path
+):
+    def refuse(data):
+        raise OSError
+
+    def cut_off():
+        wait_for(begun.exists)
+        proxy.on_request = refuse
+        proxy.drop()
+
+    configure("[gateway]\nreconnect_timeout = 0.5\n[checkpoint]\nenabled = false")
+    begun, done = tmp_path / "begun", tmp_path / "done"
+    waits = f"""import os, time
+def wait_before_restoring():
+    if 'history.restore' in str(get_ipython().kernel.get_parent()['metadata']):
+        open({str(begun)!r}, 'w').close()
+        while not os.path.exists({str(done)!r}): time.sleep(0.01)
+get_ipython().events.register('pre_execute', wait_before_restoring)
+x = 1"""
+    with connect(proxy.url, mode="auto") as session:
+        for prompt, code in (("One.", waits), ("Two.", "x = 2")):
+            model.script(run(code), say("Done."))
+            session.ask(prompt)
+        (thread := threading.Thread(target=cut_off)).start()
+        with pytest.raises(KernelAgentError, match="It is not known whether they changed"):
+            session.undo()
+        thread.join()
+        proxy.on_request = lambda data: data
+        done.touch()
+        undone = session.undo()
+        assert (undone.prompt, undone.variables, session.run("x").text) == ("Two.", ("x",), "1")

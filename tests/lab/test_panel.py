@@ -113,6 +113,27 @@ def test_session_stays_with_its_notebook_through_tabs_renames_and_restarts(analy
     assert len(lab.kernels() - before) == 1
 
 
+def test_an_open_file_follows_a_turn_and_its_undo_unless_it_has_unsaved_edits(analyst, lab):
+    analyst.open("sales.ipynb", SALES)
+    (analyst.folder / "notes.txt").write_text("mine")
+    lab.model.script(run("rt.write('notes.txt', 'theirs')"), say("Written."))
+    analyst.ask("Write it", "Written.")
+    analyst.waits()
+    path = (analyst.folder / "notes.txt").relative_to(lab.root).as_posix()
+    analyst.command("docmanager:open", path=path)
+    editor = analyst.page.locator(".jp-FileEditor .cm-content")
+    expect(editor).to_have_text("theirs")
+    analyst.button("Undo").click()
+    expect(editor).to_have_text("mine")
+    analyst.waits()
+    editor.fill("unsaved")
+    analyst.button("Redo").click()
+    analyst.sees("Redid")
+    analyst.waits()
+    expect(editor).to_have_text("unsaved")
+    analyst.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+
+
 def test_agent_asks_before_changing_a_variable_and_undo_brings_it_back(analyst, lab):
     analyst.open("sales.ipynb", SALES)
     lab.model.script(run("sales = None"), say("Left alone."))

@@ -60,6 +60,7 @@ class EventRecorder:
         self.turn = self.turn or cell.id
         cell.note(turn=self.turn)
         self.notebook.changed(cell)
+        self.notebook.save()  # If we are killed, undo must still know of this turn.
         return cell
 
     def note_effects(

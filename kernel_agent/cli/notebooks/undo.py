@@ -3,12 +3,14 @@
 import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from kernel_agent.api.opening import open_state
 from kernel_agent.cli import arguments
 from kernel_agent.cli.printing import show_json_or_text, warn
+from kernel_agent.errors import KernelAgentError
 from kernel_agent.events import Event, Notice
 from kernel_agent.features.undo import report
 from kernel_agent.features.undo.hook import Undo
@@ -59,8 +61,11 @@ async def restore(
     state = open_notebook(args)
     try:
         result = await work(state.feature(Undo))
-    finally:
-        await state.close()
+    except BaseException:
+        with suppress(KernelAgentError):  # The first error says what was changed.
+            await state.close()
+        raise
+    await state.close()
     show_json_or_text(asdict(result), result.summary, as_json=args.json)
 
 

@@ -5,13 +5,16 @@ can be redone once that branch is undone in its turn. So a redone turn always me
 earlier turns as when it ran, and the notebook still re-runs from top to bottom.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernel_agent.context import views
+from kernel_agent.errors import NotebookError
 from kernel_agent.events import CellStatus
 from kernel_agent.features.undo import steps
+from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 
@@ -122,7 +125,25 @@ class History:
                 prompts.append(cell.text)
         return prompts
 
-    def mark_undone(self, turns: Sequence[Turn]) -> None:
+    def mark(self, action: str, turns: Sequence[Turn]) -> None:
+        """Mark turns as undone or redone, and save that. If saving fails, they stay on offer."""
+        notebook = self._notebook
+        cells = [cell for turn in turns for cell in turn.cells]
+        earlier = [copy.deepcopy(cell.data) for cell in cells]
+        (self._mark_undone if action == "undo" else self._mark_redone)(turns)
+        try:
+            setup.record_replies(notebook)
+            notebook.flush()
+        except NotebookError:
+            for cell, data in zip(cells, earlier, strict=True):
+                cell.data.clear()
+                cell.data.update(data)
+                cell.note()  # This makes it forget its digest.
+                notebook.changed(cell)
+            setup.record_replies(notebook)
+            raise
+
+    def _mark_undone(self, turns: Sequence[Turn]) -> None:
         """Make the cells of the latest turns raw, so that a re-run skips them."""
         number = max(self._undone, default=0) + 1
         base = next((turn.id for turn in self.standing[len(turns) :]), None)
@@ -139,7 +160,7 @@ class History:
                 cell.retire(CellStatus.UNDONE)
             self._changed(cell, view)
 
-    def mark_redone(self, turns: Sequence[Turn]) -> None:
+    def _mark_redone(self, turns: Sequence[Turn]) -> None:
         """Make the cells what they were before the undo."""
         for cell in (cell for turn in turns for cell in turn.cells):
             view, mark = views.fixed_view(cell), _mark(cell)

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from kernel_agent.config.language import Text
-from kernel_agent.errors import ConfigError, KernelAgentError
+from kernel_agent.errors import ConfigError, KernelAgentError, NotebookError
 from kernel_agent.features.notices.updates import Updates
 from kernel_agent.features.undo import report
 from kernel_agent.features.undo.effects import listed
 from kernel_agent.features.undo.history import History, Turn
 from kernel_agent.features.undo.report import Action, Undoable, UndoResult
 from kernel_agent.features.undo.steps import Reverser
-from kernel_agent.notebook import setup
 from kernel_agent.session import transcript
 from kernel_agent.session.commands import Command, Outcome
 from kernel_agent.session.dispatch import command_error
@@ -154,7 +153,7 @@ class Undo(Hook):
     async def _finish(
         self, action: Action, history: History, turns: list[Turn], all_files: bool
     ) -> UndoResult:
-        if not self.state.kernel.link.owned:
+        if not self.state.kernel.link.owned or self.state.kernel.is_out_of_reach:
             await self.state.kernel_started()
         # Once begun it is finished, since half an undo would be told to nobody.
         work = asyncio.ensure_future(self._restore(action, history, turns, all_files))
@@ -172,14 +171,18 @@ class Undo(Hook):
         state, updates = self.state, self.state.feature(Updates)
         # Marking the cells as seen must not hide a person's edit.
         was_unedited = updates.is_unedited()
-        result = await Reversal(state, action, turns, self.reversers, all_files=all_files).run()
+        reversal = Reversal(state, action, turns, self.reversers, all_files=all_files)
+        result = await reversal.run()
         notes: list[str | None] = [*result.notes]
         if action == "undo":
             notes.append(report.passed_over(history.prompts_after(turns[0])))
-            history.mark_undone(turns)
-        else:
-            history.mark_redone(turns)
-        setup.record_replies(state.notebook)
+        try:
+            history.mark(action, turns)
+        except NotebookError as error:
+            cause = getattr(error.__context__, "strerror", None) or error
+            what = f"{state.notebook.path.name}, which can't be written ({cause})"
+            names = f"It has changed the variables {listed(result.variables, 5)}."
+            raise reversal.failure(what, names if result.variables else "") from None
         lead = _TO_THE_MODEL[action] + (_EXCEPTIONS if result.not_restored else "")
         state.tell(f"{lead}\n{result.summary}", event=action)
         if was_unedited:

@@ -130,18 +130,18 @@ def _in_first_place(
     cells: Sequence[str],
     work: Callable[[Path, Snapshots, list[Edit], list[Note]], Restored],
 ) -> Restored:
-    for root in filter(Snapshots.exist, places):
-        try:
+    try:
+        for root in filter(Snapshots.exist, places):
             with closing(Snapshots(root)) as snapshots:
                 # The cells' own edits may have been pruned, while what their undo kept remains.
                 edits, notes = snapshots.edits(cells), snapshots.notes(cells)
                 edits_of_undo = [] if edits else snapshots.edits([_key("undo", cells)])
                 if edits or notes or edits_of_undo:
                     return work(root.resolve(), snapshots, edits, notes)
-        except FAILURES as error:
-            raise KernelAgentError(
-                f"Cannot use the copies in {home()}: {error}. Fix that, and try again."
-            ) from None
+    except FAILURES as error:
+        raise KernelAgentError(
+            f"Cannot use the copies in {home()}: {error}. Fix that, and try again."
+        ) from None
     return Restored()
 
 

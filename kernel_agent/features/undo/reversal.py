@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_agent.config.language import Text
-from kernel_agent.errors import KernelAgentError
+from kernel_agent.errors import KernelAgentError, NotebookError
 from kernel_agent.events import CellStatus
 from kernel_agent.features.undo import restoring, steps, variables
 from kernel_agent.features.undo.effects import Effects, listed
@@ -20,7 +21,10 @@ _ALL_FILES_HINT = Text(
     "To take back files whoever wrote them, redo, and then undo with --all-files.",
     zh="如需不论写入者一并撤销这些文件，请先重做，再带 --all-files 撤销。",
 )
-_MOVED_HINT = "If the workspace has been moved or renamed, move it back, redo, and undo again."
+_MOVED_HINT = (
+    "No copies at all were found. They may have been deleted, or never stored. If the workspace "
+    "has been moved or renamed, move it back, redo, and undo again."
+)
 _NO_COPY = "no copy was kept"
 _PROGRAM = "any effect outside the workspace stands"
 _GIT = "any change to the index, branches, stash or a remote stands"
@@ -57,13 +61,7 @@ class Reversal:
                 await self._reverse_step(part)
             else:
                 await self._restore_files(part)
-        names = await (variables.undo if is_undo else variables.redo)(
-            state,
-            [turn.id for turn in self._turns],
-            names=_recorded(self._cells, "bound", "changed", "may_have_changed", "deleted"),
-            wrote_files=bool(_recorded(self._cells, "files_written", "files_deleted")),
-            files_in_use=any(may_be_kernels(item.reason) for item in self._left),
-        )
+        names = await self._restore_variables()
         self._leave("variable", names.left)
         if is_undo:  # A redo has no need to repeat what was never taken back.
             self._leave_effects_elsewhere()
@@ -84,6 +82,19 @@ class Reversal:
             names.unbound,
         )
 
+    async def _restore_variables(self) -> variables.RestoredVariables:
+        try:
+            return await (variables.undo if self._action == "undo" else variables.redo)(
+                self._state,
+                [turn.id for turn in self._turns],
+                names=_recorded(self._cells, "bound", "changed", "may_have_changed", "deleted"),
+                wrote_files=bool(_recorded(self._cells, "files_written", "files_deleted")),
+                files_in_use=any(may_be_kernels(item.reason) for item in self._left),
+            )
+        except KernelAgentError as error:
+            what = f"the variables ({str(error).rstrip('.')})"
+            raise self.failure(what, "It is not known whether they changed.") from None
+
     def _leave(self, kind: str, reasons: Mapping[str, str]) -> None:
         self._left += (Left(kind, name, reason) for name, reason in sorted(reasons.items()))
 
@@ -99,7 +110,7 @@ class Reversal:
         try:
             is_done, text = await reverse(step, self._action)
         except KernelAgentError as error:
-            raise self._failure(f"the {step.name} ({str(error).rstrip('.')})") from None
+            raise self.failure(f"the {step.name} ({str(error).rstrip('.')})") from None
         if is_done:
             verb = "undone" if self._action == "undo" else "redone"
             self._notes.append(f"The {step.name} is {verb}: {text}.")
@@ -123,7 +134,7 @@ class Reversal:
         self._is_removed |= dict.fromkeys(files.removed, True)
         if files.failed:
             failed = [f"{path} ({reason})" for path, reason in sorted(files.failed.items())]
-            raise self._failure(listed(failed, 5))
+            raise self.failure(listed(failed, 5))
         written = _recorded(cells, "files_written", "files_deleted")
         not_copied = {path: self._why_no_copy(path) for path in set(written) - files.covered}
         if not files.covered and _NO_COPY in not_copied.values() and self._action == "undo":
@@ -139,16 +150,23 @@ class Reversal:
             return "no copy was kept of a remote kernel's files"
         return _NO_COPY
 
-    def _failure(self, what: str) -> KernelAgentError:
-        """The error for what could not be put back. The model is told of what already was."""
+    def failure(self, what: str, of_variables: str = "") -> KernelAgentError:
+        """The error for what could not be put back. The model is told of what already was.
+
+        `of_variables` is a sentence on the variables, if they may have been touched.
+        """
         state, action, done = self._state, self._action, list(self._notes)
         if self._is_removed:
             done.append(f"It has already changed {listed(sorted(self._is_removed), 5)}.")
+        if of_variables:
+            done.append(of_variables)
         text = " ".join([f"The {action} failed for {what}.", *done])
         if done:
-            state.tell(f"The person tried to {action} a turn. {text}", event=action)
-            state.flush()
-        text += f" Variables and cells are as they were. Fix the cause, and {action} again."
+            with suppress(NotebookError):  # The next save meets the same fault, and reports it.
+                state.tell(f"The person tried to {action} a turn. {text}", event=action)
+                state.notebook.flush()
+        text += " The cells" if of_variables else " Variables and cells"
+        text += f" are as they were. Fix the cause, and {action} again."
         return KernelAgentError(state.secrets.mask(text))
 
     def _leave_effects_elsewhere(self) -> None:

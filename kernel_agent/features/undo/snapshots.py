@@ -263,7 +263,7 @@ def earlier_contents(workspace: Path, cell_ids: Sequence[str]) -> dict[str, byte
     None means that it did not exist. A file of which there is no copy is left out.
     """
     found: dict[str, bytes | None] = {}
-    if not Snapshots.exist(workspace):
+    if not os.path.exists(_folder(workspace) / "index.db"):  # Also if it can't be reached.
         return found
     with suppress(*FAILURES), closing(Snapshots(workspace)) as snapshots:
         for path, edit in {e.path: e for e in reversed(snapshots.edits(cell_ids))}.items():

@@ -40,6 +40,7 @@ async def undo(
     """Put back the variables and the working folder from before these turns, given latest first.
 
     `names` are those in the cells' records. They are reported if the kernel lacks a turn.
+    Raises if the connection is lost, since it is then unknown what the kernel did.
     """
     return await _restore(state, turn_ids, names, wrote_files, files_in_use, is_redo=False)
 
@@ -77,6 +78,8 @@ async def _restore(
             request=uuid.uuid4().hex,
         )
     except KernelAgentError as error:
+        if state.kernel.is_out_of_reach:
+            raise
         return RestoredVariables((), dict.fromkeys(names, str(error).rstrip(".")))
     state.kernel_cwd = done["cwd"] or state.kernel_cwd
     # What an unknown turn did to a name stands, whatever the known turns did to it.

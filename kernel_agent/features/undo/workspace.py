@@ -31,7 +31,7 @@ _UNKNOWN_WRITER = "it changed while a cell ran, but it can't be told who wrote i
 _NOTES: dict[Writer, tuple[Any, str]] = {
     Writer.PROBABLY_CELL: (
         "uncertain",
-        "it was taken back because the cell names it, though its writer was not seen",
+        "it was taken back as likely to be the agent's, though its writer was not seen",
     ),
     Writer.BOTH: ("shared", "another program wrote it too while the cell ran"),
     Writer.POSSIBLY_CELL: ("unknown", _UNKNOWN_WRITER),

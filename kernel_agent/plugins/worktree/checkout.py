@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from kernel_agent.plugins.worktree import moving
 from kernel_agent.plugins.worktree.git import GitError
 from kernel_agent.plugins.worktree.locations import Location
 from kernel_agent.plugins.worktree.repository import Repository, format_names
@@ -89,26 +90,17 @@ class Checkout:
                 f"The work changes {format_names(outside)}, outside the workspace, so nothing was "
                 f"merged. It is committed, and the person can run `git merge {tip[:12]}`."
             )
-        self.fast_forward(target, result)
+        try:
+            moving.forward(main, target, result)
+        except GitError as error:
+            raise ValueError(
+                f"Nothing was merged, and the work is committed in {location.label}. "
+                f"Merge again once the person has dealt with this. {error}."
+            ) from None
         return replace(ending, target=target, old_head=head, new_head=result), (
             f"Merged {location.branch} into {target}, which was at {head[:12]}: "
             f"{format_names(changed) or 'no file changed'}.{self.remove(tip)}"
         )
-
-    def fast_forward(self, target: str, commit: str) -> None:
-        """Move the main checkout, which is on `target`, forward to a commit."""
-        code, _, stderr = self._git.attempt(
-            self._main.top,
-            f"--config-env=branch.{target}.mergeOptions=NO_OPTIONS",
-            *("merge", "-q", "--ff-only", "--no-overwrite-ignore", commit),
-            NO_OPTIONS="",
-        )
-        if code:
-            raise ValueError(
-                f"Nothing was merged. The work is committed in {self._location.label}, and the "
-                "main checkout is as it was. Merge again once the person has dealt with this:\n"
-                f"{stderr}"
-            )
 
     def _merge_commit(self, head: str, tip: str, target: str) -> str:
         """Make the merge commit without touching either checkout."""

@@ -64,6 +64,7 @@ class Git:
             env=self._environment | variables,
             input=stdin,
             capture_output=True,
+            restore_signals=False,  # A limit on file sizes would kill git, and leave its lock.
             **detached(),  # Ctrl-C must not leave a checkout half done.
         )
         stderr = done.stderr.decode(errors="replace").strip()

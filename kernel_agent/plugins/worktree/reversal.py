@@ -2,7 +2,9 @@
 
 import os
 
+from kernel_agent.plugins.worktree import moving
 from kernel_agent.plugins.worktree.checkout import Checkout, Ending
+from kernel_agent.plugins.worktree.git import GitError
 from kernel_agent.plugins.worktree.locations import Location
 from kernel_agent.plugins.worktree.repository import Repository, format_names
 
@@ -22,15 +24,16 @@ class Reversal:
         if is_merged and (why := self._why_it_stands()):
             return False, why
         self._check_place()
-        text = f"the work is in {self._location.label} again, and so is the session"
+        done = ""
         if is_merged:
             self._check_branch()
-            # Unlike a reset, this keeps what the person has staged.
-            options = ("-q", "--no-overwrite-ignore", "-B", str(ending.target))
-            self._git(main.top, "checkout", *options, ending.old_head)
-            text = f"{ending.target} is back at {ending.old_head[:12]}{self._changed()}; {text}"
-        self._reopen()
-        return True, text
+            moving.back(main, str(ending.target), ending.old_head)
+            done = f"{ending.target} is back at {ending.old_head[:12]}{self._changed()}; "
+        try:
+            self._reopen()
+        except GitError as error:
+            raise GitError(f"{done}{self._location.label} could not be made: {error}") from None
+        return True, f"{done}the work is in {self._location.label} again, and so is the session"
 
     def redo(self) -> tuple[bool, str]:
         main, ending, location = self._main, self._ending, self._location
@@ -47,7 +50,7 @@ class Reversal:
         text = f"{location.label} is discarded"
         if ending.target is not None:
             self._check_branch()
-            checkout.fast_forward(ending.target, ending.new_head)
+            moving.forward(main, ending.target, ending.new_head)
             text = f"{ending.target} is at {ending.new_head[:12]} again{self._changed()}"
         self._git(location.folder, "reset", "-q", ending.tip)
         return True, f"{text}.{checkout.remove(ending.tip)}".rstrip(".")
@@ -66,6 +69,10 @@ class Reversal:
         revert = f"git revert -m 1 {ending.new_head[:12]}"
         if ending.new_head == ending.tip:
             revert = f"git revert {ending.old_head[:12]}..{ending.tip[:12]}"
+            # git can't revert a range that has a merge in it, as after a resolved conflict.
+            if self._git(top, "rev-list", "--merges", f"{ending.old_head}..{ending.tip}"):
+                ends = f"{ending.tip[:12]} {ending.old_head[:12]}"
+                revert = f"git diff --binary {ends} | git apply --3way"
         if self._target_head() != ending.new_head:
             return f"{ending.target} has later commits. `{revert}` takes it back"
         if self._git(top, "for-each-ref", "--contains", ending.new_head, "refs/remotes"):

@@ -8,12 +8,13 @@ import os
 import pickle
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
 from .. import forking
 from ..cell import KEY, get_shell
-from . import layout, memory, module_state
+from . import assignments, layout, memory, module_state
 from .snapshot import JOB_SECONDS, Outcome, Snapshot, is_closed_file
 from .tracking import Variables
 
@@ -31,6 +32,8 @@ class Span:
     def __init__(self, before: Snapshot) -> None:
         self.before = self.after = before
         self.folder_before = self.folder_after = _folder()
+        self.ended = self.undone = 0
+        """Moments on the clock of `assignments`."""
         self.used: set[str] = set()
         self.touched: set[str] = set()
         """The names that the cells' records give as bound, changed or deleted."""
@@ -74,18 +77,22 @@ def _close_span() -> None:
         (_, span), _open = _open, None
         span.after, span.folder_after = _current(), _folder()
         span.after.note_checksums(span.touched)
+        span.ended = assignments.now()
 
 
 def _before_any_code() -> None:
     """IPython calls this before any client's code, and before a widget's callback."""
     global _latest
-    request = (get_shell().kernel.get_parent().get("metadata") or {}).get(KEY) or {}
+    message = get_shell().kernel.get_parent()
+    request = (message.get("metadata") or {}).get(KEY) or {}
     if "function" in request:
         return
     options = request.get("watch", {}).get("effects.observer") or {}
     if not (options.get("turn") and options.get("turns")):
         _close_span()
         _latest = None
+        if _turns and isinstance(source := message.get("content", {}).get("code"), str):
+            assignments.note(source)
     if _limit.is_due():
         _limit.check_soon(_snapshots_by_turn())
 
@@ -203,7 +210,8 @@ def restore(
 
 
 def _undo(span: Span, files_in_use: bool) -> Outcome:
-    outcome = move(span, span.after, span.before)
+    outcome = move(span, span.after, span.before, assignments.since(span.ended))
+    span.undone = assignments.now()
     for name, value in list(outcome.removed.items()):
         # A connection without a name would keep its locks, and nobody could close it.
         if files_in_use and not issubclass(type(value), io.IOBase):
@@ -225,7 +233,7 @@ def _redo(span: Span) -> Outcome:
     namespace = get_shell().user_ns
     back = {name: value for name, value in span.removed.items() if name not in namespace}
     span.removed = {}
-    outcome = move(span, span.before, span.after)
+    outcome = move(span, span.before, span.after, assignments.since(span.undone))
     for name in back:
         if outcome.left.pop(name, None) is not None:
             namespace[name] = back[name]
@@ -236,8 +244,11 @@ def _redo(span: Span) -> Outcome:
     return outcome
 
 
-def move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
-    """Take the variables from one of a span's snapshots to the other."""
+def move(span: Span, start: Snapshot, goal: Snapshot, theirs: Collection[str] = ()) -> Outcome:
+    """Take the variables from one of a span's snapshots to the other.
+
+    `theirs` are the names that the person has assigned since, which stay as they are.
+    """
     # Only an undo needs these, so the first cell does not wait for them.
     from .restoring import Restoration
     from .simple_values import restore_without_copies
@@ -245,10 +256,10 @@ def move(span: Span, start: Snapshot, goal: Snapshot) -> Outcome:
     why = next((each.why_no_copy for each in (goal, start) if not each.has_copy), None)
     if why is None:
         try:
-            return Restoration(start, goal, Snapshot(), span.replaced).run(span.used)
+            return Restoration(start, goal, Snapshot(), span.replaced).run(span.used, theirs)
         except forking.CopyError as error:
             why = str(error)
-    outcome = restore_without_copies(start, goal, span.touched, span.changed, why)
+    outcome = restore_without_copies(start, goal, span.touched, span.changed, theirs, why)
     for name in (span.unchecked & goal.addresses.keys()) - span.touched:
         outcome.left[name] = f"it may have changed, and {why}"
     return outcome

@@ -21,7 +21,7 @@ from .in_place import Journal, LiveObjects, identity
 from .layout import ATOMS, is_array, is_own
 from .names import MISSING, cached_results
 from .pickling import ClassState, Order, Receiver, all_classes
-from .snapshot import CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_file
+from .snapshot import ASSIGNED_SINCE, CHANGED_SINCE, JOB_SECONDS, Outcome, Snapshot, is_closed_file
 from .survey import Variable, survey_of, take_survey
 
 IN_MODULE = "its state is kept in a module, which undo does not change"
@@ -52,10 +52,10 @@ class Restoration:
         self._left_before_loading: set[str] = set()
         self._unreported: set[str] = set()
 
-    def run(self, used: Collection[str]) -> Outcome:
-        """`used` are the variables that the turn's code named."""
+    def run(self, used: Collection[str], theirs: Collection[str]) -> Outcome:
+        """`used` are the variables that the turn's code named, and `theirs` are the person's."""
         for name in self._start.keys() | self._goal.keys():
-            self._decide(name, name in used)
+            self._decide(name, name in used, name in theirs)
         anchors = self._anchors()
         groups = self._whole_groups(anchors)
         self._left_before_loading = set(self._outcome.left)
@@ -69,7 +69,7 @@ class Restoration:
         self._namespace.update(self._to_bind)
         return self._outcome
 
-    def _decide(self, name: str, is_used: bool) -> None:
+    def _decide(self, name: str, is_used: bool, is_theirs: bool) -> None:
         start, goal, now = (each.get(name) for each in (self._start, self._goal, self._now))
         left = self._outcome.left
         closed_file = self._goal_snapshot.simple.get(name)
@@ -93,6 +93,8 @@ class Restoration:
             return
         if _digest(now) != _digest(start):
             left[name] = CHANGED_SINCE
+        elif is_theirs:
+            left[name] = ASSIGNED_SINCE
         elif goal is None:
             self._to_remove.add(name)
         elif goal.obstacle and (is_used or not self._is_held_by_another(name)):

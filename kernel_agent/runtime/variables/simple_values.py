@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..cell import get_shell
 from .layout import ATOMS
 from .names import MISSING
-from .snapshot import CHANGED_SINCE, Outcome, Snapshot, checksum
+from .snapshot import ASSIGNED_SINCE, CHANGED_SINCE, Outcome, Snapshot, checksum
 
 
 def restore_without_copies(
-    start: Snapshot, goal: Snapshot, names: set[str], changed: set[str], why: str
+    start: Snapshot,
+    goal: Snapshot,
+    names: set[str],
+    changed: set[str],
+    theirs: Collection[str],
+    why: str,
 ) -> Outcome:
     """Unbind new names, and bind the simple values again. `changed` were changed in place."""
     namespace, outcome = get_shell().user_ns, Outcome()
@@ -22,6 +29,8 @@ def restore_without_copies(
                 outcome.restored.add(name)
         elif not _is_as_left(name, start):
             outcome.left[name] = CHANGED_SINCE
+        elif name in theirs:
+            outcome.left[name] = ASSIGNED_SINCE
         else:
             outcome.restored.add(name)
             if wanted is MISSING:

@@ -19,6 +19,7 @@ JOB_SECONDS = 300.0
 _LARGEST_KEPT = 10_000
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CHANGED_SINCE = "changed since"
+ASSIGNED_SINCE = "a cell of your own has assigned it since"
 
 
 class Outcome:

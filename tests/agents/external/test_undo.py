@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tests.agents.external.test_runs import item, prints
 from tests.features.undo import support
-from tests.support import cli, read_valid
+from tests.support import cli, read_valid, start_cli, wait_for
 
 
 def disk(work):
@@ -49,3 +49,16 @@ def test_a_file_that_no_reported_call_names_is_left_and_named(agents, given):
     assert "undo with --all-files" in undone["notes"][0]
     undo("redo")
     assert undo("undo", "--all-files")["removed"] == ["ours.txt", "theirs.txt"]
+
+
+def test_a_run_during_which_we_were_killed_is_the_turn_that_undo_names(agents, given, work):
+    given("one", "echo 1 > a.txt")
+    given("two", "echo 2 > a.txt; while [ -e a.txt ] && [ ! -e go ]; do sleep 0.05; done")
+    agents("run", "one", "--session=s", "One.")
+    with start_cli("agents", "run", "two", "--session=s", "Two.") as process:
+        wait_for(lambda: Path("a.txt").read_text() == "2\n")
+        process.kill()
+    Path("go").touch()
+    undone = undo("undo")
+    assert undone["prompt"] == "Two."
+    assert "any change that it made to files stands" in undone["not_restored"][0]["reason"]

@@ -6,7 +6,7 @@ import pytest
 
 from kernel_agent import KernelAgentError, Session
 from kernel_agent.errors import ConfigError
-from tests.features.undo.support import disk, turn
+from tests.features.undo.support import disk, left, turn
 from tests.scripted import run, say
 from tests.support import cells, cli, ours, read_valid
 
@@ -170,3 +170,40 @@ def test_the_commands_speak_chinese(work, model, configure):
         assert session.command("/history").text.startswith("没有可撤销的轮次。\n已撤销的轮次")
         assert session.command("/redo").text.startswith('已重做 "Go."。')
     assert 'Redid "Go."' in cells("session.ipynb", "notice")[-1].source
+
+
+def test_an_undo_that_the_notebook_cannot_record_says_so_and_stays_on_offer(work, model):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    with Session("session.ipynb", mode="auto") as session:
+        turn(session, model, "rt.write('a', '1')  # " + "long " * 50_000, prompt="One.")
+        turn(session, model, "rt.write('a', '2')", prompt="Two.")
+    failed = cli("undo", "session.ipynb", preexec_fn=small_files)
+    assert failed.returncode == 1
+    assert "can't be written (File too large). It has already changed a." in failed.stderr
+
+    with Session("session.ipynb", mode="auto") as session:
+        turn(session, model, "x = 1", prompt="Three.")
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+        try:
+            with pytest.raises(KernelAgentError, match="It has changed the variables x"):
+                session.undo()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert [session.undo().prompt for _ in range(2)] == ["Three.", "Two."]
+    assert (work / "a").read_text() == "1"
+
+
+def test_a_name_that_the_person_has_assigned_stays_even_with_the_same_value(session, model):
+    session.run("y = 1")
+    turn(session, model, "import json, math; y = 7; z = 2")
+    session.run("%time pass\nimport json\ny = 7\nprint(z)")
+    undone = session.undo()
+    assert undone.variables == ("math", "z")
+    assert left(undone, "variable") == dict.fromkeys(
+        ["json", "y"], "a cell of your own has assigned it since"
+    )
+    assert session.run("json.dumps(y)").text == "'7'"
+    assert session.redo().variables == ("math", "z")

@@ -1,4 +1,6 @@
 import json
+import resource
+import subprocess
 
 import pytest
 
@@ -85,3 +87,38 @@ def test_a_discard_is_undone_and_not_redone_over_later_work(session, work):
     file.write_text("three")
     assert "has changed since the undo" in session.redo().summary
     assert file.read_text() == "three"
+
+
+def test_an_undo_of_a_merge_that_git_cannot_finish_changes_nothing(session, model, work):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    (work / "big.txt").write_text("x" * 300_000)
+    make_repository(work)
+    session.command("/worktree new")
+    code = "rt.write('big.txt', 'y'); rt.write('a.txt', 'two'); rt.write('new.txt', 'new')"
+    turn(session, model, code + "; import os; os.remove('b.txt')")
+    before = everything(work)
+    session.command("/worktree merge")
+    session.close()
+    merged = everything(work)
+    failed = cli("undo", "session.ipynb", preexec_fn=small_files)
+    assert (failed.returncode, "big.txt" in failed.stderr) == (1, True)
+    assert everything(work) == merged
+    assert cli("undo", "session.ipynb").returncode == 0
+    assert everything(work) == before
+
+
+def test_the_advice_takes_back_a_merge_that_had_a_conflict(session, model, work):
+    make_repository(work)
+    session.command("/worktree new")
+    turn(session, model, "rt.write('a.txt', 'agent')")
+    (work / "a.txt").write_text("mine")
+    git("commit", "-am", "Mine")
+    git("commit", "-am", "Theirs", cwd=(folder := work / ".worktrees/work"))
+    git("merge", "-Xours", "-m", "Resolved", "main", cwd=folder)
+    session.command("/worktree merge")
+    git("commit", "--allow-empty", "-m", "Later")
+    assert (work / "a.txt").read_text() == "agent"
+    subprocess.run(session.undo().summary.split("`")[1], shell=True, check=True)
+    assert (work / "a.txt").read_text() == "mine"
