@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 Work = Callable[[], Awaitable[None]]
 
@@ -28,10 +28,12 @@ class Deferred:
         for each in work:
             await each()
 
-    async def finish(self) -> None:
+    async def finish(self, *, despite_cancel: bool = False) -> None:
         """Wait for the work. If this is cancelled, the work goes on, and can be awaited again."""
         if (task := self._task) is not None:
             self._is_needed.set()
-            await asyncio.wait([task])
+            while not task.done():
+                with suppress(asyncio.CancelledError) if despite_cancel else nullcontext():
+                    await asyncio.wait([task])
             self._task = None
             task.result()

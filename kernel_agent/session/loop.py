@@ -148,7 +148,7 @@ class Turn:
         failures = Failures(state.emit, state.secrets.mask)
         try:
             with failures.collect("Recording the last cell"):
-                await self._deferred.finish()
+                await self._deferred.finish(despite_cancel=True)
             for hook in state.hooks:
                 with failures.collect(f"Ending the turn in {type(hook).__name__}"):
                     result = await hook.after_turn(result)

@@ -2,15 +2,21 @@
 
 import hashlib
 import os
+import subprocess
+import sys
+import time
 
 import pytest
 
 from kernel_agent import Session
+from kernel_agent.events import CellFinished
+from kernel_agent.features.undo import copying
+from kernel_agent.runtime.effects.fanotify import CHANGES, Fanotify
 from tests.features.permissions.driving import statuses, turn
 from tests.features.undo.support import disk
 from tests.features.undo.test_files_writers import WAIT, meanwhile
 from tests.scripted import run, say
-from tests.support import cells, ours
+from tests.support import cells, cli, environment, ours, read_valid
 
 MANY = """\
 import os, sys
@@ -90,3 +96,60 @@ def test_the_record_and_the_undo_are_whole(work, model, session):
     assert disk(work) == before
     session.redo()
     assert disk(work) == after
+
+
+def test_a_cell_that_is_refused_half_way_is_undone(work, model, session):
+    (work / "notes.txt").write_text("mine")
+    before = disk(work)
+    results = turn(session, model, "write('notes.txt'); many('a'); write('a', 'sec' + 'ret')")
+    assert statuses(results) == ["refused"]
+    assert "-mine" in session.command("/diff").text
+    after = disk(work)
+    session.undo()
+    assert disk(work) == before
+    session.redo()
+    assert disk(work) == after
+    assert "refused" in [ours(cell).get("status") for cell in read_valid(session.path).cells]
+
+
+def test_files_that_are_overwritten_before_they_are_copied_are_undone_twice(
+    work, model, session, monkeypatch
+):
+    monkeypatch.setattr(copying, "_IDLE_SECONDS", 1000)
+    before = disk(work)
+    turn(session, model, "many('a', 1100)")
+    turn(session, model, "for n in range(1100): write('a', f'{n}.txt')")
+    if Fanotify(CHANGES).works:  # The kernel read them only to copy them.
+        assert "files_read" not in ours(cells(session.path)[-1])["effects"]
+    session.undo()
+    assert (work / "a/999.txt").read_text() == "999"
+    session.undo()
+    assert disk(work) == before
+
+
+def test_a_kill_just_after_the_cell_loses_no_record(work, model):
+    program = """\
+import os
+from kernel_agent import Session
+from kernel_agent.events import CellFinished
+session = Session('session.ipynb', mode='auto')
+session.subscribe(lambda event: isinstance(event, CellFinished) and os._exit(9))
+session.ask('Go.')
+"""
+    model.script(run(MANY + "many('a', 300)"))
+    assert subprocess.run([sys.executable, "-c", program], env=environment()).returncode == 9
+    assert len(os.listdir(work / "a")) == 300
+    assert "Removed: a/" in cli("undo", "session.ipynb").stdout
+    assert not (work / "a").exists()
+
+
+def test_an_edit_just_after_the_cell_is_not_hashed_as_its_work(work, model, session):
+    def edit(event):
+        if isinstance(event, CellFinished):
+            ended = time.time_ns()
+            while (work / "a/0.txt").stat().st_mtime_ns <= ended:  # Its clock is coarser.
+                (work / "a/0.txt").write_text("mine")
+
+    session.subscribe(edit)
+    turn(session, model, "many('a', 150)")
+    assert ours(cells(session.path)[-1])["provenance"]["files"]["a/0.txt"] == "0:0"

@@ -3,19 +3,23 @@
 import asyncio
 import os
 import threading
+import time
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kernel_agent import limits
 from kernel_agent.events import TurnResult
 from kernel_agent.kernels.calls import Watcher
-from kernel_agent.runtime.stamps import digest, size_and_time
+from kernel_agent.runtime.stamps import digest, size_and_time, stamp
 from kernel_agent.session.hooks import CellRun, Hook
 from kernel_agent.session.state import SessionState
 
 _BYTES_HASHED_AT_ONCE = 2_000_000
 """Bytes that are hashed before a cell ends. The rest is hashed while the session goes on."""
+_CHANGED_SINCE = "0:0"
+"""A size and time that match no file, for one that was written again before it was hashed."""
 _SETTLE_SECONDS = 0.2
 """A large file that changes again this soon, as a log does, is not worth hashing yet."""
 _WAIT_ON_CLOSE = 2.0
@@ -44,13 +48,21 @@ class Provenance(Hook):
         names = [*effects.get("files_written", ()), *effects.get("files_read", ())]
         if names and not self.state.kernel.link.remote:
             if len(names) > limits.FILES_RECORDED_AT_ONCE:
-                run.deferred.append(lambda: self._add_files(run.cell.id, names))
+                run.deferred.append(partial(self._add_files, run.cell.id, names, time.time_ns()))
             else:
                 found["files"] = self._hashes_or_stamps(names)
         run.cell.note(provenance={key: value for key, value in found.items() if value} or None)
 
-    async def _add_files(self, cell_id: str, names: list[str]) -> None:
-        files = await asyncio.to_thread(self._hashes_or_stamps, names)
+    async def _add_files(self, cell_id: str, names: list[str], ended: int) -> None:
+        def work() -> dict[str, str]:
+            files = self._hashes_or_stamps(names)
+            for name in files:
+                now = stamp(os.path.join(self.state.cwd, name), follow_links=True)
+                if now is None or min(now.mtime, now.ctime) > ended:
+                    files[name] = _CHANGED_SINCE
+            return files
+
+        files = await asyncio.to_thread(work)
         if files and (cell := self.state.notebook.get(cell_id)) is not None:
             cell.note(provenance={**(cell.meta.provenance or {}), "files": files})
             self.state.notebook.changed(cell)
@@ -59,15 +71,15 @@ class Provenance(Hook):
         noted, later, bytes_left = {}, {}, _BYTES_HASHED_AT_ONCE
         for name in names:
             path = os.path.join(self.state.cwd, name)  # Cheaper than a Path, over many files.
-            if not (stamp := size_and_time(path)):
+            if not (found := size_and_time(path)):
                 continue
-            size, known = int(stamp.partition(":")[0]), self._known.get(name, ("", ""))
+            size, known = int(found.partition(":")[0]), self._known.get(name, ("", ""))
             if size <= bytes_left:  # Always hashed, since a quick rewrite may keep size and time.
                 bytes_left -= size
-                self._known[name] = stamp, digest(path) or stamp
-            elif known[0] != stamp:
-                later[name] = stamp
-                self._known[name] = stamp, stamp
+                self._known[name] = found, digest(path) or found
+            elif known[0] != found:
+                later[name] = found
+                self._known[name] = found, found
             noted[name] = self._known[name][1]
         if later:
             self._hashing.append(future := Future[dict[str, str]]())

@@ -108,6 +108,7 @@ class Baseline:
                         file.seek(start)
                         self._stored_bytes += old.size
                         digest = self.snapshots.contents.add(file, old.size)
+                        self.snapshots.add_digest(edit.path, old, digest)
                         edit = edit._replace(old=Version(old, digest))
                 completed.append(edit)
         return completed

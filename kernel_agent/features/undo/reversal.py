@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_agent import limits
 from kernel_agent.config.language import Text
 from kernel_agent.errors import KernelAgentError, NotebookError
 from kernel_agent.events import CellStatus
@@ -25,6 +26,7 @@ _MOVED_HINT = (
     "No copies at all were found. They may have been deleted, or never stored. If the workspace "
     "has been moved or renamed, move it back, redo, and undo again."
 )
+_CUT = f"A cell's record lists only {limits.EFFECT_ENTRIES:,} files, so more may have been left."
 _NO_COPY = "no copy was kept"
 _PROGRAM = "any effect outside the workspace stands"
 _GIT = "any change to the index, branches, stash or a remote stands"
@@ -139,6 +141,9 @@ class Reversal:
         not_copied = {path: self._why_no_copy(path) for path in set(written) - files.covered}
         if not files.covered and _NO_COPY in not_copied.values() and self._action == "undo":
             self._notes.append(_MOVED_HINT)
+        lists = (recorded(c, key) for c in cells for key in ("files_written", "files_deleted"))
+        if not_copied and any(len(names) >= limits.EFFECT_ENTRIES for names in lists):
+            self._notes.append(_CUT)
         self._leave("file", not_copied | files.left | files.uncertain)
         self._has_unattributed = self._has_unattributed or bool(files.unattributed)
         self._leave("commit", files.commits)

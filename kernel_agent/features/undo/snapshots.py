@@ -10,7 +10,7 @@ import shutil
 import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -27,6 +27,7 @@ _HOUR = 3600
 _MONTH = 30 * 24 * _HOUR
 # `copies.loose` is the time at which a copy was first found to be unused.
 # A copy that is in `tails` holds only what follows the content of its `start`.
+# A row of `batches` holds a cell's many new files as JSON, until they become rows of `edits`.
 _SCHEMA = """
 -- The journal's mode comes first: Windows can't delete a journal that another connection has open.
 PRAGMA journal_mode = TRUNCATE; PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;
@@ -38,6 +39,7 @@ CREATE TABLE IF NOT EXISTS edits (
 );
 CREATE TABLE IF NOT EXISTS tails (digest TEXT PRIMARY KEY, start TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS notes (cell TEXT, time REAL, kind TEXT, name BLOB, text TEXT);
+CREATE TABLE IF NOT EXISTS batches (cell TEXT, turn TEXT, time REAL, files TEXT);
 CREATE INDEX IF NOT EXISTS notes_by_cell ON notes (cell);
 CREATE INDEX IF NOT EXISTS by_cell ON edits (cell);
 CREATE INDEX IF NOT EXISTS uncopied ON edits (path) WHERE new_digest IS NULL;
@@ -70,7 +72,7 @@ def _folder(workspace: str | Path) -> Path:
     return home() / hashlib.sha256(os.fsencode(os.path.realpath(workspace))).hexdigest()[:24]
 
 
-def _stamp_text(found: Stamp) -> str:
+def _stamp_text(found: Iterable[int]) -> str:
     return str(list(found))
 
 
@@ -105,6 +107,7 @@ class Snapshots:
         file.touch(mode=0o600)
         self._db = sqlite3.connect(file, timeout=20, check_same_thread=False)
         self._db.executescript(_SCHEMA)
+        self.unpack_batches()
 
     @staticmethod
     def exist(workspace: str | Path) -> bool:
@@ -150,10 +153,15 @@ class Snapshots:
             return None
         row = (digest, os.fsencode(path), _stamp_text(found))
         self._db.execute("REPLACE INTO files (digest, path, stamp) VALUES (?, ?, ?)", row)
-        self._db.execute(
-            "UPDATE edits SET new_digest = ? WHERE path = ? AND new = ? AND new_digest IS NULL", row
-        )
+        self.add_digest(path, found, digest)
         return digest
+
+    def add_digest(self, path: str, found: Stamp, digest: str) -> None:
+        """Complete the edits that left a file with this stamp, now that it has been copied."""
+        self._db.execute(
+            "UPDATE edits SET new_digest = ? WHERE path = ? AND new = ? AND new_digest IS NULL",
+            (digest, os.fsencode(path), _stamp_text(found)),
+        )
 
     def add_edits(self, cell: str, turn: str | None, edits: Iterable[Edit]) -> None:
         rows = (
@@ -161,6 +169,24 @@ class Snapshots:
             for e in edits
         )
         self._db.executemany("INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def add_batch(self, cell: str, turn: str, started: float, new: Mapping[str, Stamp]) -> None:
+        """Store a cell's new files in one row, which is ten times as quick as a row for each."""
+        row = cell, turn, started, json.dumps(new, check_circular=False)
+        self._db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
+
+    def unpack_batches(self) -> None:
+        """Turn the batches into edits, even those of a process that was killed."""
+        insert = """INSERT INTO edits VALUES (?1, ?2, ?3, ?4, NULL, NULL, ?5,
+            (SELECT digest FROM files WHERE path = ?4 AND stamp = ?5))"""
+        for cell, turn, started, files in self._db.execute("SELECT * FROM batches").fetchall():
+            with self._db:  # Another process may be doing the same.
+                if self._db.execute("DELETE FROM batches WHERE cell = ?", (cell,)).rowcount:
+                    rows = (
+                        (cell, turn, started, os.fsencode(path), _stamp_text(found))
+                        for path, found in json.loads(files).items()
+                    )
+                    self._db.executemany(insert, rows)
 
     def set_edits(self, key: str, edits: Sequence[Edit]) -> None:
         """Store the edits of an undo or a redo, in place of its earlier ones to the same paths."""

@@ -21,6 +21,7 @@ from kernel_agent.features.undo.snapshots import Note
 from kernel_agent.features.undo.versions import Edit
 from kernel_agent.limits import FILES_RECORDED_AT_ONCE
 from kernel_agent.runtime.effects.watching import Changes, Tree
+from kernel_agent.runtime.stamps import Stamp
 from kernel_agent.runtime.system import descriptor_path
 from kernel_agent.session.deferred import Work
 
@@ -254,7 +255,7 @@ class Workspace:
 
         # If a path has several edits, they must keep their order.
         may_wait = deferred is not None and len(cell.edits) == len(cell.changes)
-        at_once, later = _split(edits) if may_wait else (edits, [])
+        at_once, later = _split(edits) if may_wait else (edits, {})
 
         def record(baseline: Baseline) -> dict[str, str]:
             from kernel_agent.features.undo.diffs import diffs
@@ -265,16 +266,18 @@ class Workspace:
             changed_first = sorted(kept, key=lambda edit: (edit.old is None, edit.path))
             shown = baseline.copy_first(changed_first, appended)
             baseline.snapshots.add_notes(cell.id, notes)
+            if later:
+                baseline.snapshots.add_batch(cell.id, cell.turn, cell.started, later)
             baseline.record(cell.id, cell.turn, kept)
             own = [e for e in shown if writers[e.path] in (Writer.CELL, Writer.PROBABLY_CELL)]
             return diffs(baseline.snapshots, own, self._mask)
 
-        async def record_later() -> None:
-            await self._copier.use_baseline(lambda found: found.record(cell.id, cell.turn, later))
+        async def unpack() -> None:
+            await self._copier.use_baseline(lambda baseline: baseline.snapshots.unpack_batches())
             self._copier.resume()
 
         if deferred is not None and later:
-            deferred.append(record_later)
+            deferred.append(unpack)
         found = await self._copier.use_baseline(record) if cell.edits or notes else None
         if evidence.backups:
             delete_backups(evidence.backups)
@@ -314,18 +317,16 @@ class Workspace:
             yield Note("commit", name, reason)
 
 
-def _split(edits: list[Edit]) -> tuple[list[Edit], list[Edit]]:
-    """The edits to store at once, and those that may wait: new files, past the first few.
-
-    If those were lost, an undo would leave the files and name them, and nothing else.
-    """
+def _split(edits: list[Edit]) -> tuple[list[Edit], dict[str, Stamp]]:
+    """The edits to store one by one, and a batch of the new files past the first few."""
     new: list[Edit] = []
     others: list[Edit] = []
     for edit in edits:
         # A database's log brings with it a record of the database itself.
         (others if edit.old or edit.path.endswith("-wal") else new).append(edit)
     new.sort(key=attrgetter("path"))
-    return others + new[:FILES_RECORDED_AT_ONCE], new[FILES_RECORDED_AT_ONCE:]
+    batch = {edit.path: edit.new.stamp for edit in new[FILES_RECORDED_AT_ONCE:] if edit.new}
+    return others + new[:FILES_RECORDED_AT_ONCE], batch
 
 
 def _linked_inodes(paths: Iterable[str]) -> set[int]:

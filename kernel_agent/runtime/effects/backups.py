@@ -25,19 +25,24 @@ class Backups:
         self._copies: dict[str, tuple[Stamp, int]] = {}
         """The stamp of each file, and where its copy starts."""
 
-    def keep(self, path: str, *, with_contents: bool = False) -> None:
-        """Copy the file at this relative path, unless the cell has been at it before."""
-        found = stamp(self._root + path)
+    def keep(self, path: str, *, with_contents: bool = False) -> set[str]:
+        """Copy the file at this relative path, unless the cell has been at it before.
+
+        Returns the paths that were read for that.
+        """
+        found, read = stamp(self._root + path), set()
         if with_contents and is_folder(found):
             with suppress(OSError):
                 for name in os.listdir(self._root + path):
-                    self.keep(f"{path}/{name}", with_contents=True)
+                    read |= self.keep(f"{path}/{name}", with_contents=True)
         if path in self._seen:
-            return
+            return read
         self._seen.add(path)
         if found is not None and stat.S_ISREG(found.mode) and found.size <= self._max_file:
             with suppress(OSError):  # Undo then says that there is no copy.
                 self._copy(path, found)
+            read.add(path)
+        return read
 
     def pass_over(self, paths: Iterable[str]) -> None:
         """Take no copy at these paths from now on, since what will be there is the cell's."""

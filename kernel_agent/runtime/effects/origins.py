@@ -7,6 +7,7 @@ all other processes wait until the caller says who was running at the time.
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 from . import inotify
@@ -29,6 +30,8 @@ class Origins:
         # A queue of their own, so that a flood of reads can't push out a write.
         self._reads = Fanotify(inotify.CLOSE_NOWRITE)
         self._misses_reads = False
+        self._own_reads: set[str] = set()
+        """An empty path among these stands for an overflow."""
         self._unwatched: set[str] = set()
         self.reset()
 
@@ -97,11 +100,16 @@ class Origins:
 
         After a folder has moved, its events have the new name and the host's have the old one.
         """
-        events = list(self._reads.drain())
-        has_overflowed = any(mask & inotify.OVERFLOW for _, mask, _ in events)
-        if has_overflowed or self._moved or self._misses_reads or not self._reads.works:
+        self.drain_reads()
+        found, self._own_reads = self._own_reads, set()
+        if "" in found or self._moved or self._misses_reads or not self._reads.works:
             return None
-        return list({path for path, _, is_own in events if is_own})
+        return list(found)
+
+    def drain_reads(self, except_for: Collection[str] = ()) -> None:
+        for path, mask, is_own in self._reads.drain():
+            if (is_own and path not in except_for) or mask & inotify.OVERFLOW:
+                self._own_reads.add(path)
 
     def report(self) -> dict[str, Any]:
         return {

@@ -139,8 +139,7 @@ class _Writers(audit.Subscriber):
         needs_stamp = self._needs_stamps
         if (needs_stamp or self._backups) and (name := self._relative(path, follow=follow)):
             with self._lock:
-                if self._backups is not None:
-                    self._backups.keep(name, with_contents=with_contents)
+                self._back_up(name, with_contents=with_contents)
                 if needs_stamp:
                     if name not in self._held and name not in self._targets:
                         self._first_stamps[name] = stamp(self._root + name)
@@ -148,6 +147,11 @@ class _Writers(audit.Subscriber):
                     self._in_use.add(name)
         if self._last_stamps and (name := self._relative(path, follow=follow)):
             self._last_stamps.pop(name, None)
+
+    def _back_up(self, name: str, *, with_contents: bool) -> None:
+        if self._backups is not None:  # Reading a file to copy it does not make it an input.
+            self._origins.drain_reads()
+            self._origins.drain_reads(self._backups.keep(name, with_contents=with_contents))
 
     def on_open(self, path: str, flags: int) -> None:
         if flags & audit.WRITE_FLAGS:
@@ -242,9 +246,8 @@ class _Writers(audit.Subscriber):
                 self._real_folders.clear()
                 names = self._both_names(targets(words, cwd))
                 self._targets |= names
-                if self._backups is not None:
-                    for name in names:
-                        self._backups.keep(name, with_contents=True)
+                for name in names:
+                    self._back_up(name, with_contents=True)
 
     # The report
 
