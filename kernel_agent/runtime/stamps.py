@@ -39,7 +39,8 @@ def stamp_from(found: os.stat_result) -> Stamp | None:
         changed = found.st_ctime_ns
         if sys.platform == "win32":  # There, that is when the file was made.
             changed = max(changed, found.st_mtime_ns)
-        return Stamp(mode, found.st_size, found.st_mtime_ns, changed, found.st_ino)
+        # Twice as quick as `Stamp(...)`, which shows over thousands of files.
+        return tuple.__new__(Stamp, (mode, found.st_size, found.st_mtime_ns, changed, found.st_ino))
     return Stamp(mode) if stat.S_ISDIR(mode) else None
 
 

@@ -73,25 +73,24 @@ class Baseline:
             if stat.S_ISLNK(found.mode):
                 self._urgent.add(path)
 
-    def note_changes(self, changes: Changes, started: float = 0.0) -> list[Edit]:
-        """Note that these files have changed. The edits have no new digests yet."""
-        edits, gone = [], []
+    def note_changes(self, changes: Changes) -> dict[str, str | None]:
+        """Note that these files have changed. Returns the digests of their earlier copies."""
+        digests, gone, max_file = {}, [], self._settings.max_file
         for path, (old, new) in changes.items():
-            digest = None
             if old is not None:
                 if (copied := self._copied.pop(path, None)) is not None:
-                    digest = copied.digest
+                    digests[path] = copied.digest
                     self._live_bytes -= copied.stamp.size
                     self._copied_large.discard(path)
                 self._pending.pop(path, None)
-            self._add_pending(path, new)
-            if path not in self._pending:
+            if new is None or stat.S_ISDIR(new.mode) or new.size > max_file:
                 gone.append(path)
-            elif self._pending[path].size > MAX_INLINE_BYTES:
+                continue
+            self._pending[path] = new
+            if new.size > MAX_INLINE_BYTES or stat.S_ISLNK(new.mode):
                 self._urgent.add(path)
-            edits.append(Edit(path, old and Version(old, digest), new and Version(new), started))
         self.snapshots.forget_files(gone)
-        return edits
+        return digests
 
     def with_backups(self, edits: list[Edit], backups: dict[str, Any]) -> list[Edit]:
         """Fill in the earlier versions that only the kernel had copied."""

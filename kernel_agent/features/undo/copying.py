@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kernel_agent.config.settings import Settings
 from kernel_agent.events import Emit, Notice
@@ -19,6 +19,20 @@ T = TypeVar("T")
 
 _IDLE_SECONDS = 0.2
 """A long backlog is copied only once no cell has run for this long, so that it slows no step."""
+
+
+class Look(NamedTuple):
+    """What one look at the workspace found."""
+
+    changes: Changes
+    digests: dict[str, str | None]
+    """Of the earlier versions of which there is a copy."""
+
+    def edit(self, path: str, started: float) -> Edit:
+        old, new = self.changes[path]
+        return Edit(
+            path, old and Version(old, self.digests.get(path)), new and Version(new), started
+        )
 
 
 class Copier:
@@ -91,16 +105,9 @@ class Copier:
             self._start(self._catch_up)
             self._schedule_backlog()
 
-    def _new_edits(self, started: float = 0.0) -> tuple[Changes, list[Edit]]:
-        """The changes since the last call, whoever made them, and the same as edits."""
+    def _look(self) -> Look:
         changes = self._tree.changes()
-        edits = self._with_baseline(lambda baseline: baseline.note_changes(changes, started))
-        if edits is not None:
-            return changes, edits
-        return changes, [
-            Edit(path, old and Version(old), new and Version(new))
-            for path, (old, new) in changes.items()
-        ]
+        return Look(changes, self._with_baseline(lambda base: base.note_changes(changes)) or {})
 
     def _catch_up(self, named: Iterable[str] = ()) -> None:
         """Take in what others have changed, and copy what the next cell must wait for."""
@@ -108,7 +115,7 @@ class Copier:
         def copy(baseline: Baseline) -> None:
             baseline.catch_up(baseline.awaited(named), lambda: time.monotonic() > self._stop_at)
 
-        self._new_edits()
+        self._look()
         self._with_baseline(copy)
 
     def _schedule_backlog(self) -> None:
@@ -128,9 +135,9 @@ class Copier:
         if self._backlog_timer is not None:
             self._backlog_timer.cancel()
 
-    async def new_edits(self, started: float = 0.0) -> tuple[Changes, list[Edit]]:
-        """The changes since the last call, which a cell that began at `started` may have made."""
-        return await self._run(lambda: self._new_edits(started))
+    async def look(self) -> Look:
+        """The changes since the last look, whoever made them."""
+        return await self._run(self._look)
 
     async def use_baseline(self, work: Callable[[Baseline], T]) -> T | None:
         if self.baseline is None:
@@ -157,7 +164,7 @@ class Copier:
         def copy(baseline: Baseline) -> None:
             baseline.catch_up_fully(lambda: time.monotonic() > deadline)
 
-        await self._run(self._new_edits)
+        await self._run(self._look)
         await self.use_baseline(copy)
 
     def resume(self) -> None:

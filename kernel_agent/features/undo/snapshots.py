@@ -5,6 +5,7 @@ They are in the user's own cache, which cells cannot write.
 
 import hashlib
 import json
+import marshal
 import os
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ import stat
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,11 +25,12 @@ from kernel_agent.runtime.stamps import Stamp, stamp
 FAILURES = (OSError, sqlite3.Error)
 REVERSAL = "reversal: "
 """Starts the id of the edits that an undo or a redo made. No lack of space prunes them."""
+_MARSHAL_VERSION = 2
 _HOUR = 3600
 _MONTH = 30 * 24 * _HOUR
 # `copies.loose` is the time at which a copy was first found to be unused.
 # A copy that is in `tails` holds only what follows the content of its `start`.
-# A row of `batches` holds a cell's many new files as JSON, until they become rows of `edits`.
+# A row of `batches` holds a cell's many new files, marshalled, until they become rows of `edits`.
 _SCHEMA = """
 -- The journal's mode comes first: Windows can't delete a journal that another connection has open.
 PRAGMA journal_mode = TRUNCATE; PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;
@@ -39,7 +42,7 @@ CREATE TABLE IF NOT EXISTS edits (
 );
 CREATE TABLE IF NOT EXISTS tails (digest TEXT PRIMARY KEY, start TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS notes (cell TEXT, time REAL, kind TEXT, name BLOB, text TEXT);
-CREATE TABLE IF NOT EXISTS batches (cell TEXT, turn TEXT, time REAL, files TEXT);
+CREATE TABLE IF NOT EXISTS batches (cell TEXT, turn TEXT, time REAL, files BLOB);
 CREATE INDEX IF NOT EXISTS notes_by_cell ON notes (cell);
 CREATE INDEX IF NOT EXISTS by_cell ON edits (cell);
 CREATE INDEX IF NOT EXISTS uncopied ON edits (path) WHERE new_digest IS NULL;
@@ -172,7 +175,8 @@ class Snapshots:
 
     def add_batch(self, cell: str, turn: str, started: float, new: Mapping[str, Stamp]) -> None:
         """Store a cell's new files in one row, which is ten times as quick as a row for each."""
-        row = cell, turn, started, json.dumps(new, check_circular=False)
+        plain = list(new), list(chain.from_iterable(new.values()))
+        row = cell, turn, started, marshal.dumps(plain, _MARSHAL_VERSION)
         self._db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
 
     def unpack_batches(self) -> None:
@@ -182,9 +186,12 @@ class Snapshots:
         for cell, turn, started, files in self._db.execute("SELECT * FROM batches").fetchall():
             with self._db:  # Another process may be doing the same.
                 if self._db.execute("DELETE FROM batches WHERE cell = ?", (cell,)).rowcount:
+                    paths, fields = marshal.loads(files)
+                    width = len(Stamp._fields)
+                    stamps = (fields[at : at + width] for at in range(0, len(fields), width))
                     rows = (
                         (cell, turn, started, os.fsencode(path), _stamp_text(found))
-                        for path, found in json.loads(files).items()
+                        for path, found in zip(paths, stamps, strict=True)
                     )
                     self._db.executemany(insert, rows)
 

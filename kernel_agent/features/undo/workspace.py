@@ -3,10 +3,9 @@
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ from kernel_agent.events import Emit
 from kernel_agent.features.undo import attribution, repositories
 from kernel_agent.features.undo.attribution import Evidence, Writer
 from kernel_agent.features.undo.baseline import Baseline, delete_backups
-from kernel_agent.features.undo.copying import Copier
+from kernel_agent.features.undo.copying import Copier, Look
 from kernel_agent.features.undo.snapshots import Note
-from kernel_agent.features.undo.versions import Edit
 from kernel_agent.limits import FILES_RECORDED_AT_ONCE
 from kernel_agent.runtime.effects.watching import Changes, Tree
 from kernel_agent.runtime.stamps import Stamp
@@ -53,9 +51,9 @@ class _RunningCell:
     code: str
     repositories: repositories.Repositories
     started: float = field(default_factory=time.time)
-    edits: list[Edit] = field(default_factory=list)
+    looks: list[Look] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
-    """The net effect of the edits."""
+    """The net effect of what the looks found."""
     reads: set[str] = field(default_factory=set)
     by_subagents: dict[str, Writer] = field(default_factory=dict)
     set_aside: set[str] = field(default_factory=set)
@@ -142,11 +140,10 @@ class Workspace:
         """Add the changes so far to the running cell's."""
         cell.reads.update(self._tree.reads())
         if not self._tree.is_quiet():
-            changes, edits = await self._copier.new_edits(cell.started)
-            cell.edits += edits
-            for path in changes.keys() & cell.changes.keys():
-                changes[path] = cell.changes[path][0], changes[path][1]
-            cell.changes |= changes
+            cell.looks.append(look := await self._copier.look())
+            again = look.changes.keys() & cell.changes.keys()
+            joined = {path: (cell.changes[path][0], look.changes[path][1]) for path in again}
+            cell.changes |= look.changes | joined
         cell.lost += self._tree.lost()
         cell.made += cell.repositories.made(self._repositories())
         cell.commits += cell.repositories.new_commits(self._repositories(), cell.started)
@@ -159,7 +156,7 @@ class Workspace:
         try:
             yield
         finally:
-            changes, _ = await self._copier.new_edits()
+            changes, _ = await self._copier.look()
             if cell is not None:
                 cell.set_aside.update(changes)
                 cell.repositories.made(self._repositories())
@@ -248,26 +245,28 @@ class Workspace:
         deferred: list[Work] | None = None,
     ) -> tuple[Files, dict[str, str]]:
         others = {path: writer for path, writer in writers.items() if writer is not Writer.CELL}
+        batch = _batch(cell, others) if deferred is not None else {}
+        edits = [
+            look.edit(path, cell.started)
+            for look in cell.looks
+            for path in look.changes
+            if path not in batch and others.get(path) is not Writer.OTHER
+        ]
         notes = list(self._notes(cell, others, evidence))
-        edits = [edit for edit in cell.edits if others.get(edit.path) is not Writer.OTHER]
         if evidence.kernel and edits:
             notes.append(Note("kernel", evidence.kernel, ""))
-
-        # If a path has several edits, they must keep their order.
-        may_wait = deferred is not None and len(cell.edits) == len(cell.changes)
-        at_once, later = _split(edits) if may_wait else (edits, {})
 
         def record(baseline: Baseline) -> dict[str, str]:
             from kernel_agent.features.undo.diffs import diffs
 
             baseline.turn = cell.turn
-            kept = baseline.with_backups(at_once, evidence.backups) if evidence.backups else at_once
+            kept = baseline.with_backups(edits, evidence.backups) if evidence.backups else edits
             appended = {path for path in evidence.appended if writers.get(path) is Writer.CELL}
             changed_first = sorted(kept, key=lambda edit: (edit.old is None, edit.path))
             shown = baseline.copy_first(changed_first, appended)
             baseline.snapshots.add_notes(cell.id, notes)
-            if later:
-                baseline.snapshots.add_batch(cell.id, cell.turn, cell.started, later)
+            if batch:
+                baseline.snapshots.add_batch(cell.id, cell.turn, cell.started, batch)
             baseline.record(cell.id, cell.turn, kept)
             own = [e for e in shown if writers[e.path] in (Writer.CELL, Writer.PROBABLY_CELL)]
             return diffs(baseline.snapshots, own, self._mask)
@@ -276,9 +275,9 @@ class Workspace:
             await self._copier.use_baseline(lambda baseline: baseline.snapshots.unpack_batches())
             self._copier.resume()
 
-        if deferred is not None and later:
+        if deferred is not None and batch:
             deferred.append(unpack)
-        found = await self._copier.use_baseline(record) if cell.edits or notes else None
+        found = await self._copier.use_baseline(record) if cell.changes or notes else None
         if evidence.backups:
             delete_backups(evidence.backups)
         listed = cell.changes.copy()
@@ -309,24 +308,27 @@ class Workspace:
             for path in paths:
                 if evidence.writer(path, None, None) is not Writer.OTHER:
                     yield Note("left", path, text)
-        for path, old, new, _ in cell.edits if self._tree.linked else ():
-            had_links = old and self._tree.linked.get(old.stamp.inode) == old.stamp.mtime
-            if old and had_links and (new is None or new.stamp.inode != old.stamp.inode):
+        for path, (old, new) in cell.changes.items() if self._tree.linked else ():
+            had_links = old and self._tree.linked.get(old.inode) == old.mtime
+            if old and had_links and (new is None or new.inode != old.inode):
                 yield Note("uncertain", path, _UNLINKED)
         for name, reason in cell.commits:
             yield Note("commit", name, reason)
 
 
-def _split(edits: list[Edit]) -> tuple[list[Edit], dict[str, Stamp]]:
-    """The edits to store one by one, and a batch of the new files past the first few."""
-    new: list[Edit] = []
-    others: list[Edit] = []
-    for edit in edits:
-        # A database's log brings with it a record of the database itself.
-        (others if edit.old or edit.path.endswith("-wal") else new).append(edit)
-    new.sort(key=attrgetter("path"))
-    batch = {edit.path: edit.new.stamp for edit in new[FILES_RECORDED_AT_ONCE:] if edit.new}
-    return others + new[:FILES_RECORDED_AT_ONCE], batch
+def _batch(cell: _RunningCell, others: Collection[str]) -> dict[str, Stamp]:
+    """The new files, past the first few, that are plainly the cell's. They are stored together."""
+    if len(cell.looks) != 1:  # A path may have several edits, which must keep their order.
+        return {}
+    new = {
+        path: now
+        for path, (old, now) in cell.changes.items()
+        # The edit of a database's log brings with it one of the database itself.
+        if now and not old and path not in others and not path.endswith("-wal")
+    }
+    for path in sorted(new)[:FILES_RECORDED_AT_ONCE]:
+        del new[path]
+    return new
 
 
 def _linked_inodes(paths: Iterable[str]) -> set[int]:
