@@ -90,6 +90,12 @@ class Cell:
     def copy(self) -> Self:
         return type(self)(copy.deepcopy(self.data))
 
+    def revert_to(self, earlier: Self) -> None:
+        """Be again as when a copy was made."""
+        self.data.clear()
+        self.data.update(earlier.data)
+        self._digest = None
+
     @property
     def id(self) -> str:
         return str(self.data["id"])

@@ -5,7 +5,6 @@ can be redone once that branch is undone in its turn. So a redone turn always me
 earlier turns as when it ran, and the notebook still re-runs from top to bottom.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -139,16 +138,14 @@ class History:
         """Mark turns as undone or redone, and save that. If saving fails, they stay on offer."""
         notebook = self._notebook
         cells = [cell for turn in turns for cell in turn.cells]
-        earlier = [copy.deepcopy(cell.data) for cell in cells]
+        earlier = [cell.copy() for cell in cells]
         (self._mark_undone if action == "undo" else self._mark_redone)(turns)
         try:
             setup.record_replies(notebook)
             notebook.flush()
         except NotebookError:
-            for cell, data in zip(cells, earlier, strict=True):
-                cell.data.clear()
-                cell.data.update(data)
-                cell.note()  # This makes it forget its digest.
+            for cell, copy in zip(cells, earlier, strict=True):
+                cell.revert_to(copy)
                 notebook.changed(cell)
             setup.record_replies(notebook)
             raise

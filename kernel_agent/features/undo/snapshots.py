@@ -174,15 +174,15 @@ class Snapshots:
         self._db.executemany("INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def add_batch(self, cell: str, turn: str, started: float, new: Mapping[str, Stamp]) -> None:
-        """Store a cell's new files in one row, which is ten times as quick as a row for each."""
+        """Store a cell's new files in one row, which is much quicker than a row for each."""
         plain = list(new), list(chain.from_iterable(new.values()))
         row = cell, turn, started, marshal.dumps(plain, _MARSHAL_VERSION)
         self._db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
 
     def unpack_batches(self) -> None:
         """Turn the batches into edits, even those of a process that was killed."""
-        insert = """INSERT INTO edits VALUES (?1, ?2, ?3, ?4, NULL, NULL, ?5,
-            (SELECT digest FROM files WHERE path = ?4 AND stamp = ?5))"""
+        insert = """INSERT INTO edits SELECT ?, ?, ?, path, NULL, NULL, stamp, digest
+            FROM (SELECT ? AS path, ? AS stamp) LEFT JOIN files USING (path, stamp)"""
         for cell, turn, started, files in self._db.execute("SELECT * FROM batches").fetchall():
             with self._db:  # Another process may be doing the same.
                 if self._db.execute("DELETE FROM batches WHERE cell = ?", (cell,)).rowcount:

@@ -208,12 +208,9 @@ class Workspace:
         if worked_alone and evidence.reads is not None:
             # What an editor, a backup or an indexer read is no input of the cell.
             cell.reads.intersection_update(evidence.reads)
-        waiting = len(deferred)
         files, diffs = await self._store(cell, writers, evidence, audited, deferred)
         if evidence.read_only_programs:
             files["read_only_programs"] = evidence.read_only_programs
-        if len(deferred) == waiting:
-            self._copier.resume()
         return files, diffs
 
     @asynccontextmanager
@@ -275,8 +272,6 @@ class Workspace:
             await self._copier.use_baseline(lambda baseline: baseline.snapshots.unpack_batches())
             self._copier.resume()
 
-        if deferred is not None and batch:
-            deferred.append(unpack)
         found = await self._copier.use_baseline(record) if cell.changes or notes else None
         if evidence.backups:
             delete_backups(evidence.backups)
@@ -291,6 +286,10 @@ class Workspace:
         changed = (*files.get("files_written", ()), *files.get("files_deleted", ()))
         if unknown := in_doubt.intersection(changed):
             files["writer_unknown"] = sorted(unknown)
+        if deferred is not None and batch:
+            deferred.append(unpack)
+        else:
+            self._copier.resume()
         return files, found or {}
 
     def _notes(
