@@ -5,6 +5,7 @@ import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import EntryPoint
 from typing import Any
@@ -219,4 +220,5 @@ class RunningPlugin:
         self._thread.close()
         if "log" in vars(self.host):  # Reading the property would create the logger.
             for handler in self.host.log.handlers:
-                handler.close()
+                with suppress(OSError):  # A full disk must not hide the error that it caused.
+                    handler.close()

@@ -149,6 +149,7 @@ def test_what_a_cell_can_write_starts_no_program_on_the_host(
     make_repository(work)
     (private := tmp_path / "temp").mkdir()
     monkeypatch.setenv("TMPDIR", str(private))  # So the sandbox lets nothing write `tmp_path`.
+    monkeypatch.setattr("tempfile.tempdir", None)
     configure('[plugins.worktree]\ndrivers = ["mine"]')
     inside, outside, program = work / "ran.log", tmp_path / "ran", work / "program.log"
     program.write_text(f"#!/bin/sh\ntouch {inside}\ntouch {outside}\ncat\n")

@@ -162,6 +162,10 @@ class Undo(Hook):
         except asyncio.CancelledError:
             return await work
 
+    def _unwritable(self, error: NotebookError) -> str:
+        cause = getattr(error.__context__, "strerror", None) or error
+        return f"{self.state.notebook.path.name}, which can't be written ({cause})"
+
     async def _restore(
         self, action: Action, history: History, turns: list[Turn], all_files: bool
     ) -> UndoResult:
@@ -172,6 +176,12 @@ class Undo(Hook):
         # Marking the cells as seen must not hide a person's edit.
         was_unedited = updates.is_unedited()
         reversal = Reversal(state, action, turns, self.reversers, all_files=all_files)
+        try:
+            # If the notebook can't record the outcome, it is best to find out before the work.
+            state.notebook.changed(turns[0].cells[0])
+            state.notebook.flush(durable=False)
+        except NotebookError as error:
+            raise reversal.failure(self._unwritable(error)) from None
         result = await reversal.run()
         notes: list[str | None] = [*result.notes]
         if action == "undo":
@@ -179,8 +189,7 @@ class Undo(Hook):
         try:
             history.mark(action, turns)
         except NotebookError as error:
-            cause = getattr(error.__context__, "strerror", None) or error
-            what = f"{state.notebook.path.name}, which can't be written ({cause})"
+            what = self._unwritable(error)
             names = f"It has changed the variables {listed(result.variables, 5)}."
             raise reversal.failure(what, names if result.variables else "") from None
         lead = _TO_THE_MODEL[action] + (_EXCEPTIONS if result.not_restored else "")

@@ -4,7 +4,8 @@ git goes on past a file that it can't write or remove, and may even report succe
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 from kernel_agent.plugins.worktree.git import GitError
 from kernel_agent.plugins.worktree.repository import Repository, format_names
@@ -26,47 +27,76 @@ def _move(main: Repository, target: str, commit: str, command: tuple[str, ...]) 
     """If this fails, it puts back what git had changed, and raises GitError."""
     git, start = main.git, main.head()
     names = set(git.names(main.top, "diff-tree", "-r", "--name-only", start, commit))
-    # The others hold the person's changes, which git leaves alone.
-    names -= _differing(main, start, names)
-    code, _, stderr = git.attempt(main.top, *command, NO_OPTIONS="")
-    # A file that differs without any complaint was converted by git, as its settings ask.
-    if not code and not (_differing(main, commit, names) and stderr):
-        return
-    cause = f"git says: {stderr or f'it ended with code {code}'}"
-    if damaged := sorted(_put_back(main, target, start, names)):
+    at_first = _differing(main, start, names)
+    # git's status may pass a file that differs, as when only its line ends do.
+    tracked = set(git.names(main.top, "ls-files"))
+    unchanged = tracked.difference(git.names(main.top, "ls-files", "--modified"))
+    if theirs := sorted((at_first - unchanged) | _staged_in_the_way(main, names)):
         raise GitError(
-            f"{cause}\nThat left {format_names(damaged)} changed. Both versions are in git, and "
-            f"`git restore --source={start[:12]} --staged --worktree FILE` mends each"
+            f"The main checkout has local changes to {format_names(theirs)}, which would be "
+            "overwritten. Commit or discard them"
         )
-    raise GitError(f"{cause}\nThe main checkout is as it was")
+    code, _, stderr = git.attempt(main.top, *command, NO_OPTIONS="")
+    differing = _differing(main, commit, names)
+    # Any other file that differs was saved just now, or converted as git's settings ask.
+    complaints = stderr.partition("unable to")[2]
+    if not code and not any(name in complaints for name in differing):
+        return
+    not_gits = {
+        name
+        for name in differing
+        if os.path.lexists(main.top / name) and f"write file {name}\n" not in f"{stderr}\n"
+    }
+    _put_back(main, target, start, names, names - not_gits)
+    cause = f"git says: {stderr or f'it ended with code {code}'}"
+    if changed := sorted(_differing(main, start, names) - at_first):
+        raise GitError(
+            f"{cause}\nThat left {format_names(changed)} changed. Unless the change is yours, "
+            "`git restore FILE` mends each"
+        )
+    raise GitError(f"{cause}\nThe branch and the contents of its files are as they were")
 
 
-def _put_back(main: Repository, target: str, commit: str, names: set[str]) -> set[str]:
-    """Return the branch and these files to a commit. Returns the files that still differ."""
+def _staged_in_the_way(main: Repository, names: set[str]) -> set[str]:
+    """The staged changes at, within or above these paths. git would drop some of them unasked."""
+    options = ("--cached", "--name-only", "--no-renames", "--ignore-submodules=all", "HEAD", "--")
+    folders = {str(folder) for name in names for folder in PurePosixPath(name).parents}
+    return {
+        name
+        for name in main.git.names(main.top, "diff-index", *options)
+        if name in names
+        or name in folders
+        or not names.isdisjoint(map(str, PurePosixPath(name).parents))
+    }
+
+
+def _put_back(main: Repository, target: str, commit: str, names: set[str], files: set[str]) -> None:
+    """Return to a commit the branch, `names` in the index, and `files` on the disk."""
     git, top = main.git, main.top
     if main.head() != commit:
         git(top, "update-ref", f"refs/heads/{target}", commit)
     if names:
         from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git.attempt(top, "reset", "-q", commit, *from_stdin, stdin=_joined(names))
-    if not (changed := _differing(main, commit, names)):
-        return changed
-    if new := changed - _files_of(main, commit):
+    changed = _differing(main, commit, files)
+    if new := changed - _entries(main, commit).keys():
         git.attempt(top, "clean", "-qfx", "--", *new)
     git.attempt(top, "checkout-index", "-fu", "-z", "--stdin", stdin=_joined(changed - new))
-    return _differing(main, commit, names)
 
 
 def _differing(main: Repository, commit: str, names: set[str]) -> set[str]:
-    """Those of these files that are not as in a commit, on the disk or in the index."""
-    options = ("--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all", commit)
-    found = {
-        name
-        for staged in ((), ("--cached",))
-        for name in main.git.names(main.top, "diff", *staged, *options, "--")
-    }
-    absent = names - _files_of(main, commit)
-    return (found & names) | {name for name in absent if _is_file(main, name)}
+    """Those of these files that are not on the disk as they are in a commit."""
+    git, top, entries = main.git, main.top, _entries(main, commit)
+    # A sparse checkout leaves these off the disk.
+    sparse = {line[2:] for line in git.names(top, "ls-files", "-t") if line[0] == "S"}
+    wanted = (entries[name] for name in names & entries.keys() - sparse)
+    # The real index may tell git not to look at a file.
+    with main.scratch_index() as index:
+        git(top, "update-index", "-z", "--index-info", stdin=_joined(wanted), GIT_INDEX_FILE=index)
+        git.attempt(top, "update-index", "-q", "--refresh", GIT_INDEX_FILE=index)
+        options = ("-z", "--name-only", "--ignore-submodules=all")
+        found = git(top, "diff-files", *options, GIT_INDEX_FILE=index).split("\0")
+    return {*filter(None, found), *(n for n in names - entries.keys() if _is_file(main, n))}
 
 
 def _is_file(main: Repository, name: str) -> bool:
@@ -77,9 +107,11 @@ def _is_file(main: Repository, name: str) -> bool:
     return path.parent.resolve() == path.parent and path.name in os.listdir(path.parent)
 
 
-def _files_of(main: Repository, commit: str) -> set[str]:
-    return set(main.git.names(main.top, "ls-tree", "-r", "--name-only", commit))
+def _entries(main: Repository, commit: str) -> dict[str, str]:
+    """The line of `git ls-tree` for each of a commit's files."""
+    lines = main.git.names(main.top, "ls-tree", "-r", commit)
+    return {line.partition("\t")[2]: line for line in lines}
 
 
-def _joined(names: Collection[str]) -> bytes:
-    return os.fsencode("".join(f"{name}\0" for name in names))
+def _joined(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\0" for line in lines))

@@ -80,19 +80,29 @@ def _close_span() -> None:
         span.ended = assignments.now()
 
 
+def _request() -> dict[str, Any]:
+    """What the host sent with the running code. Empty for another client's."""
+    return (get_shell().kernel.get_parent().get("metadata") or {}).get(KEY) or {}
+
+
+def _is_in_turn() -> bool:
+    options = _request().get("watch", {}).get("effects.observer") or {}
+    return bool(options.get("turn") and options.get("turns"))
+
+
+def _after_any_cell(result: Any) -> None:
+    if _turns and result is not None and not _is_in_turn():
+        assignments.note(result)
+
+
 def _before_any_code() -> None:
     """IPython calls this before any client's code, and before a widget's callback."""
     global _latest
-    message = get_shell().kernel.get_parent()
-    request = (message.get("metadata") or {}).get(KEY) or {}
-    if "function" in request:
+    if "function" in _request():
         return
-    options = request.get("watch", {}).get("effects.observer") or {}
-    if not (options.get("turn") and options.get("turns")):
+    if not _is_in_turn():
         _close_span()
         _latest = None
-        if _turns and isinstance(source := message.get("content", {}).get("code"), str):
-            assignments.note(source)
     if _limit.is_due():
         _limit.check_soon(_snapshots_by_turn())
 
@@ -120,8 +130,9 @@ def latest_copy() -> forking.FrozenCopy | None:
 
 def _listen() -> None:
     events = get_shell().events
-    if _before_any_code not in events.callbacks["pre_execute"]:
-        events.register("pre_execute", _before_any_code)
+    for event, callback in (("pre_execute", _before_any_code), ("post_run_cell", _after_any_cell)):
+        if callback not in events.callbacks[event]:
+            events.register(event, callback)
 
 
 def begin_cell(turn: str, max_turns: int) -> None:

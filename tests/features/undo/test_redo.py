@@ -181,12 +181,14 @@ def test_an_undo_that_the_notebook_cannot_record_says_so_and_stays_on_offer(work
         turn(session, model, "rt.write('a', '2')", prompt="Two.")
     failed = cli("undo", "session.ipynb", preexec_fn=small_files)
     assert failed.returncode == 1
-    assert "can't be written (File too large). It has already changed a." in failed.stderr
+    assert "can't be written (File too large). Variables and cells are as" in failed.stderr
+    assert (work / "a").read_text() == "2"
 
     with Session("session.ipynb", mode="auto") as session:
         turn(session, model, "x = 1", prompt="Three.")
+        # It can be written as it is, but not with the marks of the undo.
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (session.path.stat().st_size, limits[1]))
         try:
             with pytest.raises(KernelAgentError, match="It has changed the variables x"):
                 session.undo()
@@ -199,7 +201,8 @@ def test_an_undo_that_the_notebook_cannot_record_says_so_and_stays_on_offer(work
 def test_a_name_that_the_person_has_assigned_stays_even_with_the_same_value(session, model):
     session.run("y = 1")
     turn(session, model, "import json, math; y = 7; z = 2")
-    session.run("%time pass\nimport json\ny = 7\nprint(z)")
+    session.run("%%time\nimport json")
+    session.run("y = 7\nif not y: z = 2\nmath = typo()")
     undone = session.undo()
     assert undone.variables == ("math", "z")
     assert left(undone, "variable") == dict.fromkeys(

@@ -122,3 +122,24 @@ def test_the_advice_takes_back_a_merge_that_had_a_conflict(session, model, work)
     assert (work / "a.txt").read_text() == "agent"
     subprocess.run(session.undo().summary.split("`")[1], shell=True, check=True)
     assert (work / "a.txt").read_text() == "mine"
+
+
+def test_a_merge_keeps_a_staged_file_in_its_way_and_a_save_that_comes_meanwhile(
+    session, model, work
+):
+    make_repository(work)
+    session.command("/worktree new")
+    turn(session, model, "rt.write('n', 'new'); rt.write('a.txt', 'two'); rt.write('b.txt', 'two')")
+    (work / "n").mkdir()
+    (work / "n/mine").write_text("mine")
+    git("add", "n")
+    with pytest.raises(KernelAgentError, match="local changes to n/mine"):
+        session.command("/worktree merge")
+    assert git("status", "--porcelain").split() == ["A", "n/mine"]
+    git("rm", "-rf", "n")
+
+    git("config", "--global", "filter.saves.smudge", "echo mine > a.txt; echo Slow >&2; cat")
+    (work / ".git/info").mkdir(exist_ok=True)
+    (work / ".git/info/attributes").write_text("b.txt filter=saves\n")
+    session.command("/worktree merge")
+    assert [(work / name).read_text() for name in ("a.txt", "b.txt")] == ["mine\n", "two"]
