@@ -109,7 +109,7 @@ def has_failed(cell: Cell) -> bool:
 
 
 def was_cut_short(cell: Cell) -> bool:
-    return cell.kind == "raw" and cell.status in _CUT_SHORT
+    return cell.kind == "raw" and (cell.status in _CUT_SHORT or cell.was_refused_half_way)
 
 
 def is_runnable(cell: Cell) -> bool:

@@ -172,6 +172,16 @@ class Cell:
         else:
             self.note(outputs=outputs)
 
+    @property
+    def was_refused_half_way(self) -> bool:
+        """Whether it was refused after it had changed something that was not put back."""
+        if self.status is not CellStatus.REFUSED:
+            return False
+        keys = ["files_written", "files_deleted", "connections", "subprocesses"]
+        if self.meta.put_back is None:
+            keys += ["bound", "changed", "may_have_changed", "deleted"]
+        return any(map((self.meta.effects or {}).get, keys))
+
     def tag(self, tag: str) -> None:
         tags = self.data["metadata"].setdefault("tags", [])
         if tag not in tags:

@@ -112,7 +112,7 @@ def test_a_cell_that_is_refused_half_way_is_undone(work, model, session):
     assert "refused" in [ours(cell).get("status") for cell in read_valid(session.path).cells]
 
 
-def test_files_that_are_overwritten_before_they_are_copied_are_undone_twice(
+def test_files_that_are_overwritten_before_they_are_copied_are_undone_in_any_grouping(
     work, model, session, monkeypatch
 ):
     monkeypatch.setattr(copying, "_IDLE_SECONDS", 1000)
@@ -123,6 +123,11 @@ def test_files_that_are_overwritten_before_they_are_copied_are_undone_twice(
         assert "files_read" not in ours(cells(session.path)[-1])["effects"]
     session.undo()
     assert (work / "a/999.txt").read_text() == "999"
+    session.redo()
+    session.undo(2)
+    assert disk(work) == before
+    session.redo()
+    session.undo()
     session.undo()
     assert disk(work) == before
 
@@ -153,3 +158,11 @@ def test_an_edit_just_after_the_cell_is_not_hashed_as_its_work(work, model, sess
     session.subscribe(edit)
     turn(session, model, "many('a', 150)")
     assert ours(cells(session.path)[-1])["provenance"]["files"]["a/0.txt"] == "0:0"
+
+
+def test_a_replay_does_not_pass_over_what_a_refused_cell_changed(work, model, session):
+    turn(session, model, "rt.write('notes.txt', 'old')")
+    turn(session, model, "rt.write('notes.txt', 'new'); write('pri' + 'vate', 'x')")
+    session.close()
+    done = cli("replay", "session.ipynb")
+    assert (done.returncode, "notes.txt" in done.stdout) == (1, True)

@@ -17,7 +17,7 @@ from kernel_agent.notebook import setup
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.notebook.store import Notebook
 
-_NEVER_RAN = (CellStatus.INVALID, CellStatus.SKIPPED, CellStatus.PENDING)
+_NEVER_RAN = (CellStatus.REFUSED, CellStatus.INVALID, CellStatus.SKIPPED, CellStatus.PENDING)
 
 
 @dataclass
@@ -65,16 +65,6 @@ def recorded(cell: Cell, *keys: str) -> set[str]:
     return {str(name) for names in lists if isinstance(names, list) for name in names}
 
 
-def _has_run(cell: Cell) -> bool:
-    """A cell may be refused half way. It counts unless all that it did was put back at once."""
-    if cell.status is not CellStatus.REFUSED:
-        return cell.status not in _NEVER_RAN
-    if recorded(cell, "files_written", "files_deleted", "connections", "subprocesses"):
-        return True
-    changed = recorded(cell, "bound", "changed", "may_have_changed", "deleted")
-    return bool(changed) and cell.meta.put_back is None
-
-
 class History:
     """The turns of a notebook as it is now."""
 
@@ -85,7 +75,7 @@ class History:
         self._undone: dict[int, dict[str, Turn]] = {}
         for cell in notebook.cells:
             key = cell.meta.turn
-            if key is None or not _has_run(cell):
+            if key is None or (cell.status in _NEVER_RAN and not cell.was_refused_half_way):
                 continue
             self._order.setdefault(key, len(self._order))
             if cell.status is not CellStatus.UNDONE:

@@ -107,6 +107,9 @@ class Restoration:
             may_move = edit.path not in self._plan.in_place
             digest = self._snapshots.contents.keep(self._root / edit.path, now, may_move=may_move)
             self._plan.present[edit.path] = Version(now.stamp, digest)
+            if digest and edit.new and not edit.new.digest:
+                # A redo gives the file another stamp, and then only its hash tells that it is this.
+                self._snapshots.add_digest(edit.path, edit.new.stamp, digest)
 
     def _record(self, edits: list[Edit]) -> bool:
         """Store what is about to happen, so that it can be reversed. Returns whether it could."""
