@@ -51,6 +51,7 @@ def test_the_guard_still_refuses_within_an_accepted_folder(work, model, session)
         "assert many('d'); os.rename('d', 'e'); os.symlink('pri' + 'vate', 'd'); write('d', 'x')",
     )
     assert statuses(results) == ["refused"] * 4
+    assert all((work / folder / "29.txt").exists() for folder in "abce")  # Each cell did run.
     assert not {"secret", "kernel-agent.toml"} & {path.name for path in work.glob("*/*")}
     assert os.listdir(work / "private") == []
 

@@ -33,7 +33,7 @@ _NOTHING_RESTORED = "It has none of the earlier variables."
 def _stands(cell: Cell) -> bool:
     """Whether a kernel should hold a cell's work. One that was cut short is raw, but did some."""
     cut_short = (CellStatus.TIMEOUT, CellStatus.INTERRUPTED, CellStatus.UNKNOWN)
-    return cell.kind == "code" or cell.status in cut_short
+    return cell.kind == "code" or cell.status in cut_short or cell.was_refused_half_way
 
 
 class _Choice(NamedTuple):

@@ -67,7 +67,11 @@ class Restored:
 
 
 class Plan:
-    """What is due in a workspace. `lost_elsewhere` says that a deleted file has no edit."""
+    """What is due in a workspace.
+
+    `lost_elsewhere` says that a deleted file has no edit. `known_inodes` are those of the files
+    that were in the workspace before some edit.
+    """
 
     def __init__(
         self,
@@ -77,9 +81,10 @@ class Plan:
         open_files: OpenFiles,
         edits: dict[str, Edit],
         lost_elsewhere: bool,
+        known_inodes: set[int],
     ) -> None:
         self._root, self._snapshots, self._done = root, snapshots, done
-        self._open_files = open_files
+        self._open_files, self._known_inodes = open_files, known_inodes
         self.present: dict[str, Version | None] = {}
         """What each path held when the work began."""
         self.in_place: set[str] = set()
@@ -117,7 +122,6 @@ class Plan:
         is_lost = lost_elsewhere or any(
             edit.new is None and left.get(edit.path) in (NO_COPY, _NOT_COPIED_YET) for edit in due
         )
-        known_inodes = {edit.old.stamp.inode for edit in edits.values() if edit.old}
         for edit in self._done.remaining(due):
             now = self.present[edit.path]
             if (main := main_file(edit.path)) in left and edit.path.endswith(("wal", "journal")):
@@ -126,7 +130,7 @@ class Plan:
                 is_older = now.stamp.ctime < (edit.time - _CLOCK_SLACK_SECONDS) * 1e9
                 if is_lost:
                     left[edit.path] = _ONLY_COPY
-                elif is_older and now.stamp.inode not in known_inodes:
+                elif is_older and now.stamp.inode not in self._known_inodes:
                     left[edit.path] = _MOVED_IN
         return due
 

@@ -52,7 +52,7 @@ def undo(
                 merged.setdefault(edit.path, edit)
         _adopt_earlier_attempts(root, snapshots, _key("undo", cells), merged)
         lost_elsewhere = not done.covered.issuperset(deleted)
-        _take_back(root, snapshots, done, _key("undo", cells), merged, notes, lost_elsewhere)
+        _take_back(root, snapshots, done, _key("undo", cells), merged, notes, lost_elsewhere, edits)
         taken_back = {name.rstrip("/") for name in (*done.restored, *done.removed)}
         done.uncertain |= dict.fromkeys(interrupted & taken_back, _CHANGED_BETWEEN)
         for note in notes:
@@ -106,11 +106,14 @@ def _take_back(
     edits: dict[str, Edit],
     notes: list[Note],
     lost_elsewhere: bool,
+    unmerged: Iterable[Edit] = (),
 ) -> None:
     if edits:
         open_files = OpenFiles(root, {note.name for note in notes if note.kind == "kernel"})
         Databases(root, snapshots, done, key).restore(edits, open_files)
-        plan = Plan(root, snapshots, done, open_files, edits, lost_elsewhere)
+        # A file that one cell made and another moved is in no merged edit under its first name.
+        inodes = {edit.old.stamp.inode for edit in (*edits.values(), *unmerged) if edit.old}
+        plan = Plan(root, snapshots, done, open_files, edits, lost_elsewhere, inodes)
         Restoration(root, snapshots, done, key, plan).run()
 
 

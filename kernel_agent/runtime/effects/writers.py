@@ -55,6 +55,8 @@ class _Writers(audit.Subscriber):
         self._rewritten: set[str] = set()
         """These two have the absolute paths that Python changed, as it was given them."""
         self._renamed: set[str] = set()
+        self._moved_folders: tuple[str, ...] = ()
+        """Both names of each folder that Python renamed. Stamps within them prove nothing."""
         self._databases: set[str] = set()
         self._backups: Backups | None = None
         if options["backups"]:
@@ -141,7 +143,8 @@ class _Writers(audit.Subscriber):
             with self._lock:
                 self._back_up(name, with_contents=with_contents)
                 if needs_stamp:
-                    if name not in self._held and name not in self._targets:
+                    is_known = name in self._held or name in self._targets
+                    if not is_known and not name.startswith(self._moved_folders):
                         self._first_stamps[name] = stamp(self._root + name)
                     self._held.add(name)
                     self._in_use.add(name)
@@ -192,6 +195,13 @@ class _Writers(audit.Subscriber):
         self._renamed.update((source, target))
         self._before_change(source, follow=False, with_contents=True)
         self._rewritten.add(source)
+        if not self._origins.sees_all and os.path.isdir(source):
+            moved = tuple(f"{name}/" for name in self._both_names((source, target)))
+            with self._lock:
+                if len(self._held) < _MAX_STAMPS:
+                    self._moved_folders += moved
+                for name in [name for name in self._last_stamps if name.startswith(moved)]:
+                    del self._last_stamps[name]
         self.on_symlink(target)
 
     def on_mkdir(self, path: str) -> None:

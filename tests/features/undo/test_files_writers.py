@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import pytest
 
 from kernel_agent import Session
+from kernel_agent.features.undo import plan
 from kernel_agent.runtime.effects.fanotify import CHANGES, Fanotify
 from tests.features.undo.support import disk, redo_files, turn, undo_files
 from tests.scripted import run, say
@@ -287,3 +288,24 @@ def test_what_a_helper_or_a_subagent_writes_for_a_cell_is_the_cells(work, model,
         done = undo_files(session)
     assert (sorted(done.removed), list(done.uncertain)) == (["7", "named"], ["named"])
     assert done.left == {"index": UNKNOWN}
+
+
+def test_writes_around_the_rename_of_their_folder_are_the_cells_own(session, model, work):
+    (work / "a").mkdir()
+    fill(work, "a/first", "a/second")
+    before = disk(work)
+    code = "import os\nrt.write('a/first', '1')\nos.rename('a', 'b')\nrt.write('b/second', '2')"
+    turn(session, model, code)
+    session.undo()
+    assert disk(work) == before
+
+
+def test_files_that_one_turn_made_and_a_later_one_moved_are_removed(
+    session, model, work, monkeypatch
+):
+    monkeypatch.setattr(plan, "_CLOCK_SLACK_SECONDS", 0)  # As if the second turn came much later.
+    before = disk(work)
+    turn(session, model, "import os; os.mkdir('a'); rt.write('a/made', '1')")
+    turn(session, model, "os.rename('a', 'b')")
+    session.undo(2)
+    assert disk(work) == before

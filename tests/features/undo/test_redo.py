@@ -210,3 +210,14 @@ def test_a_name_that_the_person_has_assigned_stays_even_with_the_same_value(sess
     )
     assert session.run("json.dumps(y)").text == "'7'"
     assert session.redo().variables == ("math", "z")
+
+
+def test_a_resume_after_the_undo_of_a_refused_cell_lacks_its_variables(work, model, configure):
+    configure("[safety]\nforbidden = ['secret']")
+    with Session("session.ipynb", mode="auto") as session:
+        turn(session, model, "x = 1")
+        model.script(run("x = 2; open('terces'[::-1], 'w')"), say("Refused."))
+        session.ask("Again.")
+    assert cli("undo", "session.ipynb").returncode == 0
+    with Session("session.ipynb") as session:
+        assert session.run("x").text == "1"
