@@ -8,10 +8,10 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from kernel_agent import limits
 from kernel_agent.context import views
 from kernel_agent.context.history import reply_digest
 from kernel_agent.events import CellStatus, ReplyFinished, TextDelta
-from kernel_agent.limits import EFFECT_ENTRIES
 from kernel_agent.messages import TOOL_NAME, Image, Reply, ToolCall, Usage
 from kernel_agent.notebook.cells import Cell, Role
 from kernel_agent.session.hooks import Answer, CellRun
@@ -26,7 +26,7 @@ _UNKNOWN = (
 
 def note_effects(cell: Cell, effects: Mapping[str, list[str]], mask: Callable[[str], str]) -> None:
     """Store the record of a cell's effects, masked and within its limit."""
-    kept = {key: names[:EFFECT_ENTRIES] for key, names in effects.items()}
+    kept = {key: names[: limits.EFFECT_ENTRIES] for key, names in effects.items()}
     for key, names in kept.items():
         joined = "\n".join(names)  # One search is far quicker than thousands.
         if mask(well_formed(joined)) != joined:
